@@ -1,0 +1,1 @@
+"""The stages and edges of a lane. Start at topology.py."""

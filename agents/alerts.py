@@ -1,0 +1,37 @@
+"""Every kind of alert. docs/runbook.md says what to do about each."""
+
+from hashlib import sha256
+from typing import Any
+
+from agents import topics
+from pix.time import Instant
+from streams.parking import Parked
+from streams.topic import Topic
+
+SEVERITIES = {
+    "parked": "critical",
+    "reconciliation_break": "critical",
+    "orphan": "critical",
+    "changelog_tampered": "critical",
+    "message_refused": "critical",
+    "icom_refused": "critical",
+    "icom_unreachable": "critical",
+    "unknown_signing_certificate": "critical",
+    "message_id_reused": "warning",
+    "operations_ageing": "warning",
+    "credit_check_failing": "warning",
+}
+
+Alert = tuple[Topic[dict[str, Any]], str, dict[str, Any]]
+
+
+def alert(ispb: str, now: Instant, kind: str, text: str, subject: str | None = None) -> Alert:
+    """The arguments with which to emit or publish it."""
+    event_id = sha256(f"{ispb} {now} {kind} {subject} {text}".encode()).hexdigest()[:32]
+    record = {"event_id": event_id, "lane": ispb, "raised_at": now, "kind": kind, "text": text, "subject": subject}
+    return topics.alerts, kind, record | {"severity": SEVERITIES[kind]}
+
+
+def about_parked(ispb: str, parked: Parked) -> Alert:
+    text = f"A record of {parked.topic} was parked as {parked.cause}: {parked.text}."
+    return alert(ispb, parked.parked_at, "parked", text, parked.id)

@@ -1,0 +1,112 @@
+"""Decides which signed messages go in the next POST to ICOM, and when."""
+
+import asyncio
+import heapq
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from agents.outpost import backoff_s
+from agents.records import Outgoing
+from spi.body import MAX_PARTS
+from spi.bucket import Bucket
+from spi.icom import MAX_POSTS, Icom, IcomError
+from streams.edge import cancel, vital
+from streams.processor import wall_clock
+
+# The share of the bucket that each outbox must leave: none for answers, and most for general messages. A burst of
+# payments then cannot hold up an answer, nor a flood of queries a payment.
+_RESERVES = (0, 0.1, 0.5)
+
+
+class Expired(Exception):
+    """The message's `send_by` came before its turn."""
+
+
+@dataclass(order=True)
+class Attempt:
+    rank: int
+    send_by: int
+    message: Outgoing = field(compare=False)
+    xml: bytes = field(compare=False)
+    alone: bool = field(compare=False)
+    result: "asyncio.Future[str | None]" = field(compare=False)
+
+
+class Dispatcher:
+    def __init__(self, icom: Icom, bucket: Bucket) -> None:
+        self._icom, self._bucket = icom, bucket
+        self._waiting: list[Attempt] = []
+        self._arrival = asyncio.Event()
+        self._not_before_s = 0.0
+        self._failures = 0
+
+    async def post(self, rank: int, message: Outgoing, xml: bytes, alone: bool) -> str | None:
+        """One attempt. Returns the PI-ResourceId, or raises IcomError or Expired."""
+        result: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, Attempt(rank, message.send_by, message, xml, alone, result))
+        self._arrival.set()
+        return await result
+
+    async def run(self) -> None:
+        slots = asyncio.Semaphore(MAX_POSTS)
+        posts: set[asyncio.Task[None]] = set()
+        try:
+            while True:
+                await slots.acquire()
+                task = vital(self._post(await self._next_group()))
+                posts.add(task)
+                task.add_done_callback(posts.discard)
+                task.add_done_callback(lambda _: slots.release())
+        finally:
+            await cancel(posts)
+
+    async def _next_group(self) -> list[Attempt]:
+        while True:
+            self._arrival.clear()
+            self._drop_expired()
+            group: list[Attempt] = []
+            now_s = time.monotonic()
+            wait_s = self._not_before_s - now_s
+            while wait_s <= 0 and self._waiting and len(group) < MAX_PARTS:
+                first = self._waiting[0]
+                if group and (first.alone or group[0].alone):
+                    break
+                wait_s = self._bucket.take(first.message.tokens, _RESERVES[first.rank], now_s)
+                if not wait_s:
+                    group.append(heapq.heappop(self._waiting))
+            if group:
+                return group
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(wait_s, 1) if self._waiting else None):
+                    await self._arrival.wait()
+
+    def _drop_expired(self) -> None:
+        now = wall_clock()
+        for attempt in self._waiting:
+            if attempt.send_by <= now and not attempt.result.done():
+                attempt.result.set_exception(Expired())
+        self._waiting = [attempt for attempt in self._waiting if not attempt.result.done()]
+        heapq.heapify(self._waiting)
+
+    async def _post(self, group: list[Attempt]) -> None:
+        try:
+            resource_ids = await self._icom.post([attempt.xml for attempt in group])
+        except IcomError as error:
+            self._hold_back(error)
+            for attempt in group:
+                if not attempt.result.done():
+                    attempt.result.set_exception(error)
+        else:
+            self._failures = 0
+            for attempt, resource_id in zip(group, resource_ids, strict=True):
+                if not attempt.result.done():
+                    attempt.result.set_result(resource_id)
+
+    def _hold_back(self, error: IcomError) -> None:
+        now_s = time.monotonic()
+        if error.status == 429:
+            self._bucket.empty(now_s)
+        if not error.malformed:
+            self._not_before_s = max(self._not_before_s, now_s + (error.retry_after_s or backoff_s(self._failures)))
+            self._failures += 1

@@ -1,0 +1,116 @@
+"""Inbox: verifies what ICOM delivered, splits it into facts, and matches each admi.002 to what we sent."""
+
+from hashlib import sha256
+
+from agents import topics, translation
+from agents.archive import archived
+from agents.records import Arrived, LinkReport, Unread
+from agents.stage import Stage
+from pix import ids
+from pix.facts import MessageRefused
+from pix.time import Instant
+from spi import codec
+from spi.messages import admi002, camt054, pacs002, pacs004, pacs008, pibr002
+from spi.xml import BadMessage
+from streams.lane import Refused
+from tables.rows import Reference, Refusal, SeenMessage, SentMessage
+
+_MAX_WAITING_REFUSALS = 100
+
+
+def _unknown(key: str) -> Refused:
+    return Refused("unknown_message", f"an admi.002 refers to {key}, which this lane has no record of sending")
+
+
+class Inbox(Stage):
+    def handle(self, key: str, record: topics.InboxInput) -> None:
+        match record:
+            case Arrived():
+                self._arrived(record)
+            case SentMessage():
+                self._sent(key, record)
+            case LinkReport(report, operation_keys):
+                if report.resource_id:
+                    sent = SentMessage(report.message_id, report.role, operation_keys)
+                    self.emit(topics.inbox, "R" + report.resource_id, sent)
+                for operation_key in operation_keys:
+                    self.emit(topics.operations, operation_key, report)
+            case Refusal():
+                self._refused(key, record)
+
+    def expire_reference(self, key: str, row: Reference, as_of: Instant) -> None:
+        del self.tables.references[key]
+        for refusal in row.refusals:
+            self.processor.park(topics.inbox, key, refusal, _unknown(key))
+
+    def _arrived(self, arrived: Arrived) -> None:
+        setup, ispb = self.setup, self.policy.ispb
+        try:
+            header, body = codec.verify(
+                arrived.data, arrived.received_at, setup.trust, setup.catalog, ids.SPI_ISPB, ispb
+            )
+        except BadMessage as error:
+            raise Refused(error.cause, str(error)) from None
+        message_id = header.message_id
+        if not self.processor.belongs_here(message_id):
+            self.emit(topics.inbox, message_id, arrived)
+            return
+
+        seen, digest = self.tables.seen_messages.find(message_id), sha256(arrived.data).digest()[:16]
+        if seen is None or seen.digest != digest:
+            self.tables.seen_messages[message_id] = SeenMessage(digest, self.now)
+            where = message_id, arrived.resource_id
+            self.emit(*archived(ispb, "incoming", arrived.received_at, header.definition, *where, arrived.data))
+            if seen is not None:
+                self.alert(
+                    "message_id_reused", "The SPI sent other content under a MsgId that it had used.", message_id
+                )
+        elif not isinstance(body, pacs008.Payments | pacs004.Returns):
+            # Payments and returns go on even so, since each repeat is owed its first answer again.
+            return
+
+        facts: translation.Facts = iter(())
+        match body:
+            case pacs002.Statuses():
+                facts = translation.statuses(body, arrived)
+            case pacs008.Payments() | pacs004.Returns():
+                facts = translation.transfers(body, arrived)
+            case camt054.Entries():
+                facts = translation.entries(body, arrived, ispb)
+            case admi002.Refusal():
+                no_such_entry = translation.says_no_such_entry(body, setup.no_such_entry)
+                self.emit(
+                    topics.inbox, body.reference, Refusal(message_id, arrived.resource_id, no_such_entry, body.reason)
+                )
+            case pibr002.EchoReply():
+                pass  # Whoever asked finds it in the archive.
+            case _:
+                self.emit(topics.general, message_id, Unread(header.definition, arrived))
+        for key, fact in facts:
+            self.emit(topics.operations, key, fact)
+
+    def _sent(self, key: str, sent: SentMessage) -> None:
+        row = self.tables.references.find(key)
+        self.tables.references[key] = Reference(self.now, sent)
+        for refusal in row.refusals if row else ():
+            self._match(sent, refusal)
+
+    def _refused(self, key: str, refusal: Refusal) -> None:
+        row = self.tables.references.find(key) or Reference(self.now)
+        if row.sent:
+            self._match(row.sent, refusal)
+        elif len(row.refusals) >= _MAX_WAITING_REFUSALS:
+            raise _unknown(key)
+        elif refusal not in row.refusals:
+            row.refusals.append(refusal)
+            self.tables.references[key] = row
+
+    def _match(self, sent: SentMessage, refusal: Refusal) -> None:
+        if not (refusal.no_such_entry and sent.role == "query"):
+            text = f"The SPI refused our {sent.role} message, in {refusal.message_id}: {refusal.reason}"
+            self.alert("message_refused", text, sent.message_id)
+        fact = MessageRefused(
+            sent.message_id, sent.role, refusal.message_id, refusal.resource_id, refusal.no_such_entry
+        )
+        for key in sent.operation_keys:
+            self.emit(topics.operations, key, fact)

@@ -1,0 +1,127 @@
+"""Operations: the stage around the status funnel, and the only writer of outcomes."""
+
+from functools import cached_property
+
+from agents import topics
+from agents.general import age_key
+from agents.intake import order_key
+from agents.packer import Packer
+from agents.records import CreditCheck, Draft, OperationForgotten
+from agents.stage import Stage
+from pix import funnel, inquiry
+from pix.facts import Evidence
+from pix.lifecycle import Status
+from pix.operation import Operation
+from pix.step import Step
+from pix.time import SECOND, Instant
+from pix.transfers import Return, key_of
+from schemas import published
+from streams.lane import Refused
+from tables.rows import Age, EarlyEvidence, QueuedQuery
+
+_MAX_EARLY_EVIDENCE = 100
+
+
+def _unknown(key: str) -> Refused:
+    return Refused("unknown_operation", f"this lane has no operation {key}")
+
+
+class Operations(Stage):
+    @cached_property
+    def _packer(self) -> Packer:
+        return Packer(self)
+
+    def handle(self, key: str, fact: topics.OperationsInput) -> None:
+        if isinstance(fact, Draft):
+            self._packer.close(fact)
+            return
+        try:
+            operation = self.tables.operations.find(key)
+            if operation is None:
+                operation = funnel.begin(fact, self.now, self.policy)
+                if operation is None:
+                    self._wait(key, fact)
+                    return
+                self._release_early_evidence(key)
+            step = self._step(operation)
+            funnel.advance(step, fact)
+        except funnel.Inadmissible as error:
+            raise Refused(*error.args) from None
+        self._store(key, step)
+
+    def on_time(self, key: str, operation: Operation, as_of: Instant) -> None:
+        expires_at = funnel.expires_at(operation, self.timing)
+        if expires_at is not None and expires_at <= as_of:
+            del self.tables.operations[key]
+            if operation.order:
+                self.emit(topics.intake, order_key(operation.order), OperationForgotten())
+            return
+        step, ages_passed = self._step(operation), operation.ages_passed
+        funnel.on_time(step)
+        if operation.ages_passed > ages_passed:
+            self.emit(topics.general, age_key(key), Age(operation.ages_passed, False, self.now))
+        self._store(key, step)
+
+    def ask(self, key: str, _: QueuedQuery, as_of: Instant) -> None:
+        """The query queue is drained at the rate of its budget, however many operations are stuck."""
+        del self.tables.query_queue[key]
+        if operation := self.tables.operations.find(key):
+            step = self._step(operation)
+            inquiry.ask(step, as_of)
+            self._store(key, step)
+
+    def give_up_waiting(self, key: str, row: EarlyEvidence, as_of: Instant) -> None:
+        del self.tables.early_evidence[key]
+        for fact in row.facts:
+            self.processor.park(topics.operations, key, fact, _unknown(key))
+
+    def _wait(self, key: str, fact: topics.OperationsInput) -> None:
+        row = self.tables.early_evidence.find(key) or EarlyEvidence([], self.now + self.timing.evidence_wait_ms)
+        if not isinstance(fact, Evidence) or len(row.facts) >= _MAX_EARLY_EVIDENCE:
+            raise _unknown(key)
+        if fact not in row.facts:
+            row.facts.append(fact)
+            self.tables.early_evidence[key] = row
+
+    def _release_early_evidence(self, key: str) -> None:
+        if row := self.tables.early_evidence.find(key):
+            del self.tables.early_evidence[key]
+            for fact in row.facts:
+                self.emit(topics.operations, key, fact)
+
+    def _step(self, operation: Operation) -> Step:
+        transfer = operation.transfer
+        payment = self.tables.operations.find(transfer.end_to_end_id) if isinstance(transfer, Return) else None
+        return Step(operation, payment, self.now, self.policy, self._packer.reserve)
+
+    def _store(self, key: str, step: Step) -> None:
+        operation, payment = step.operation, step.payment
+        operation_id, end_to_end_id = operation.transfer.operation_id, operation.transfer.end_to_end_id
+        self.tables.operations[key] = operation
+        if payment is not None and step.events:
+            self.tables.operations[end_to_end_id] = payment
+        for event in step.events:
+            self.emit(topics.events, end_to_end_id, published.event(event))
+        if step.finished:
+            self._finish(key, step)
+        for kind, text in step.alerts:
+            self.alert(kind, text, operation_id)
+        for target, fact in step.follow_ups:
+            self.emit(topics.operations, target, fact)
+        for asked, urgent in step.asks:
+            self.tables.query_queue[key_of(asked.transfer)] = QueuedQuery(0 if urgent else self.now // SECOND * SECOND)
+        if step.checks_credit:
+            request = published.credit_check(operation, payment)
+            self.emit(topics.credit_checks, key, CreditCheck(request, operation.deadline_at))
+        if step.sends:
+            self._packer.place(operation)
+
+    def _finish(self, key: str, step: Step) -> None:
+        operation = step.operation
+        end_to_end_id = operation.transfer.end_to_end_id
+        if operation.status is Status.SETTLED:
+            self.emit(topics.settled, end_to_end_id, published.settled(operation, step.payment))
+        else:
+            self.emit(topics.rejected, end_to_end_id, published.rejected(operation))
+        if operation.ages_passed:
+            self.emit(topics.general, age_key(key), Age(operation.ages_passed, True, self.now))

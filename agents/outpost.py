@@ -1,0 +1,32 @@
+"""What every edge is given: a way to write to its lane, and to raise alerts without flooding it."""
+
+import logging
+
+from agents import alerts
+from pix.time import MINUTE, Instant
+from streams.edge import Publisher
+from streams.parking import Parked
+from streams.processor import wall_clock
+
+log = logging.getLogger(__name__)
+
+
+class Outpost:
+    def __init__(self, ispb: str, publisher: Publisher) -> None:
+        self.ispb, self.publisher, self.publish = ispb, publisher, publisher.publish
+        self._raised_at: dict[str, Instant] = {}
+
+    async def alert(self, kind: str, text: str, subject: str | None = None) -> None:
+        """At most one a minute of each kind: an outage fails every request in the same way."""
+        now = wall_clock()
+        if abs(now - self._raised_at.get(kind, 0)) >= MINUTE:
+            self._raised_at[kind] = now
+            log.warning("%s: %s", kind, text)
+            await self.publish(alerts.alert(self.ispb, now, kind, text, subject))
+
+    async def on_parked(self, parked: Parked) -> None:
+        await self.publish(alerts.about_parked(self.ispb, parked))
+
+
+def backoff_s(failures: int) -> float:
+    return min(0.05 * 2.0 ** min(failures, 10), 2.0)

@@ -1,0 +1,78 @@
+"""The records that a lane writes for itself, other than the facts about an operation."""
+
+from typing import Any
+
+from pix.facts import OrderReference, Role, SendReported
+from pix.time import Instant
+from pix.transfers import Stored, Transfer
+from spi.envelope import Unsigned
+from spi.messages.pacs002 import Status
+
+
+class _Record(Stored, tag=True):
+    pass
+
+
+class AuthenticOrder(_Record):
+    order: OrderReference
+    transfer: Transfer
+
+
+class OperationForgotten(_Record):
+    pass
+
+
+class Draft(_Record):
+    """A message that a batch is filling."""
+
+    message_id: str
+    role: Role
+    priority: str
+    send_by: Instant
+    operation_keys: list[str] = []
+    transfers: list[Transfer] = []
+    answers: list[Status] = []
+
+
+class Outgoing(_Record):
+    """A message past its point of no return. It fixes every byte that will be signed."""
+
+    message_id: str
+    role: Role
+    unsigned: Unsigned
+    certificate_id: str
+    send_by: Instant
+    tokens: float
+    operation_keys: list[str]
+    # Whether the SPI would still settle a late copy, so that a link must say when it takes the message.
+    needs_taking: bool
+
+
+class Arrived(_Record):
+    """Bytes from ICOM, not yet looked at."""
+
+    data: bytes
+    resource_id: str
+    received_at: Instant
+
+
+class LinkReport(_Record):
+    report: SendReported
+    operation_keys: list[str]
+
+
+class CreditCheck(_Record):
+    request: dict[str, Any]
+    deadline_at: Instant
+
+
+class Unread(_Record):
+    """A verified message of a type that this release does not act on."""
+
+    definition: str
+    arrived: Arrived
+
+
+class EchoRequested(_Record):
+    data: str
+    send_by: Instant

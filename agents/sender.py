@@ -1,0 +1,77 @@
+"""The sender: signs each message of the outboxes, archives it, and posts the same bytes until ICOM has them."""
+
+import asyncio
+import secrets
+from collections.abc import Mapping
+from itertools import count
+from typing import Literal
+
+from agents import topics
+from agents.archive import archived
+from agents.dispatcher import Dispatcher, Expired
+from agents.outpost import Outpost, backoff_s
+from agents.records import LinkReport, Outgoing
+from pix.facts import SendReported, Taken
+from spi.icom import IcomError
+from spi.signature import Signer
+from streams.processor import wall_clock
+from streams.topic import Topic
+
+_FAILURES_BEFORE_ALERT = 3
+_TOO_LATE = "send_by has passed"
+
+
+class Sender:
+    def __init__(self, outpost: Outpost, signers: Mapping[str, Signer], dispatcher: Dispatcher) -> None:
+        self._outpost, self._signers, self._dispatcher = outpost, signers, dispatcher
+
+    async def send(self, outbox: Topic[Outgoing], _: str, message: Outgoing) -> None:
+        outpost, message_id, taker = self._outpost, message.message_id, secrets.token_hex(8)
+
+        async def report(
+            result: Literal["posted", "failed", "gave_up"], resource_id: str | None = None, detail: str | None = None
+        ) -> None:
+            fact = SendReported(result, message_id, message.role, taker, wall_clock(), resource_id, detail)
+            await outpost.publish((topics.inbox, message_id, LinkReport(fact, message.operation_keys)))
+
+        if wall_clock() >= message.send_by:
+            return await report("gave_up", detail=_TOO_LATE)
+        signer = self._signers.get(message.certificate_id)
+        if signer is None:
+            text = f"A message names the certificate {message.certificate_id}, which the link's settings lack."
+            await outpost.alert("unknown_signing_certificate", text, message_id)
+            return await report("gave_up", detail="no key for its certificate")
+
+        xml = signer.sign(message.unsigned)
+        takings = [(topics.operations, key, Taken(taker)) for key in message.operation_keys if message.needs_taking]
+        definition = message.unsigned.definition
+        await outpost.publish(
+            archived(outpost.ispb, "outgoing", wall_clock(), definition, message_id, None, xml), *takings
+        )
+
+        alone = False
+        for failures in count():
+            try:
+                return await report(
+                    "posted", await self._dispatcher.post(topics.OUTBOXES.index(outbox), message, xml, alone)
+                )
+            except Expired:
+                return await report("gave_up", detail=_TOO_LATE)
+            except IcomError as error:
+                if error.malformed and alone:
+                    await outpost.alert("icom_refused", f"ICOM will not take a message: {error}.", message_id)
+                    return await report("gave_up", detail=str(error))
+                # Another message of the same request may be the malformed one.
+                alone = alone or error.malformed
+                if failures == 0:
+                    await report("failed", detail=str(error))
+                await alert_on(outpost, error, failures)
+            await asyncio.sleep(backoff_s(failures))
+        return None
+
+
+async def alert_on(outpost: Outpost, error: IcomError, failures: int) -> None:
+    if error.status == 403:
+        await outpost.alert("icom_refused", "ICOM refuses our certificate, ISPB or address: HTTP 403.")
+    elif error.status != 429 and failures >= _FAILURES_BEFORE_ALERT:
+        await outpost.alert("icom_unreachable", f"Requests to ICOM keep failing: {error}.")

@@ -1,0 +1,1 @@
+"""What people run: the command line, the settings, and the processes built from them."""

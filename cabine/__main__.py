@@ -1,0 +1,3 @@
+from cabine.cli import main
+
+main()

@@ -1,0 +1,118 @@
+"""The commands that run a lane, or work on one that is running."""
+
+import json
+import time
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from cabine.cli.common import FILE, command, progress, report, wants_json, with_lane, with_settings
+
+if TYPE_CHECKING:
+    from cabine.settings import Settings
+
+
+@command("topics")
+@with_settings
+def topics(settings: "Settings") -> None:
+    """Create the topics that the lanes lack, and check the rest."""
+    from agents.topics import ALL
+    from cabine import lanes
+    from streams import admin
+
+    created = []
+    for ispb in settings.lanes:
+        created += admin.create(lanes.declared(settings, ispb), ALL, settings.kafka.replicas)
+        lanes.attached(settings, ispb)
+    report({"created": created}, "\n".join(f"Created {name}" for name in created) or "Every topic exists already.")
+
+
+@command("worker")
+@with_lane
+@click.option("--data-dir", type=click.Path(file_okay=False, path_type=Path), help="Overrides the settings' data_dir.")
+def worker(settings: "Settings", ispb: str, data_dir: Path | None) -> None:
+    """Run a lane's stages."""
+    from cabine import processes
+
+    processes.serve(partial(processes.worker, settings, ispb, data_dir))
+
+
+@command("link")
+@with_lane
+def link(settings: "Settings", ispb: str) -> None:
+    """Run a lane's link to ICOM, and its credit check."""
+    from cabine import processes
+
+    processes.serve(partial(processes.edges, settings, ispb))
+
+
+@command("send")
+@click.argument("file", type=FILE)
+@with_lane
+@click.option("--client", help="Whose key signs the orders. Needed if the lane has several clients.")
+@click.option(
+    "--rate", type=click.FloatRange(0, min_open=True), help="Orders a second. Default: what ICOM's bucket gives."
+)
+@click.option("--dry-run", is_flag=True, help="Print the orders as they were read, and send nothing.")
+def send(settings: "Settings", ispb: str, file: Path, client: str | None, rate: float | None, dry_run: bool) -> None:
+    """Submit the orders in a CSV, Excel or JSON Lines file, as a core would."""
+    from cabine import order_file
+
+    orders = order_file.read(file)
+    if dry_run:
+        click.echo("\n".join(json.dumps(order_file.as_row(*order), ensure_ascii=False) for order in orders.items()))
+    else:
+        from cabine.client import OrderClient
+        from streams.processor import wall_clock
+
+        sender, started_s = OrderClient(settings, ispb, client), time.monotonic()
+        # An order has 30 seconds to leave, so a long file must not run ahead of the link.
+        rate = rate or settings.lanes[ispb].icom.bucket_refill_per_second
+        with progress() as bars:
+            for number, (order_id, transfer) in enumerate(bars.track(orders.items(), description="Sending")):
+                if (early_s := started_s + number / rate - time.monotonic()) > 0:
+                    time.sleep(early_s)
+                sender.submit(order_id, transfer, wall_clock())
+            sender.flush()
+    total_cents = sum(transfer.amount_cents for transfer in orders.values())
+    text = f"{len(orders)} orders, {total_cents} centavos in all. "
+    text += "Nothing was sent." if dry_run else "Their outcomes go to `cabine tail settled` and `cabine tail rejected`."
+    report({"orders": len(orders), "sent": 0 if dry_run else len(orders), "total_cents": total_cents}, text)
+
+
+@command("tail")
+@click.argument("topic")
+@with_lane
+@click.option("-n", "--last", type=click.IntRange(0), help="Only each partition's last records. Default: all.")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing records as they come.")
+def tail(settings: "Settings", ispb: str, topic: str, last: int | None, follow: bool) -> None:
+    """Print a public topic, or `parked`, as one line of JSON for each record."""
+    from cabine import tail
+
+    printed = 0
+    for record in tail.records(settings, ispb, topic, last, follow):
+        click.echo(json.dumps(record, ensure_ascii=False, default=tail.spell))
+        printed += 1
+    if wants_json() and not printed:
+        report({}, "")
+
+
+@command("echo")
+@with_lane
+@click.option("--timeout", type=click.FloatRange(0, 600), default=15, show_default=True, help="In seconds.")
+def echo(settings: "Settings", ispb: str, timeout: float) -> None:
+    """Send the SPI a pibr.001 through the running lane, and wait for its echo."""
+    from cabine import echo
+
+    elapsed_ms = echo.round_trip_ms(settings, ispb, timeout)
+    text = (
+        f"The SPI answered in {elapsed_ms} ms." if elapsed_ms is not None else "No echo came: see `cabine tail alerts`."
+    )
+    report({"answered": elapsed_ms is not None, "round_trip_ms": elapsed_ms}, text)
+    if elapsed_ms is None:
+        raise SystemExit(1)
+
+
+COMMANDS = (topics, worker, link, send, tail, echo)

@@ -1,0 +1,60 @@
+"""Signs orders and writes them to a lane, as a core does."""
+
+from confluent_kafka import KafkaError, Message, Producer
+
+from agents import topics
+from cabine import lanes
+from cabine.errors import UserError
+from cabine.settings import Settings
+from pix.time import Instant
+from pix.transfers import Transfer
+from schemas import orders
+from streams import admin
+from streams.commit import produce
+from streams.topic import Output
+
+_DELIVERY_TIMEOUT_MS = 60_000
+
+
+class OrderClient:
+    def __init__(self, settings: Settings, ispb: str, client_id: str | None) -> None:
+        """Signs with the client's last key, which during a rotation is the new one."""
+        clients = settings.lanes[ispb].clients
+        if client_id is None and len(clients) == 1:
+            [client_id] = clients
+        if client_id not in clients:
+            raise UserError(f"choose one of the lane's clients with --client: {', '.join(clients) or 'it has none'}")
+        self._ispb, self._client_id = ispb, client_id
+        self._key_id, secret = list(clients[client_id].keys.items())[-1]
+        self._key = secret.read_key()
+        self.topic = f"{lanes.prefix(ispb)}.{topics.orders.name}"
+        cluster = lanes.cluster(settings)
+        admin.describe(cluster, [self.topic])
+        self.producer = Producer(cluster.producer() | {"delivery.timeout.ms": _DELIVERY_TIMEOUT_MS})
+        self._failures: list[KafkaError] = []
+
+    def signed(self, order_id: str, transfer: Transfer, issued_at: Instant) -> Output:
+        value = orders.encode(orders.Order(self._ispb, self._client_id, order_id, issued_at, transfer))
+        headers = orders.sign(value, self._client_id, self._key_id, self._key)
+        return Output(self.topic, value, order_id.encode(), -1, headers)
+
+    def submit(self, order_id: str, transfer: Transfer, issued_at: Instant) -> None:
+        produce(self.producer, self.signed(order_id, transfer, issued_at), self._delivered)
+        self.producer.poll(0)
+
+    def flush(self) -> None:
+        """Returns once Kafka has every order."""
+        self.producer.flush()
+        if self._failures:
+            raise UserError(
+                f"Kafka may not have {len(self._failures)} of the orders ({self._failures[0].str()}). "
+                "Send them all again: an order id never pays twice"
+            )
+
+    def close(self) -> None:
+        self.producer.purge()
+        self.producer.flush(0)
+
+    def _delivered(self, error: KafkaError | None, message: Message) -> None:
+        if error is not None:
+            self._failures.append(error)

@@ -1,0 +1,63 @@
+"""Certificates, private keys and TLS contexts, from the files that the settings name."""
+
+import ssl
+import tempfile
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from cabine.errors import UserError
+from cabine.settings import KeyPair, read_file
+from spi.signature import Signer, Trust, certificate_id
+
+
+def certificates(path: Path) -> list[x509.Certificate]:
+    try:
+        return x509.load_pem_x509_certificates(read_file(path))
+    except ValueError:
+        raise UserError(f"{path} holds no certificate in PEM") from None
+
+
+def trust(paths: list[Path]) -> Trust:
+    try:
+        return Trust(certificate for path in paths for certificate in certificates(path))
+    except ValueError as error:
+        raise UserError(str(error)) from None
+
+
+def signers(pairs: list[KeyPair]) -> dict[str, Signer]:
+    found = {}
+    for pair in pairs:
+        certificate = certificates(pair.certificate)[0]
+        try:
+            key = load_pem_private_key(pair.key.read(), None)
+        except (ValueError, TypeError):
+            raise UserError(f"{pair.key} holds no unencrypted private key in PEM") from None
+        if not isinstance(key, RSAPrivateKey) or key.public_key() != certificate.public_key():
+            raise UserError(f"{pair.key} is not the RSA key of {pair.certificate}")
+        found[certificate_id(certificate)] = Signer(certificate, key)
+    return found
+
+
+def present(context: ssl.SSLContext, pair: KeyPair) -> None:
+    # OpenSSL reads a key only from a file, and ours may be in the environment.
+    with tempfile.NamedTemporaryFile() as key:
+        key.write(pair.key.read())
+        key.flush()
+        try:
+            context.load_cert_chain(pair.certificate, key.name, password="")
+        except OSError as error:
+            raise UserError(f"cannot use {pair.certificate} with the key in {pair.key}: {error.strerror}") from None
+
+
+def client_tls(ca: Path | None, pair: KeyPair | None) -> ssl.SSLContext:
+    """Trusts only `ca`, or the system's authorities if there is none."""
+    try:
+        context = ssl.create_default_context(cafile=ca)
+    except OSError as error:
+        raise UserError(f"cannot use {ca} as a certificate authority: {error.strerror}") from None
+    if pair is not None:
+        present(context, pair)
+    return context

@@ -1,0 +1,2 @@
+class UserError(Exception):
+    """Whoever ran the command must act, and the text says how. It is shown without a traceback."""

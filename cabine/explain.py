@@ -1,0 +1,118 @@
+"""What one of the SPI's messages says, and whether it can be believed."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from lxml import etree
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from cabine import credentials
+from cabine.errors import UserError
+from pix import codes, money
+from pix.time import to_text
+from spi import envelope, signature
+from spi.catalog import Catalog
+from spi.envelope import Envelope
+from spi.messages import pacs002
+from spi.xml import MAX_MESSAGE_BYTES, BadMessage, Element
+
+Json = dict[str, Any]
+
+
+def message(path: Path, trusted: list[Path], catalog: Path | None) -> Json:
+    with path.open("rb") as file:
+        found = envelope.read(file.read(MAX_MESSAGE_BYTES + 1))
+    verdict = _signature(found, trusted)
+    body = found.body()
+    fields = _plain(body) if body is not None else _leaves(found.document)
+    transactions = fields.pop("transactions", []) if body is not None else _transactions(found.document)
+    return {
+        "message": found.name,
+        "version": found.version,
+        **_plain(found.header()),
+        **verdict,
+        "xsd": _xsd(found, catalog, signed=verdict["signature"] != "unsigned"),
+        "fields": fields,
+        "transactions": transactions,
+    }
+
+
+def in_words(found: Json) -> str:
+    lines = [
+        "{message} {version}, {message_id}, from {sender} to {recipient} at {created_at}".format(**found),
+        f"Signature: {found['signature']}" + (f" ({found['why']})" if found["why"] else ""),
+        f"XSD: {found['xsd']}",
+    ]
+    sections = [("Fields", found["fields"]), *((f"Transaction {n}", t) for n, t in enumerate(found["transactions"], 1))]
+    for title, fields in sections:
+        # repr, so that control characters in a message cannot drive the terminal.
+        lines += ["", title, *(f"  {name:<24} {value!r}" for name, value in fields.items())]
+    return "\n".join(lines)
+
+
+def _signature(found: Envelope, trusted: list[Path]) -> Json:
+    claims: Json = {"digests_match": False}
+    try:
+        examined = signature.examine(found)
+        claims = {"digests_match": examined.digests_match, "issuer": examined.issuer, "serial": examined.serial}
+        credentials.trust(trusted).verify(examined, int(time.time() * 1000))
+    except BadMessage as error:
+        if error.cause == "wrapped":
+            raise
+        return claims | {"signature": "altered" if error.cause == "wrong_profile" else error.cause, "why": str(error)}
+    return claims | {"signature": "valid", "why": None}
+
+
+def _xsd(found: Envelope, folder: Path | None, signed: bool) -> str:
+    if folder is None:
+        return "not checked: no catalogue was given"
+    try:
+        Catalog(folder).validate(found, signed)
+    except BadMessage as error:
+        return f"invalid: {error}"
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    return "valid" if signed else "valid but for its signature"
+
+
+def _plain(value: Any, name: str = "") -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if not isinstance(value, Struct):
+        return to_text(value) if name.endswith("_at") else value
+    fields = asdict(value)
+    if isinstance(value, pacs002.Status):
+        fields |= {"reasons": None, "code": value.code, "remark": value.remark}
+    if fields.get("code"):
+        fields["meaning"] = codes.MEANINGS.get(fields["code"])
+    return {name: _plain(item, name) for name, item in fields.items() if item is not None}
+
+
+def _name(element: Element) -> str:
+    return etree.QName(element).localname
+
+
+def _leaves(document: Element) -> Json:
+    """For a type that has no declaration: each value, under its path."""
+    fields: Json = {}
+    for element in document.iter(etree.Element):
+        if not len(element):
+            path = "/".join(reversed([_name(each) for each in (element, *element.iterancestors())][:-3]))
+            fields[path if path not in fields else f"{path} [{len(fields)}]"] = element.text
+    return fields
+
+
+def _transactions(document: Element) -> list[Json]:
+    """For such a type too: each EndToEndId, with the first amount in the largest element that has no other."""
+    names = ("{*}EndToEndId", "{*}OrgnlEndToEndId")
+    transactions = []
+    for element in document.iter(*names):
+        scope = element
+        while (parent := scope.getparent()) is not None and all(each is element for each in parent.iter(*names)):
+            scope = parent
+        amount = scope.find(".//*[@Ccy]")
+        cents = {} if amount is None else {"amount_cents": money.from_text(amount.text or "")}
+        transactions.append({"end_to_end_id": element.text} | cents)
+    return transactions

@@ -1,0 +1,67 @@
+"""From a lane's settings to what its processes work with."""
+
+from agents import topics
+from agents.stage import Setup
+from cabine import credentials
+from cabine.errors import UserError
+from cabine.settings import LaneSettings, Settings
+from pix.policy import Policy
+from spi import messages
+from spi.catalog import Catalog
+from spi.signature import certificate_id
+from streams import admin
+from streams.cluster import Cluster
+from streams.lane import Lane
+from streams.seal import Seals
+
+
+def cluster(settings: Settings) -> Cluster:
+    return Cluster(settings.kafka.bootstrap)
+
+
+def prefix(ispb: str) -> str:
+    return f"pix.{ispb}"
+
+
+def declared(settings: Settings, ispb: str) -> Lane:
+    """The lane as its settings describe it, without asking Kafka."""
+    lane = settings.lanes[ispb]
+    seals = Seals({name: secret.read_key() for name, secret in lane.seal.keys.items()}, lane.seal.active)
+    return Lane(prefix(ispb), cluster(settings), seals, lane.partitions)
+
+
+def attached(settings: Settings, ispb: str) -> Lane:
+    return admin.attach(declared(settings, ispb), topics.ALL)
+
+
+def policy(ispb: str, lane: LaneSettings) -> Policy:
+    by_priority = {priority: duration.ms for priority, duration in lane.timing.stuck_after_by_priority.items()}
+    checks_credits = not lane.accept_every_credit
+    return Policy(ispb, frozenset(lane.indirect_participants), lane.timing.resolved(), by_priority, checks_credits)
+
+
+def stage_setup(ispb: str, lane: LaneSettings) -> Setup:
+    client_keys = {
+        (client_id, key_id): secret.read_key()
+        for client_id, client in lane.clients.items()
+        for key_id, secret in client.keys.items()
+    }
+    for name, version in lane.icom.versions.items():
+        kind = messages.types().get(name)
+        if kind is None or version not in kind.versions:
+            known = ", ".join(kind.versions) if kind else "no version of it"
+            raise UserError(f"`versions` asks for {name} {version}, but this release writes {known}")
+    try:
+        catalog = Catalog(lane.catalog) if lane.catalog else None
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    return Setup(
+        policy(ispb, lane),
+        client_keys,
+        credentials.trust(lane.icom.spi_certificates),
+        catalog,
+        certificate_id(credentials.certificates(lane.signing[0].certificate)[0]),
+        lane.icom.versions,
+        lane.icom.no_such_entry,
+        lane.icom.queries_per_second,
+    )

@@ -1,0 +1,218 @@
+"""The settings file: its shape, its defaults, and what makes one unsafe. docs/settings.md describes each key."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from cabine.errors import UserError
+from pix import ids
+from pix.policy import RETURN_WINDOW_MS, Timing
+from pix.time import DAY, HOUR, MINUTE, SECOND
+
+MAX_FILE_BYTES = 1024 * 1024
+MIN_KEY_BYTES = 32
+
+Name = Annotated[str, Meta(pattern=r"\A[a-zA-Z0-9_.-]{1,64}\Z")]
+Ispb = Annotated[str, Meta(pattern=rf"\A{ids.ISPB.pattern}\Z")]
+HttpsUrl = Annotated[str, Meta(pattern=r"\Ahttps://[^\s/]+\S*\Z")]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+
+_UNITS = {"ms": 1, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
+
+
+class Duration:
+    def __init__(self, text: object) -> None:
+        match = re.fullmatch(r"\s*([0-9]{1,6})\s*(ms|s|m|h|d)\s*", str(text), re.IGNORECASE)
+        if match is None or not int(match[1]):
+            raise ValueError('Expected a duration above zero, such as "500ms", "30s", "50m", "2h" or "100d"')
+        self.ms = int(match[1]) * _UNITS[match[2].lower()]
+
+
+class Section(Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class Secret(Section):
+    """Read only when it is needed, so each process is given only its own."""
+
+    file: Path | None = None
+    env: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.file is None) == (self.env is None):
+            raise ValueError('A secret is either { file = "..." } or { env = "..." }')
+
+    def __str__(self) -> str:
+        return str(self.file or f"${self.env}")
+
+    def read(self) -> bytes:
+        if self.file is not None:
+            return read_file(self.file).strip()
+        if not (value := os.environ.get(self.env or "", "").strip()):
+            raise UserError(f"the environment variable {self.env}, which the settings name as a secret, is not set")
+        return value.encode()
+
+    def read_key(self) -> bytes:
+        key = self.read()
+        if len(key) < MIN_KEY_BYTES:
+            raise UserError(f"the key in {self} is under {MIN_KEY_BYTES} bytes; make one with `openssl rand -hex 32`")
+        return key
+
+
+class KafkaSettings(Section):
+    bootstrap: str = "127.0.0.1:9092"
+    replicas: Annotated[int, Meta(ge=1, le=9)] = 3
+
+
+class SealSettings(Section):
+    active: Name
+    keys: dict[Name, Secret]
+
+    def __post_init__(self) -> None:
+        if self.active not in self.keys:
+            raise ValueError(f"`active` is {self.active}, which is not one of `keys`")
+
+
+class ClientSettings(Section):
+    keys: Annotated[dict[Name, Secret], Meta(min_length=1)]
+
+
+class KeyPair(Section):
+    certificate: Path
+    key: Secret
+
+
+class IcomSettings(Section):
+    url: HttpsUrl
+    ca: Path
+    tls: KeyPair
+    spi_certificates: Annotated[list[Path], Meta(min_length=1)]
+    bucket_capacity: Positive = 3750
+    bucket_refill_per_second: Positive = 750
+    post_timeout: Duration = Duration("5s")
+    queries_per_second: Positive = 50
+    no_such_entry: Annotated[tuple[Annotated[str, Meta(min_length=10)], ...], Meta(min_length=1)] = (
+        "Não existe lançamento com o identificador da operação solicitado",
+    )
+    versions: dict[str, str] = {}
+
+
+class EndpointSettings(Section):
+    """One of the bank's own HTTPS services."""
+
+    url: HttpsUrl
+    ca: Path | None = None
+    tls: KeyPair | None = None
+    token: Secret | None = None
+
+
+class TimingSettings(Section):
+    stuck_after: Duration | None = None
+    stuck_after_by_priority: dict[Annotated[str, Meta(pattern="^(PAGPRI|PAGFRD|PAGAGD|HIGH|NORM)$")], Duration] = {}
+    query_backoff: Duration | None = None
+    query_timeout: Duration | None = None
+    credit_deadline: Duration | None = None
+    send_within: Duration | None = None
+    evidence_wait: Duration | None = None
+    retention: Duration | None = None
+    priority_send_within: Duration | None = None
+    spi_limit: Duration | None = None
+
+    def resolved(self) -> Timing:
+        given = msgspec.structs.asdict(self)
+        return Timing(**{f"{name}_ms": value.ms for name, value in given.items() if isinstance(value, Duration)})
+
+
+class LaneSettings(Section):
+    seal: SealSettings
+    icom: IcomSettings
+    # The first signs new messages. The others sign what is already in the outbox under their name.
+    signing: Annotated[list[KeyPair], Meta(min_length=1)]
+    clients: dict[Name, ClientSettings] = {}
+    credit_check: EndpointSettings | None = None
+    accept_every_credit: bool = False
+    catalog: Path | None = None
+    partitions: Annotated[int, Meta(ge=1, le=256)] = 1
+    indirect_participants: list[Ispb] = []
+    timing: TimingSettings = field(default_factory=TimingSettings)
+
+    def __post_init__(self) -> None:
+        if (self.credit_check is None) != self.accept_every_credit:
+            raise ValueError("A lane needs either a [credit_check] or `accept_every_credit = true`, and not both")
+
+
+class Settings(Section):
+    lanes: Annotated[dict[Ispb, LaneSettings], Meta(min_length=1)]
+    kafka: KafkaSettings = field(default_factory=KafkaSettings)
+    data_dir: Path = Path("data")
+    # Lifts the checks of `_unsafe`, for the simulator's sake.
+    sandbox: bool = False
+
+    def __post_init__(self) -> None:
+        for ispb, lane in self.lanes.items():
+            if self.sandbox and urlsplit(lane.icom.url).hostname not in ("127.0.0.1", "localhost", "::1"):
+                raise ValueError(f"In lane {ispb}, ICOM is not on loopback, so `sandbox` must be false")
+            if not self.sandbox and (reason := _unsafe(lane)):
+                raise ValueError(f"In lane {ispb}, {reason}")
+
+    def pick(self, ispb: str | None) -> str:
+        if ispb is None and len(self.lanes) == 1:
+            [ispb] = self.lanes
+        if ispb not in self.lanes:
+            raise UserError(f"choose one of the settings' lanes with --lane: {', '.join(self.lanes)}")
+        return ispb
+
+
+def _unsafe(lane: LaneSettings) -> str | None:
+    timing, official = lane.timing.resolved(), Timing()
+    if lane.catalog is None:
+        return "`catalog` must name a folder of BCB's XSDs"
+    if timing.retention_ms <= RETURN_WINDOW_MS:
+        return "`retention` must be longer than the 90 days in which a payment can be returned"
+    if (timing.spi_limit_ms, timing.priority_send_within_ms) != (
+        official.spi_limit_ms,
+        official.priority_send_within_ms,
+    ):
+        return "`spi_limit` and `priority_send_within` follow the SPI's own limits, and change only in the sandbox"
+    if timing.credit_deadline_ms > 30 * SECOND:
+        return "`credit_deadline` must be at most 30s, since the SPI gives up at 40s"
+    if timing.send_within_ms > 50 * MINUTE:
+        return "`send_within` must be at most 50m, so that an order's id cannot expire in the outbox"
+    return None
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise UserError(f"{path} is over {MAX_FILE_BYTES} bytes")
+    return data
+
+
+def load(path: Path) -> Settings:
+    """Paths in the file count from the file's own folder."""
+    folder = path.absolute().parent
+
+    def convert(kind: type, value: Any) -> Any:
+        if kind is Duration:
+            return Duration(value)
+        if not isinstance(value, str):
+            raise TypeError("Expected a path")
+        return folder / Path(value).expanduser()
+
+    try:
+        document = {"data_dir": "data"} | tomllib.loads(read_file(path).decode("utf-8-sig"))
+        return msgspec.convert(document, Settings, dec_hook=convert)
+    except UnicodeDecodeError:
+        raise UserError(f"{path} must be saved as UTF-8") from None
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        raise UserError(f"{path}: {error}") from None

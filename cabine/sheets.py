@@ -1,0 +1,119 @@
+"""The rows of a CSV, Excel or JSON Lines file, however it was saved."""
+
+import csv
+import io
+import json
+import re
+import zipfile
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from anyascii import anyascii
+from charset_normalizer import from_bytes
+
+from cabine.errors import UserError
+
+MAX_FILE_BYTES = 256 * 1024 * 1024
+MAX_ROWS = 1_000_000
+_MAX_TITLE_ROWS = 20
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+
+# A row's number as its owner sees it, and its cells by column. Text is stripped, and empty cells are left out.
+Row = tuple[int, dict[str, Any]]
+
+
+def column_name(cell: object) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", anyascii(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(cell))).lower()).strip("_")
+
+
+def rows(path: Path, key: str, columns: Collection[str]) -> Iterator[Row]:
+    """The header is the first row that has the column `key`. A column outside `columns` is an error."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UserError(f"{path} is over {MAX_FILE_BYTES} bytes: split it")
+    if path.suffix.lower() in _WORKBOOKS:
+        found = _table(_workbook(path), key)
+    else:
+        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+        if text is None:
+            raise UserError(f"{path} is not text: save it as CSV in UTF-8")
+        found = _json_lines(str(text)) if str(text).lstrip().startswith("{") else _table(_csv(str(text), key), key)
+    for count, (number, cells) in enumerate(found):
+        if count >= MAX_ROWS:
+            raise UserError(f"{path} has more than {MAX_ROWS} rows: split it")
+        stripped = ((name, cell.strip() if isinstance(cell, str) else cell) for name, cell in cells)
+        filled = [(name, cell) for name, cell in stripped if cell is not None and cell != ""]
+        if unknown := [name for name, _ in filled if name not in columns]:
+            what = (
+                f"the column `{unknown[0]}` is not one of {', '.join(columns)}"
+                if unknown[0]
+                else "a cell has no heading"
+            )
+            raise UserError(f"row {number}: {what}")
+        if len(dict(filled)) != len(filled):
+            raise UserError(f"row {number}: two columns have the same name")
+        if filled:
+            yield number, dict(filled)
+
+
+Cells = Iterator[tuple[int, Iterable[tuple[str, Any]]]]
+
+
+def _json_lines(text: str) -> Cells:
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if line.strip():
+            try:
+                pairs = json.loads(line, object_pairs_hook=tuple)
+            except (ValueError, RecursionError):
+                pairs = None
+            if not isinstance(pairs, tuple):
+                raise UserError(f"row {number}: each line must be one whole JSON object")
+            yield number, [(column_name(name), value) for name, value in pairs]
+
+
+def _csv(text: str, key: str) -> Iterator[list[str]]:
+    for delimiter in ",;\t|":
+        for line in text[:65536].splitlines()[:_MAX_TITLE_ROWS]:
+            if delimiter in line and key in map(column_name, line.split(delimiter)):
+                reader = csv.reader(
+                    io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
+                )
+                try:
+                    yield from reader
+                except csv.Error as error:
+                    raise UserError(
+                        f"line {reader.line_num}: a quote is not closed, or a cell is too long ({error})"
+                    ) from None
+                return
+
+
+def _workbook(path: Path) -> list[list[Any]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > 4 * MAX_FILE_BYTES:
+                    raise UserError(f"{path} expands to over {4 * MAX_FILE_BYTES} bytes: split it")
+        workbook = CalamineWorkbook.from_path(path)
+        sheets = [sheet for name in workbook.sheet_names if (sheet := workbook.get_sheet_by_name(name)).height]
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} is not a workbook that can be read: {error}") from None
+    if len(sheets) != 1:
+        raise UserError(f"{path} has {len(sheets)} sheets with data, and must have one")
+    return sheets[0].to_python(skip_empty_area=False)
+
+
+def _table(lines: Iterable[list[Any]], key: str) -> Cells:
+    header: list[str] = []
+    for number, cells in enumerate(lines, 1):
+        if header:
+            if any(cells) and len(cells) < len(header) - header.count(""):
+                raise UserError(f"row {number}: it has fewer cells than the header, so it may have been cut short")
+            yield number, zip(header + [""] * (len(cells) - len(header)), cells, strict=False)
+        elif key in (names := [column_name(cell) for cell in cells]):
+            header = names
+        elif number >= _MAX_TITLE_ROWS:
+            break
+    if not header:
+        raise UserError(f"no header with the column `{key}` was found in the first {_MAX_TITLE_ROWS} rows")

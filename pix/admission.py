@@ -1,0 +1,86 @@
+"""How an operation begins: an order up to its point of no return, and a credit up to our answer."""
+
+from msgspec.structs import replace
+
+from pix import inquiry, lifecycle, returns
+from pix.codes import Rejection
+from pix.facts import Ordered, Received
+from pix.lifecycle import Status, Trigger
+from pix.operation import MAX_IDS
+from pix.step import Step
+from pix.transfers import Payment, Return, key_of
+
+_STALE = Rejection("cabine", "stale", "AB11", "the order was too old to send by the time it was read")
+_SILENT_CORE = Rejection("cabine", "core_silent", "AB09", "the core gave no verdict by the deadline")
+_NOT_OURS = Rejection("cabine", "unknown_participant", "AC03", "this lane does not settle for receiver_ispb")
+
+
+def order(step: Step, fact: Ordered) -> None:
+    operation, timing = step.operation, step.policy.timing
+    transfer, fault = operation.transfer, fact.fault
+    if isinstance(transfer, Payment) and transfer.priority == "PAGPRI":
+        operation.deadline_at = transfer.accepted_at + timing.priority_send_within_ms
+    else:
+        operation.deadline_at = fact.order.issued_at + timing.send_within_ms
+    if isinstance(transfer, Return) and fault is None:
+        if step.payment is not None:
+            original = step.payment.transfer
+            operation.transfer = replace(transfer, payer_ispb=original.receiver_ispb, receiver_ispb=original.payer_ispb)
+        fault = returns.fault(operation, step.payment, step.now)
+    if fault or step.now >= operation.deadline_at:
+        operation.deadline_at = 0
+        step.move(Trigger.REFUSED_HERE, rejection=fault or _STALE)
+        return
+    operation.ask_at = step.now + step.policy.stuck_after_ms(transfer.priority)
+    step.move(Trigger.ORDERED, step.send("transfer"))
+    returns.reserve(step)
+
+
+def credit(step: Step, fact: Received) -> None:
+    operation, payment = step.operation, step.payment
+    operation.received_at = fact.received_at
+    operation.deadline_at = step.now + step.policy.timing.credit_deadline_ms
+    if isinstance(operation.transfer, Return) and (payment is None or not payment.final):
+        step.move(Trigger.RECEIVED_EARLY, fact.message_id, fact.resource_id)
+        if payment is not None and len(payment.early_returns) < MAX_IDS:
+            payment.early_returns.append(key_of(operation.transfer))
+            step.note("return_waiting", about=payment, detail=operation.transfer.operation_id)
+            inquiry.ask_at_once(step, payment)
+    else:
+        check(step, fact.message_id, fact.resource_id)
+
+
+def check(step: Step, message_id: str | None = None, resource_id: str | None = None) -> None:
+    operation = step.operation
+    if not step.move(Trigger.RECEIVED, message_id, resource_id):
+        return
+    if isinstance(operation.transfer, Return):
+        fault = returns.fault(operation, step.payment, step.now)
+    else:
+        fault = None if operation.transfer.receiver_ispb in step.policy.participants else _NOT_OURS
+    if fault:
+        answer(step, fault)
+        return
+    returns.reserve(step)
+    if step.policy.checks_credits:
+        step.checks_credit = True
+    else:
+        answer(step, None)
+
+
+def answer(step: Step, rejection: Rejection | None) -> None:
+    """Decides our pacs.002. The first verdict wins, and our own RJCT is final at once."""
+    operation = step.operation
+    trigger = Trigger.REFUSED_HERE if rejection else Trigger.CREDIT_ACCEPTED
+    if lifecycle.after(operation.status, trigger) is None:
+        return
+    operation.answer = rejection.code if rejection else "ACSP"
+    received_at = operation.received_at or step.now
+    operation.ask_at = received_at + step.policy.stuck_after_ms(operation.transfer.priority)
+    step.move(trigger, step.send("answer"), rejection=rejection)
+
+
+def on_time(step: Step) -> None:
+    operation = step.operation
+    if operation.status in lifecycle.UNANSWERED and step.now >= operation.deadline_at:
+        answer(step, _SILENT_CORE if operation.status is Status.CHECKING else returns.NO_SUCH_PAYMENT)

@@ -1,0 +1,24 @@
+"""CPF and CNPJ, the tax ids of people and companies. A CNPJ may hold letters."""
+
+import re
+from operator import mul
+
+CNPJ = re.compile(r"[0-9A-Z]{12}[0-9]{2}")
+DOCUMENT = re.compile(r"[0-9]{11}|" + CNPJ.pattern)
+
+_WEIGHTS = {11: (11, 10, 9, 8, 7, 6, 5, 4, 3, 2), 14: (6, 5, 4, 3, 2, 9, 8, 7, 6, 5, 4, 3, 2)}
+
+
+def with_check_digits(base: str) -> str:
+    """Completes the first 9 characters of a CPF, or the first 12 of a CNPJ."""
+    weights = _WEIGHTS[len(base) + 2]
+    values = [code - 48 for code in base.encode()]
+    for row in (weights[1:], weights):
+        remainder = sum(map(mul, values, row)) % 11
+        values.append(0 if remainder < 2 else 11 - remainder)
+    return f"{base}{values[-2]}{values[-1]}"
+
+
+def checks_out(document: str) -> bool:
+    """Whether a well-formed document ends in its own check digits."""
+    return with_check_digits(document[:-2]) == document

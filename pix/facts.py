@@ -1,0 +1,116 @@
+"""Everything that can happen to an operation. The funnel takes them in any order, any number of times."""
+
+from typing import Literal, TypeAlias
+
+from pix.codes import Rejection
+from pix.time import Instant
+from pix.transfers import Stored, Transfer
+
+Direction: TypeAlias = Literal["outgoing", "incoming"]
+# What one of our messages was to the operations in it.
+Role: TypeAlias = Literal["transfer", "answer", "query", "echo"]
+
+
+class _Fact(Stored, tag=True):
+    pass
+
+
+class OrderReference(Stored):
+    client_id: str
+    order_id: str
+    issued_at: Instant
+
+
+class Ordered(_Fact):
+    """An authentic order, seen for the first time."""
+
+    order: OrderReference
+    transfer: Transfer
+    minted_id: str
+    fault: Rejection | None = None
+
+
+class Received(_Fact):
+    """A transaction of a pacs.008 or pacs.004 from the SPI."""
+
+    transfer: Transfer
+    message_id: str
+    resource_id: str
+    received_at: Instant
+
+
+class CreditChecked(_Fact):
+    """The core's verdict on a credit. No code means that it accepts."""
+
+    code: str | None
+
+
+class Evidence(_Fact):
+    """The SPI's word on an operation, from a pacs.002 or a camt.054."""
+
+    verdict: Literal["settled", "rejected", "doubtful", "undecided"]
+    message_id: str
+    resource_id: str
+    received_at: Instant
+    direction: Direction | None = None
+    settled_at: Instant | None = None
+    accounting_date: str | None = None
+    rejection: Rejection | None = None
+    # Only a camt.054 has these two.
+    query_id: str | None = None
+    entry: Transfer | None = None
+
+
+class Taken(_Fact):
+    """A link is about to post the operation. It checks `send_by` only after Kafka has this."""
+
+    taker: str
+
+
+class SendReported(_Fact):
+    """How a link's attempts went. After `posted` or `gave_up` that taker makes no more."""
+
+    result: Literal["posted", "failed", "gave_up"]
+    message_id: str
+    role: Role
+    taker: str
+    at: Instant
+    resource_id: str | None = None
+    detail: str | None = None
+
+
+class MessageRefused(_Fact):
+    """An admi.002 about a message of ours that carried the operation."""
+
+    refused_id: str
+    role: Role
+    message_id: str
+    resource_id: str
+    no_such_entry: bool
+
+
+class PaymentDecided(_Fact):
+    """Tells a return that was waiting for its payment to look again."""
+
+
+class OperatorsDecided(_Fact):
+    """Two operators end an orphan, or an operation that no answer will end, citing the SPI's statement."""
+
+    settled: bool
+    operators: tuple[str, str]
+    statement: str
+    settled_at: Instant | None = None
+    accounting_date: str | None = None
+
+
+Fact: TypeAlias = (
+    Ordered
+    | Received
+    | CreditChecked
+    | Evidence
+    | Taken
+    | SendReported
+    | MessageRefused
+    | PaymentDecided
+    | OperatorsDecided
+)

@@ -1,0 +1,228 @@
+"""The one status funnel: every fact about an operation, and every tick of its clock, passes through here."""
+
+from typing import assert_never
+
+from msgspec.structs import replace
+
+from pix import admission, inquiry, lifecycle, returns
+from pix.codes import Rejection, invalid
+from pix.facts import (
+    CreditChecked,
+    Direction,
+    Evidence,
+    Fact,
+    MessageRefused,
+    OperatorsDecided,
+    Ordered,
+    PaymentDecided,
+    Received,
+    SendReported,
+    Taken,
+)
+from pix.lifecycle import Status, Trigger
+from pix.operation import Operation
+from pix.policy import AGES_MS, Policy, Timing
+from pix.step import Step
+from pix.time import Instant
+from pix.transfers import Transfer, key_of
+
+
+class Inadmissible(Exception):
+    """A fact that must neither be acted on nor dropped. Its arguments are a cause and a sentence."""
+
+
+def begin(fact: Fact, now: Instant, policy: Policy) -> Operation | None:
+    """The operation that a fact about an unknown one starts, or None if the fact can start none."""
+    transfer: Transfer
+    direction: Direction
+    if isinstance(fact, Ordered):
+        transfer, direction, order, since = fact.transfer, "outgoing", fact.order, fact.order.issued_at
+    elif isinstance(fact, Received):
+        transfer, direction, order, since = fact.transfer, "incoming", None, fact.received_at
+    elif isinstance(fact, Evidence) and fact.entry and fact.direction and fact.verdict != "undecided":
+        transfer, direction, order, since = fact.entry, fact.direction, None, fact.received_at
+    else:
+        return None
+    if now - since >= policy.timing.retention_ms:
+        raise Inadmissible("too_old", "it is older than the retention, so it may repeat an operation now forgotten")
+    return Operation(transfer, direction, policy.ispb, created_at=now, changed_at=now, order=order)
+
+
+def advance(step: Step, fact: Fact) -> None:
+    match fact:
+        case SendReported():
+            _send_reported(step, fact)
+        case Evidence():
+            _evidence(step, fact)
+        case Ordered():
+            _ordered(step, fact)
+        case Received():
+            _received(step, fact)
+        case CreditChecked():
+            admission.answer(step, Rejection("core", "refused", fact.code) if fact.code else None)
+        case Taken():
+            step.operation.takers.setdefault(fact.taker, None)
+        case MessageRefused():
+            _message_refused(step, fact)
+        case PaymentDecided():
+            admission.check(step)
+        case OperatorsDecided():
+            _operators_decided(step, fact)
+        case _:
+            assert_never(fact)
+    _conclude(step)
+
+
+def on_time(step: Step) -> None:
+    """No clock rejects what the SPI may hold: time only refuses what we have not answered, and prompts questions."""
+    admission.on_time(step)
+    inquiry.on_time(step)
+    operation = step.operation
+    if not operation.final:
+        operation.ages_passed = sum(step.now - operation.created_at >= age for age in AGES_MS)
+    _conclude(step)
+
+
+def expires_at(operation: Operation, timing: Timing) -> Instant | None:
+    """An open operation never expires, nor does a payment while a return of it is under way."""
+    if not operation.final or operation.returning_cents:
+        return None
+    return max(operation.changed_at, operation.order.issued_at if operation.order else 0) + timing.retention_ms
+
+
+def due_at(operation: Operation, timing: Timing) -> Instant | None:
+    """When the operation next needs `on_time`, or to be forgotten."""
+    if operation.status in lifecycle.UNANSWERED:
+        return operation.deadline_at
+    times = [inquiry.due_at(operation, timing), expires_at(operation, timing)]
+    if not operation.final and operation.ages_passed < len(AGES_MS):
+        times.append(operation.created_at + AGES_MS[operation.ages_passed])
+    return min((time for time in times if time is not None), default=None)
+
+
+def _conclude(step: Step) -> None:
+    if step.finished:
+        returns.conclude(step)
+        step.follow_ups += [(key, PaymentDecided()) for key in step.operation.early_returns]
+        step.operation.early_returns = []
+
+
+def _ordered(step: Step, fact: Ordered) -> None:
+    operation = step.operation
+    if operation.status is Status.NEW:
+        admission.order(step, fact)
+    elif operation.order == fact.order:
+        return
+    elif operation.order is None and operation.direction == "outgoing":
+        raise Inadmissible("matches_orphan", "the SPI already holds an operation of ours with this order's id")
+    elif fact.minted_id == fact.transfer.operation_id:
+        raise Inadmissible("id_collision", "the id minted for this order belongs to another operation")
+    else:
+        # It is rejected under the id that was minted for it, so that no outcome shares the first one's.
+        own = replace(fact.transfer, end_to_end_id=fact.minted_id)
+        fault = invalid("end_to_end_id", "belongs to another operation", "FF08")
+        step.follow_ups.append((key_of(own), replace(fact, transfer=own, fault=fault)))
+
+
+def _received(step: Step, fact: Received) -> None:
+    operation = step.operation
+    operation.keep_ids(fact.message_id, fact.resource_id)
+    if operation.status is Status.NEW:
+        admission.credit(step, fact)
+    elif operation.direction != "incoming" or operation.transfer.amount_cents != fact.transfer.amount_cents:
+        raise Inadmissible("id_reused", "the SPI sent another amount or direction under an id that we know")
+    elif operation.answer is not None:
+        step.note("answer_repeated", step.send("answer"))
+
+
+def _send_reported(step: Step, fact: SendReported) -> None:
+    operation = step.operation
+    operation.keep_ids(fact.message_id, fact.resource_id)
+    if fact.role == "query":
+        if fact.result == "gave_up":
+            inquiry.track(step, fact.message_id, "failed_to_send")
+        return
+    if fact.result != "failed" and fact.role == "transfer" and operation.transfer.priority != "PAGPRI":
+        operation.takers[fact.taker] = fact.at
+    if fact.result == "posted":
+        first = operation.sent_at is None
+        operation.sent_at = operation.sent_at or fact.at
+        # The SPI's answer can overtake this report, and service levels still need the instant.
+        if not step.move(Trigger.POSTED, fact.message_id, fact.resource_id) and first:
+            step.note("post_recorded", fact.message_id, fact.resource_id)
+        return
+    step.move(Trigger.SEND_FAILED, fact.message_id, detail=fact.detail)
+    if fact.result == "gave_up":
+        inquiry.ask_by(operation, inquiry.conclusive_from(operation, step.policy.timing))
+
+
+def _message_refused(step: Step, fact: MessageRefused) -> None:
+    operation = step.operation
+    if fact.message_id in operation.message_ids:
+        return
+    operation.keep_ids(fact.message_id, fact.resource_id)
+    if fact.role != "query":
+        step.move(Trigger.MESSAGE_REFUSED, fact.message_id, fact.resource_id)
+        inquiry.ask_at_once(step, operation)
+        return
+    query = inquiry.track(step, fact.refused_id, "not_found" if fact.no_such_entry else "failed_to_send")
+    if fact.no_such_entry and query and query.conclusive:
+        code = operation.rejection.code if operation.rejection else None
+        rejection = Rejection("spi", "not_found", code, "the SPI has no such entry, and no copy can still settle")
+        step.move(Trigger.NOT_FOUND, fact.message_id, fact.resource_id, rejection=rejection)
+
+
+def _evidence(step: Step, fact: Evidence) -> None:
+    operation = step.operation
+    repeated = fact.message_id in operation.message_ids
+    operation.keep_ids(fact.message_id, fact.resource_id)
+    if fact.query_id:
+        inquiry.track(step, fact.query_id, "answered")
+    if operation.status is Status.NEW:
+        operation.settled_at, operation.accounting_date = fact.settled_at, fact.accounting_date
+        step.move(Trigger.DISCOVERED, fact.message_id, fact.resource_id, rejection=fact.rejection)
+        step.alerts.append(("orphan", f"The SPI reports as {fact.verdict} an operation that this lane never saw."))
+    elif conflict := _conflict(operation, fact):
+        if not repeated:
+            step.note("contradicted", fact.message_id, fact.resource_id, detail=conflict)
+            step.alerts.append(("reconciliation_break", f"Message {fact.message_id} {conflict}."))
+    elif fact.verdict == "settled":
+        if lifecycle.after(operation.status, Trigger.SETTLED_BY_SPI):
+            operation.settled_at, operation.accounting_date = fact.settled_at, fact.accounting_date
+            step.move(Trigger.SETTLED_BY_SPI, fact.message_id, fact.resource_id)
+    elif fact.verdict == "rejected":
+        step.move(Trigger.REJECTED_BY_SPI, fact.message_id, fact.resource_id, rejection=fact.rejection)
+    elif fact.verdict == "doubtful" and step.move(
+        Trigger.DOUBTFUL_REJECTION, fact.message_id, fact.resource_id, rejection=fact.rejection
+    ):
+        inquiry.ask_at_once(step, operation)
+
+
+def _conflict(operation: Operation, fact: Evidence) -> str | None:
+    if fact.direction not in (None, operation.direction):
+        return f"has the operation as {fact.direction}, but here it is {operation.direction}"
+    if fact.entry and fact.entry.amount_cents != operation.transfer.amount_cents:
+        return f"gives {fact.entry.amount_cents} centavos, but here it is {operation.transfer.amount_cents}"
+    if operation.final and fact.verdict in ("settled", "rejected") and fact.verdict != operation.status:
+        return f"has the operation as {fact.verdict}, but here it is {operation.status}"
+    return None
+
+
+def _operators_decided(step: Step, fact: OperatorsDecided) -> None:
+    operation = step.operation
+    if operation.final:
+        return
+    if len(set(fact.operators)) < 2 or not fact.statement.strip():
+        raise Inadmissible("not_allowed", "it takes two different operators, citing the SPI's statement")
+    if operation.status is Status.ORPHAN:
+        if fact.settled == (operation.rejection is not None):
+            raise Inadmissible("not_allowed", "an orphan can only be released as the SPI reported it")
+    elif step.now < inquiry.id_expires_at(operation) + step.policy.timing.spi_limit_ms:
+        raise Inadmissible("not_allowed", "the SPI may still settle it until its id is 12 hours old")
+    if fact.settled:
+        operation.settled_at = operation.settled_at or fact.settled_at
+        operation.accounting_date = operation.accounting_date or fact.accounting_date
+        step.move(Trigger.SETTLED_BY_OPERATORS)
+    else:
+        code = operation.rejection.code if operation.rejection else None
+        step.move(Trigger.REJECTED_BY_OPERATORS, rejection=Rejection("operators", "closed", code, fact.statement))

@@ -1,0 +1,76 @@
+"""What is stored of an operation."""
+
+from typing import Literal, TypeAlias
+
+from pix import lifecycle
+from pix.codes import Rejection
+from pix.facts import Direction, OrderReference
+from pix.lifecycle import Status
+from pix.time import Instant
+from pix.transfers import Stored, Transfer
+
+# Of each kind, per operation. Real ones have a handful; the archive keeps any beyond this.
+MAX_IDS = 1000
+
+QueryState: TypeAlias = Literal["sent", "answered", "not_found", "timed_out", "failed_to_send"]
+
+
+class Query(Stored):
+    """The latest camt.060 about an operation."""
+
+    message_id: str
+    state: QueryState
+    asked_at: Instant
+    number: int
+    # Whether it was asked so late that "no such entry" can no longer become untrue.
+    conclusive: bool
+
+
+class Operation(Stored):
+    transfer: Transfer
+    direction: Direction
+    settler_ispb: str
+    created_at: Instant
+    changed_at: Instant
+    order: OrderReference | None = None
+    status: Status = Status.NEW
+    sequence: int = 0
+    # Outgoing: `send_by`. Incoming: when we refuse it if the core has not spoken.
+    deadline_at: Instant = 0
+    # When to join the queue for a camt.060; None if there is nothing to ask, or it has joined.
+    ask_at: Instant | None = None
+    message_ids: list[str] = []
+    resource_ids: list[str] = []
+    received_at: Instant | None = None
+    sent_at: Instant | None = None
+    settled_at: Instant | None = None
+    finished_at: Instant | None = None
+    accounting_date: str | None = None
+    # Our pacs.002 for an incoming operation: ACSP, or the code of our RJCT.
+    answer: str | None = None
+    rejection: Rejection | None = None
+    # Each taking of the operation by a link, and when its attempts were over.
+    takers: dict[str, Instant | None] = {}
+    query: Query | None = None
+    ages_passed: int = 0
+    # A payment's returns: settled, under way, and those that came before it settled.
+    returned_cents: int = 0
+    returning_cents: int = 0
+    early_returns: list[str] = []
+    # Whether a return is counted in its payment's `returning_cents`.
+    reserved: bool = False
+
+    @property
+    def final(self) -> bool:
+        return self.status in lifecycle.FINAL
+
+    @property
+    def returnable_cents(self) -> int:
+        if self.status is not Status.SETTLED:
+            return 0
+        return max(0, self.transfer.amount_cents - self.returned_cents - self.returning_cents)
+
+    def keep_ids(self, message_id: str | None, resource_id: str | None = None) -> None:
+        for kept, new in ((self.message_ids, message_id), (self.resource_ids, resource_id)):
+            if new and new not in kept and len(kept) < MAX_IDS:
+                kept.append(new)

@@ -1,0 +1,43 @@
+"""What the rules need to know of a lane."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from pix.time import DAY, MINUTE, SECOND
+
+RETURN_WINDOW_MS = 90 * DAY
+CLOCK_SKEW_MS = MINUTE
+# An open operation is counted in the lane's ageing alert at each of these ages.
+AGES_MS = (10 * MINUTE, 30 * MINUTE)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Each is a setting of the same name, less the unit; docs/settings.md says what they mean."""
+
+    stuck_after_ms: int = 50 * MINUTE
+    query_backoff_ms: int = MINUTE
+    query_timeout_ms: int = 30 * MINUTE
+    credit_deadline_ms: int = 5 * SECOND
+    send_within_ms: int = 10 * MINUTE
+    evidence_wait_ms: int = 5 * MINUTE
+    retention_ms: int = 100 * DAY
+    priority_send_within_ms: int = 30 * SECOND
+    spi_limit_ms: int = 40 * SECOND
+
+
+@dataclass(frozen=True)
+class Policy:
+    ispb: str
+    indirect_ispbs: frozenset[str]
+    timing: Timing
+    stuck_after_ms_by_priority: dict[str, int]
+    checks_credits: bool
+
+    @cached_property
+    def participants(self) -> frozenset[str]:
+        """Everyone for whom this lane settles."""
+        return self.indirect_ispbs | {self.ispb}
+
+    def stuck_after_ms(self, priority: str) -> int:
+        return self.stuck_after_ms_by_priority.get(priority, self.timing.stuck_after_ms)

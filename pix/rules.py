@@ -1,0 +1,167 @@
+"""What makes an order sendable: the shapes of its fields, and the rules between them that no XSD holds.
+
+Each check yields its faults, and the first one rejects the order. No fault quotes a value: it may be personal data.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict, replace
+
+from pix import documents, ids, money, text
+from pix.codes import Rejection, invalid
+from pix.policy import CLOCK_SKEW_MS, Policy
+from pix.time import HOUR, Instant
+from pix.transfers import SHAPES, TEXT_LENGTHS, URGENCY, Payment, Return, Transfer
+
+
+class _Form(NamedTuple):
+    has_key: bool
+    transaction_id_lengths: range  # A length of 0 stands for none.
+
+
+_FORMS = {
+    "MANU": _Form(False, range(1)),
+    "DICT": _Form(True, range(1)),
+    "QRES": _Form(True, range(26)),
+    "APES": _Form(True, range(26)),
+    "QRDN": _Form(True, range(26, 36)),
+    "APDN": _Form(True, range(26, 36)),
+    "INIC": _Form(True, range(1, 26)),
+    "AUTO": _Form(False, range(26, 36)),
+}
+_CASH_FIELDS = ("cash_agent_type", "cash_facilitator_ispb", "cash_cents", "purchase_cents")
+_CASH_FIELDS_BY_PURPOSE = {"OTHR": _CASH_FIELDS[:3], "GSCB": _CASH_FIELDS}
+_TAX_FIELDS = ("tax_document", "tax_cbs_cents", "tax_ibs_cents")
+_CODES = {"end_to_end_id": "FF08", "payer_ispb": "RC09", "receiver_ispb": "RC10"}
+_FROM_THE_PAYMENT = ("payer_ispb", "receiver_ispb")
+_NATIONAL_TREASURY_CNPJ_ROOT = "00394460"
+
+
+def completed(transfer: Transfer, minted_id: str, issued_at: Instant, policy: Policy) -> Transfer:
+    """An order's transfer with its blanks filled in and its text fitted to the SPI's character set."""
+    changes: dict[str, Any] = {
+        name: text.fit(value, length) or ("" if name == "payer_name" else None)
+        for name, length in TEXT_LENGTHS.items()
+        if (value := getattr(transfer, name, None))
+    }
+    if isinstance(transfer, Return):
+        return replace(transfer, return_id=minted_id, **changes)
+    return replace(
+        transfer,
+        end_to_end_id=transfer.end_to_end_id or minted_id,
+        accepted_at=transfer.accepted_at or issued_at,
+        payer_ispb=transfer.payer_ispb or policy.ispb,
+        **changes,
+    )
+
+
+def first_fault(transfer: Transfer, now: Instant, policy: Policy) -> Rejection | None:
+    if isinstance(transfer, Return):
+        return next(chain(_return(transfer), _shapes(transfer, skip=_FROM_THE_PAYMENT)), None)
+    checks = (
+        _shapes(transfer),
+        _parties(transfer, policy),
+        _dates(transfer, now),
+        _initiation(transfer),
+        _purpose(transfer),
+        _cash(transfer),
+        _tax(transfer),
+    )
+    return next(chain(*checks), None)
+
+
+def _shapes(transfer: Transfer, skip: tuple[str, ...] = ()) -> Iterator[Rejection]:
+    if transfer.amount_cents <= 0:
+        yield invalid("amount_cents", "must be more than zero", "AM01")
+    for name, value in asdict(transfer).items():
+        if value is None or name in skip:
+            continue
+        if shape := SHAPES.get(name):
+            if not shape[0].fullmatch(value):
+                yield invalid(name, f"must be {shape[1]}" if value else "is required", _CODES.get(name, "CH16"))
+        elif name.endswith("_cents") and not 0 <= value <= money.MAX_CENTS:
+            yield invalid(name, "must not be negative, nor have more than 18 digits")
+
+
+def _return(transfer: Return) -> Iterator[Rejection]:
+    if ids.RETURN_ID.fullmatch(transfer.end_to_end_id):
+        yield invalid("end_to_end_id", "names a return, which cannot be returned", "AG13")
+    if transfer.priority not in URGENCY.values():
+        yield invalid("priority", "must be HIGH or NORM for a return")
+
+
+def _parties(payment: Payment, policy: Policy) -> Iterator[Rejection]:
+    if payment.payer_ispb not in policy.participants:
+        yield invalid("payer_ispb", "is not this lane, nor one of its indirect participants", "AGNT")
+    if payment.receiver_ispb in policy.participants:
+        yield invalid("receiver_ispb", "is in this lane: settle it in the core, as a book transfer", "AG12")
+    for name in ("payer_document", "receiver_document", "initiator_cnpj"):
+        if (document := getattr(payment, name)) and not documents.checks_out(document):
+            yield invalid(name, "has wrong check digits")
+    if payment.receiver_account_type == "SLRY" and not _is_national_treasury(payment.payer_document):
+        yield invalid("receiver_account_type", "may be SLRY only when the National Treasury pays")
+
+
+def _is_national_treasury(document: str) -> bool:
+    return len(document) == 14 and document.startswith(_NATIONAL_TREASURY_CNPJ_ROOT)
+
+
+def _dates(payment: Payment, now: Instant) -> Iterator[Rejection]:
+    if not 0 < payment.accepted_at <= now + CLOCK_SKEW_MS:
+        yield invalid("accepted_at", "must be in the past, in milliseconds since 1970", "DT02")
+    # An hour is kept back, so that the id is still good for as long as we may try to send it.
+    minted_at = ids.time_of(payment.end_to_end_id)
+    if minted_at is None or not now - ids.ID_LIFETIME_MS + HOUR < minted_at < now + ids.ID_LIFETIME_MS:
+        yield invalid("end_to_end_id", "must carry a UTC time from 11 hours ago to 12 hours ahead", "FF08")
+    if payment.root_id and ids.time_of(payment.root_id) is None:
+        yield invalid("root_id", "carries an impossible date")
+
+
+def _initiation(payment: Payment) -> Iterator[Rejection]:
+    name = payment.initiation_form
+    form = _FORMS[name]
+    if form.has_key != (payment.pix_key is not None):
+        yield invalid("pix_key", f"is {'required' if form.has_key else 'not allowed'} with {name}")
+    # A key is an address, so unlike a name it cannot be respelled.
+    if payment.pix_key and text.fit(payment.pix_key, 77) != payment.pix_key:
+        yield invalid("pix_key", "has spaces around it, or characters that the SPI does not take")
+    lengths = form.transaction_id_lengths
+    if len(payment.transaction_id or "") not in lengths:
+        rule = f"must have {lengths[0]} to {lengths[-1]} characters" if lengths[-1] else "is not allowed"
+        yield invalid("transaction_id", f"{rule} with {name}")
+    if name == "INIC" and payment.initiator_cnpj is None:
+        yield invalid("initiator_cnpj", "is required with INIC")
+
+
+def _purpose(payment: Payment) -> Iterator[Rejection]:
+    if payment.priority not in URGENCY:
+        yield invalid("priority", "must be one of " + ", ".join(URGENCY))
+    if payment.initiation_form == "AUTO" and payment.purpose != "IPAY":
+        yield invalid("purpose", "must be IPAY with AUTO")
+    if payment.purpose in ("REFU", "IPRT"):
+        if payment.priority != "PAGPRI":
+            yield invalid("priority", f"must be PAGPRI with {payment.purpose}")
+        if payment.initiation_form != "MANU":
+            yield invalid("initiation_form", f"must be MANU with {payment.purpose}")
+    if payment.purpose == "IPRT" and payment.root_id is None:
+        yield invalid("root_id", "is required with IPRT")
+
+
+def _cash(payment: Payment) -> Iterator[Rejection]:
+    required = _CASH_FIELDS_BY_PURPOSE.get(payment.purpose, ())
+    for name in _CASH_FIELDS:
+        if (name in required) != (getattr(payment, name) is not None):
+            rule = "required" if name in required else "not allowed"
+            yield invalid(name, f"is {rule} with purpose {payment.purpose}", "FF07")
+    if required and (payment.cash_cents or 0) + (payment.purchase_cents or 0) != payment.amount_cents:
+        yield invalid("cash_cents", "and purchase_cents must add up to amount_cents", "AM12")
+
+
+def _tax(payment: Payment) -> Iterator[Rejection]:
+    missing = [name for name in _TAX_FIELDS if getattr(payment, name) is None]
+    if 0 < len(missing) < len(_TAX_FIELDS):
+        yield invalid(missing[0], "is required with the other tax fields")
+    if (payment.tax_cbs_cents or 0) + (payment.tax_ibs_cents or 0) > payment.amount_cents:
+        yield invalid("tax_cbs_cents", "and tax_ibs_cents must not exceed amount_cents", "AM23")

@@ -1,0 +1,148 @@
+"""Compares the orders that were sent, the simulator's ledger and the public topics.
+
+It imports nothing of the cabine's or the simulator's, so that no mistake of theirs can cancel out here. It reads Kafka
+as a core would, with the published schemas.
+"""
+
+import io
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, cast
+
+import fastavro
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+
+Json = dict[str, Any]
+_MAX_PROBLEMS_SHOWN = 20
+
+
+@dataclass
+class Audit:
+    orders: int
+    incoming: int
+    settled: int
+    rejected: int
+    lost: int = 0
+    duplicated: int = 0
+    balance_difference_cents: int = 0
+    problems: list[str] = field(default_factory=list)
+
+    def fault(self, text: str) -> None:
+        if len(self.problems) < _MAX_PROBLEMS_SHOWN:
+            self.problems.append(text)
+
+    def expect_one(self, what: str, found: list[Json]) -> None:
+        if not found:
+            self.lost += 1
+            self.fault(f"{what} has no outcome")
+        elif len(found) > 1:
+            self.duplicated += len(found) - 1
+            self.fault(f"{what} has {len(found)} outcomes")
+
+
+def read_topic(client: Json, ispb: str, name: str) -> Iterator[Json]:
+    """Every committed record of a public topic. `client` holds librdkafka's settings for reaching the cluster."""
+    package = find_spec("schemas")
+    assert package is not None and package.origin is not None
+    schema = fastavro.parse_schema(json.loads(Path(package.origin).with_name(f"{name}.avsc").read_bytes()))
+    settings = {"group.id": f"pix.{ispb}.reader", "isolation.level": "read_committed", "enable.partition.eof": True}
+    with closing(Consumer(client | settings | {"enable.auto.commit": False, "fetch.wait.max.ms": 20})) as consumer:
+        topic = f"pix.{ispb}.{name}"
+        unfinished = set(consumer.list_topics(topic, 30).topics[topic].partitions)
+        consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in unfinished])
+        while unfinished:
+            message = consumer.poll(60)
+            if message is None:
+                raise TimeoutError(f"could not read {topic} to its end")
+            if (error := message.error()) is None:
+                yield cast(Json, fastavro.schemaless_reader(io.BytesIO((message.value() or b"")[10:]), schema, None))
+            elif error.code() == KafkaError._PARTITION_EOF:
+                unfinished.discard(message.partition() or 0)
+            elif error.fatal():
+                raise KafkaException(error)
+
+
+def audit_lane(client: Json, ispb: str, orders: Mapping[str, int], ledger: Json) -> Audit:
+    return audit(orders, ledger, *(read_topic(client, ispb, name) for name in ("settled", "rejected", "events")))
+
+
+def audit(
+    orders: Mapping[str, int], ledger: Json, settled: Iterable[Json], rejected: Iterable[Json], events: Iterable[Json]
+) -> Audit:
+    """`orders` has the amount of each order id that must have an outcome."""
+    kept = ("operation_id", "order_id", "direction", "amount_cents", "accounting_date")
+    outcomes: list[Json] = [
+        {"state": state} | {name: record.get(name) for name in kept}
+        for state, records in (("settled", settled), ("rejected", rejected))
+        for record in records
+    ]
+    entries = {entry["id"]: entry for entry in ledger["entries"]}
+    states = Counter(outcome["state"] for outcome in outcomes)
+    incoming = sum(entry["direction"] == "incoming" for entry in entries.values())
+    result = Audit(len(orders), incoming, states["settled"], states["rejected"])
+
+    by_order, by_operation = defaultdict(list), defaultdict(list)
+    for outcome in outcomes:
+        by_order[outcome["order_id"]].append(outcome)
+        by_operation[outcome["operation_id"]].append(outcome)
+    for order_id in orders:
+        result.expect_one(f"order {order_id}", by_order[order_id])
+    # An outgoing entry without an outcome is its order's loss, already counted, or else a second payment of one.
+    unaccounted = [e for e in entries.values() if e["direction"] == "outgoing" and not by_operation[e["id"]]]
+    for entry in unaccounted[result.lost :]:
+        result.duplicated += 1
+        result.fault(f"the SPI has {entry['id']}, which is the outcome of no order")
+    for entry in entries.values():
+        if entry["direction"] == "incoming":
+            result.expect_one(f"incoming {entry['id']}", by_operation[entry["id"]])
+    for outcome in outcomes:
+        _compare(result, outcome, entries.get(outcome["operation_id"]), orders)
+
+    signs = {"incoming": 1, "outgoing": -1}
+    ours = sum(signs[each["direction"]] * each["amount_cents"] for each in outcomes if each["state"] == "settled")
+    result.balance_difference_cents = ours - ledger["balance_change_cents"]
+    if result.balance_difference_cents:
+        result.fault(f"`settled` and the Conta PI differ by {result.balance_difference_cents} centavos")
+    for violation in ledger["violations"]:
+        result.fault(violation)
+    _check_events(result, events, by_operation)
+    return result
+
+
+def _compare(result: Audit, outcome: Json, entry: Json | None, orders: Mapping[str, int]) -> None:
+    name = outcome["operation_id"]
+    if outcome["direction"] == "outgoing" and orders.get(outcome["order_id"]) != outcome["amount_cents"]:
+        result.fault(
+            f"{name} is for {outcome['amount_cents']} centavos, which no order {outcome['order_id']} asked for"
+        )
+    if entry is None:
+        if outcome["state"] == "settled" or outcome["direction"] == "incoming":
+            result.fault(f"{name} is {outcome['state']}, but the SPI never had it")
+        return
+    # The SPI may not have timed out yet an operation that we have refused.
+    refused_first = (entry["state"], entry["direction"], outcome["state"]) == ("pending", "incoming", "rejected")
+    for aspect in ("direction", "amount_cents") if refused_first else ("direction", "amount_cents", "state"):
+        if outcome[aspect] != entry[aspect]:
+            result.fault(f"{name} has {aspect} {outcome[aspect]}, but at the SPI {entry[aspect]}")
+    if outcome["state"] == "settled" and str(outcome["accounting_date"]) != str(entry["accounting_date"]):
+        result.fault(f"{name} has another accounting date than the SPI gave it")
+
+
+def _check_events(result: Audit, events: Iterable[Json], outcomes: Mapping[str, list[Json]]) -> None:
+    last: dict[str, tuple[int, str]] = {}
+    for event in events:
+        name = event["operation_id"]
+        sequence, status = last.get(name, (0, "new"))
+        if (event["sequence"], event["previous_status"]) != (sequence + 1, status):
+            result.fault(f"event {event['event_id']} does not follow the one before it")
+        if status in ("settled", "rejected") and event["status"] != status:
+            result.fault(f"event {event['event_id']} changes a final status")
+        last[name] = event["sequence"], event["status"]
+    for name, found in outcomes.items():
+        if found and last.get(name, (0, None))[1] != found[0]["state"]:
+            result.fault(f"the events of {name} do not end in its outcome")

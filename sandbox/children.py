@@ -1,0 +1,104 @@
+"""The processes that the sandbox starts. Each is ended by its own id, and none outlives the sandbox."""
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from cabine.errors import UserError
+
+HOST = "127.0.0.1"
+_PR_SET_PDEATHSIG = 1
+_handed_out: set[int] = set()
+
+
+def free_port() -> int:
+    """Below the range that the kernel gives to clients, so that none takes it while its server restarts."""
+    while True:
+        port = 10_000 + int.from_bytes(os.urandom(2)) % 22_000
+        with socket.socket() as probe:
+            try:
+                probe.bind((HOST, port))
+            except OSError:
+                continue
+        if port not in _handed_out:
+            _handed_out.add(port)
+            return port
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+class Child:
+    def __init__(self, name: str, command: list[str], folder: Path, ready_line: str) -> None:
+        self.name, self.command, self.log, self._ready_line = name, command, folder / f"{name}.log", ready_line
+        self.starts = 0
+        # Whether it should be running. A wanted child that has exited is started again, as Kubernetes would.
+        self.wanted = False
+        self._process: subprocess.Popen[bytes] | None = None
+        self._log_start = 0
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            self._log_start = log.tell()
+            # In a session of its own, so that Ctrl-C reaches only the sandbox, which then stops it in good order.
+            self._process = subprocess.Popen(
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                preexec_fn=_die_with_parent,
+            )
+        self.starts += 1
+        self.wanted = True
+
+    @property
+    def pid(self) -> int:
+        assert self._process is not None
+        return self._process.pid
+
+    @property
+    def alive(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def said(self, text: str) -> int:
+        """How often this life of the process has logged `text`."""
+        with self.log.open("rb") as log:
+            log.seek(self._log_start)
+            return log.read().count(text.encode())
+
+    def ready(self) -> bool:
+        return self.alive and self.said(self._ready_line) > 0
+
+    def wait_until_ready(self, timeout_s: float = 60) -> None:
+        if not wait_for(lambda: self.ready() or not self.alive, timeout_s) or not self.alive:
+            raise UserError(f"{self.name} did not start. Its log ends:\n{self.last_words()}")
+
+    def last_words(self) -> str:
+        return self.log.read_text(errors="replace")[-3000:]
+
+    def send(self, number: int) -> None:
+        if self._process is not None:
+            self._process.send_signal(number)
+
+    def stop(self, number: int = signal.SIGKILL) -> int | None:
+        self.wanted = False
+        self.send(number)
+        return self._process.wait() if self._process else None
+
+
+def wait_for(condition: Callable[[], object], timeout_s: float) -> bool:
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True

@@ -1,0 +1,54 @@
+"""Faults of the link, and of ICOM."""
+
+from sandbox.drills.registry import all_settle, drill, flows_again
+from sandbox.drills.worker import PATIENT
+from sandbox.spi.switches import Switches
+from sandbox.system import Options
+from sandbox.traffic import Traffic
+
+
+@drill(lambda small: Options(settings=PATIENT))
+def kill_link(traffic: Traffic, small: bool) -> None:
+    """kill -9 of the link. Its streams keep their slots, and what they held is delivered again."""
+    sandbox = traffic.sandbox
+    [link] = sandbox.links
+    for _ in range(1 if small else 3):
+        traffic.wait(lambda: sandbox.counts()["streams"] <= 3, "the link to hold only three streams")
+        link.stop()
+        link.start()
+        flows_again(traffic, "the link's death")
+        traffic.expect(sandbox.counts()["streams"] == 6, "the dead link's streams to keep their slots")
+    all_settle(traffic)
+
+
+@drill(lambda small: Options(settings={"timing": {"query_backoff": "1s"}}))
+def lost_201(traffic: Traffic, small: bool) -> None:
+    """ICOM stores a POST and its answer is lost, so the same bytes go again. The SPI replays them, or refuses them."""
+    for reaction in ("replay", "refuse"):
+        traffic.sandbox.switch(lose_every_nth_201=3, resent_message=reaction)
+        traffic.run(2 if small else 15)
+    traffic.sandbox.switch(lose_every_nth_201=0)
+    traffic.expect(traffic.sandbox.counts().get("lost 201", 0) >= 10, "at least ten answers to be lost")
+    all_settle(traffic)
+
+
+@drill(lambda small: Options(settings={"partitions": 2}, switches=Switches(deliver_twice=True)))
+def redelivery(traffic: Traffic, small: bool) -> None:
+    """Every incoming message comes twice, and twice more under a new MsgId."""
+    traffic.run(3 if small else 30)
+    all_settle(traffic)
+    traffic.run(1)
+    repeated = {each["operation_id"] for each in traffic.read("events") if each["event"] == "answer_repeated"}
+    traffic.expect(len(repeated) > len(traffic.incoming) / 2, "repeated payments to get their first answer again")
+    traffic.expect(not traffic.read("alerts"), "no alert")
+
+
+@drill(lambda small: Options(switches=Switches(limit_ms=4000 if small else 40_000)))
+def accept_then_timeout(traffic: Traffic, small: bool) -> None:
+    """We answer ACSP, and the SPI then rejects with AB03. No customer is credited."""
+    names = [traffic.receive(payer_account="TIMEOUT") for _ in range(10 if small else 200)]
+    for name in names:
+        outcome = traffic.outcome(name)
+        traffic.expect((outcome["state"], outcome.get("code")) == ("rejected", "AB03"), f"{name} to end in AB03")
+    accepted = {each["operation_id"] for each in traffic.read("events") if each["event"] == "credit_accepted"}
+    traffic.expect(accepted.issuperset(names), "each to have been accepted first")

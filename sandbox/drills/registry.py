@@ -1,0 +1,53 @@
+"""How a drill is declared."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sandbox.system import Options
+from sandbox.traffic import Json, Traffic
+
+# Takes the traffic, and whether to run the short form. It may return figures of its own.
+Script = Callable[[Traffic, bool], Json | None]
+
+
+@dataclass(frozen=True)
+class Drill:
+    name: str
+    summary: str
+    options: Callable[[bool], Options]
+    script: Script
+
+    def run(self, traffic: Traffic, small: bool) -> Json:
+        rate = 40 if small else 150
+        traffic.flow(rate, rate / 2)
+        traffic.wait(lambda: len(traffic.outcomes) >= rate / 2, "payments to flow before the fault")
+        figures = self.script(traffic, small) or {}
+        return {"drill": self.name} | traffic.finish() | figures
+
+
+DRILLS: dict[str, Drill] = {}
+
+
+def drill(options: Callable[[bool], Options] = lambda small: Options()) -> Callable[[Script], Script]:
+    """The function's name is the drill's, and its docstring's first line the summary."""
+
+    def register(script: Script) -> Script:
+        name = script.__name__.replace("_", "-")
+        DRILLS[name] = Drill(name, (script.__doc__ or "").splitlines()[0], options, script)
+        return script
+
+    return register
+
+
+def flows_again(traffic: Traffic, after: str, timeout_s: float = 60) -> None:
+    """Waits for the outcomes of payments that are made only now, each way."""
+    names = [traffic.pay() for _ in range(8)] + [traffic.receive()]
+    traffic.wait(lambda: all(name in traffic.outcomes for name in names), f"payments to flow after {after}", timeout_s)
+
+
+def all_settle(traffic: Traffic) -> None:
+    """The audit accepts an honest rejection. A fault that should cost no payment at all checks this too."""
+    traffic.drain()
+    rejected = Counter(each["code"] for each in traffic.outcomes.values() if each["state"] == "rejected")
+    traffic.expect(not rejected, f"no rejection, but there were {dict(rejected)}")

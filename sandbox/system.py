@@ -1,0 +1,185 @@
+"""The whole system on loopback, in a temporary folder that goes when it does."""
+
+import os
+import secrets
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+import msgspec
+import tomli_w
+
+from agents import topics
+from cabine import lanes, settings
+from cabine.errors import UserError
+from sandbox import world
+from sandbox.authority import Authority
+from sandbox.children import HOST, Child, free_port
+from sandbox.kafka import Kafka
+from sandbox.spi.switches import Switches
+from streams import admin
+
+ISPB = "99999010"
+CLIENT_ID = "core"
+_MAX_RESTARTS = 40
+
+
+def catalog_from_environment() -> Path | None:
+    folder = os.environ.get("CABINE_CATALOG")
+    return Path(folder).absolute() if folder else None
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Tables are merged key by key, and None removes a key."""
+    result = base | {
+        name: merged(base.get(name, {}), value) if isinstance(value, dict) else value for name, value in changes.items()
+    }
+    return {name: value for name, value in result.items() if value is not None}
+
+
+@dataclass
+class Options:
+    lanes: tuple[str, ...] = (ISPB,)
+    workers: int = 1
+    # Changes to each lane's settings, in the shape of the settings file.
+    settings: dict[str, Any] = field(default_factory=dict)
+    switches: Switches = field(default_factory=Switches)
+    rigged: bool = False
+
+
+class Sandbox:
+    def __init__(self, options: Options, kafka: Kafka | None = None) -> None:
+        """Starts its own Kafka, unless it is given one."""
+        self.options, self._given_kafka = options, kafka
+        self.ispb = options.lanes[0]
+        self.catalog = catalog_from_environment()
+        self.children: list[Child] = []
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        with self._stack as stack:
+            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cabine-")))
+            self.config = self.folder / "cabine.toml"
+            self.kafka = self._given_kafka or stack.enter_context(Kafka(self.folder))
+            stack.callback(self._stop_children)
+            self._start()
+            self._control = stack.enter_context(httpx.Client(base_url=self.control_url, trust_env=False, timeout=60))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def control(self, path: str, body: Any = None) -> Any:
+        """Asks the simulator's control port. With a body, it is a POST."""
+        if body is None:
+            response = self._control.get(path)
+        else:
+            response = self._control.post(path, content=body if isinstance(body, bytes) else msgspec.json.encode(body))
+        return msgspec.json.decode(response.raise_for_status().content)
+
+    def switch(self, **changes: Any) -> None:
+        self.control("/switches", changes)
+
+    def counts(self) -> dict[str, int]:
+        return dict(self.control(f"/counts/{self.ispb}"))
+
+    def tend(self) -> None:
+        """Starts again whatever has exited."""
+        for child in self.children:
+            if child.wanted and not child.alive:
+                if child is self.world or child.starts > _MAX_RESTARTS:
+                    raise UserError(f"{child.name} has stopped. Its log ends:\n{child.last_words()}")
+                child.start()
+
+    def data_dir(self, worker: Child) -> Path:
+        return self.folder / worker.name
+
+    def add_worker(self, ispb: str) -> Child:
+        name = f"worker-{ispb}-{len(self.children)}"
+        folder = self.folder / name
+        folder.mkdir()
+        if self.options.rigged:
+            arguments = ["sandbox.rigged", str(self.config), ispb, str(folder)]
+        else:
+            arguments = ["cabine", "worker", "--config", str(self.config), "--lane", ispb, "--data-dir", str(folder)]
+        return self._spawn(name, arguments, "owns partitions")
+
+    def add_link(self, ispb: str) -> Child:
+        arguments = ["cabine", "link", "--config", str(self.config), "--lane", ispb]
+        return self._spawn(f"link-{ispb}-{len(self.children)}", arguments, "link is active")
+
+    def _spawn(self, name: str, arguments: list[str], ready_line: str) -> Child:
+        # -P keeps the current folder off the import path: it may have a `tables` or `streams` of its own.
+        child = Child(name, [sys.executable, "-P", "-m", *arguments], self.folder, ready_line)
+        self.children.append(child)
+        child.start()
+        return child
+
+    def _stop_children(self) -> None:
+        for child in self.children:
+            child.stop()
+
+    def _start(self) -> None:
+        options = self.options
+        settlers = dict.fromkeys(options.settings.get("indirect_participants", ()), self.ispb)
+        catalog = str(self.catalog) if self.catalog else None
+        ports = free_port(), free_port(), free_port()
+        plan = world.Plan(*ports, list(options.lanes), settlers, catalog, options.switches)
+        self.control_url = f"http://{HOST}:{plan.control_port}"
+        (self.folder / "world.json").write_bytes(msgspec.json.encode(plan))
+        self._issue_credentials()
+        document = {
+            "sandbox": True,
+            "kafka": {"bootstrap": self.kafka.bootstrap, "replicas": self.kafka.replicas},
+            "lanes": {ispb: merged(self._lane(ispb, plan), options.settings) for ispb in options.lanes},
+        }
+        self.config.write_text(tomli_w.dumps(document))
+        self.settings = settings.load(self.config)
+
+        self.world = self._spawn("world", ["sandbox.world", str(self.folder)], world.READY)
+        for ispb in options.lanes:
+            admin.create(lanes.declared(self.settings, ispb), topics.ALL, self.kafka.replicas)
+        self.workers = [self.add_worker(ispb) for ispb in options.lanes for _ in range(options.workers)]
+        self.links = [self.add_link(ispb) for ispb in options.lanes]
+        for child in self.children:
+            child.wait_until_ready()
+
+    def _issue_credentials(self) -> None:
+        self.authority = authority = Authority()
+        authority.root.save(self.folder, "ca")
+        authority.issue("sandbox").save(self.folder, "server")
+        authority.issue("SPI").save(self.folder, "spi-signing")
+        for ispb in self.options.lanes:
+            authority.issue(ispb).save(self.folder, f"{ispb}-tls")
+            authority.issue(f"{ispb} signing").save(self.folder, f"{ispb}-signing")
+            for name in ("seal", CLIENT_ID):
+                (self.folder / f"{ispb}-{name}.key").write_text(secrets.token_hex(32))
+
+    def _lane(self, ispb: str, plan: world.Plan) -> dict[str, Any]:
+        def pair(name: str) -> dict[str, Any]:
+            return {"certificate": f"{ispb}-{name}.pem", "key": {"file": f"{ispb}-{name}.key"}}
+
+        return {
+            "catalog": plan.catalog,
+            "seal": {"active": "1", "keys": {"1": {"file": f"{ispb}-seal.key"}}},
+            "clients": {CLIENT_ID: {"keys": {"1": {"file": f"{ispb}-{CLIENT_ID}.key"}}}},
+            "signing": [pair("signing")],
+            "icom": {
+                "url": f"https://{HOST}:{plan.icom_port}",
+                "ca": "ca.pem",
+                "tls": pair("tls"),
+                "spi_certificates": ["spi-signing.pem"],
+                "bucket_capacity": plan.switches.bucket_capacity,
+                "bucket_refill_per_second": plan.switches.bucket_refill_per_second,
+            },
+            "credit_check": {
+                "url": f"https://{HOST}:{plan.core_port}/credit-check",
+                "ca": "ca.pem",
+                "tls": pair("tls"),
+            },
+        }

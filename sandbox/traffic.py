@@ -1,0 +1,166 @@
+"""Plays the core and the other banks against a running sandbox, and watches the outcomes come."""
+
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from itertools import count
+from math import inf
+from random import Random
+from typing import Any, Self
+
+from agents import topics
+from cabine import lanes
+from cabine.client import OrderClient
+from pix.time import Instant
+from pix.transfers import Payment, Transfer
+from sandbox import auditor, people
+from sandbox.system import CLIENT_ID, Sandbox
+from streams.processor import wall_clock
+from streams.reading import Reader
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Flow:
+    """Open-loop traffic: each payment is due at its own time, however the ones before it fared."""
+
+    per_second: float
+    limit: float = inf
+    changes: Callable[[int], Json] = field(default=lambda number: {})
+    started_at: Instant = field(default_factory=wall_clock)
+    made: int = 0
+
+    def due_by(self, instant: Instant) -> list[tuple[Instant, Json]]:
+        due = []
+        while self.made < self.limit and (at := self.started_at + int(self.made * 1000 / self.per_second)) <= instant:
+            due.append((at, self.changes(self.made)))
+            self.made += 1
+        return due
+
+
+class Traffic:
+    def __init__(self, sandbox: Sandbox, ispb: str | None = None, seed: int = 1) -> None:
+        self.sandbox, self.ispb, self.random = sandbox, ispb or sandbox.ispb, Random(seed)
+        self.lane = lanes.attached(sandbox.settings, self.ispb)
+        self.client = OrderClient(sandbox.settings, self.ispb, CLIENT_ID)
+        self.orders: dict[str, int] = {}
+        self.incoming: list[str] = []
+        # By order id or, for what came in, by operation id.
+        self.outcomes: dict[str, Json] = {}
+        self.latencies_ms: list[int] = []
+        self.longest_pause_ms = 0
+        self.last_outcome_at = 0
+        self.problems: list[str] = []
+        self.on_step: Callable[[], None] = lambda: None
+        self._due_at: dict[str, Instant] = {}
+        self.outgoing: Flow | None = None
+        self.arriving: Flow | None = None
+        self._order_ids = (f"{prefix}-{number}" for prefix in [secrets.token_hex(3)] for number in count(1))
+        self._topics = {self.lane.name(topic): topic for topic in (topics.settled, topics.rejected)}
+        places = [(name, n) for name, topic in self._topics.items() for n in range(self.lane.partitions_of(topic))]
+        self._reader = Reader(self.lane.cluster, self.lane.group("reader"), dict.fromkeys(places))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with closing(self._reader):
+            self.client.close()
+
+    def order(self, transfer: Transfer, due_at: Instant | None = None) -> str:
+        order_id, due_at = next(self._order_ids), due_at or wall_clock()
+        self.orders[order_id], self._due_at[order_id] = transfer.amount_cents, due_at
+        self.client.submit(order_id, transfer, due_at)
+        return order_id
+
+    def pay(self, due_at: Instant | None = None, **changes: Any) -> str:
+        return self.order(Payment(**people.payment(self.random, **changes)), due_at)
+
+    def receive(self, **changes: Any) -> str:
+        """Has another bank pay one of our customers, and returns the EndToEndId."""
+        return self.originate([self._incoming_payment(wall_clock(), changes)])[0]
+
+    def originate(self, transfers: list[Json]) -> list[str]:
+        names: list[str] = self.sandbox.control("/incoming", transfers)
+        self.incoming += names
+        self._due_at |= {
+            name: fields.get("due_at", wall_clock()) for name, fields in zip(names, transfers, strict=True)
+        }
+        return names
+
+    def flow(self, outgoing: float, incoming: float, seconds: float = inf) -> None:
+        """So many payments a second each way, from now on. They are made while `run` or `until` runs."""
+        self.outgoing = Flow(outgoing, outgoing * seconds) if outgoing else None
+        self.arriving = Flow(incoming, incoming * seconds) if incoming else None
+
+    def until(self, condition: Callable[[], object], timeout_s: float = 60) -> bool:
+        deadline = time.monotonic() + timeout_s
+        while not condition():
+            if time.monotonic() > deadline:
+                return False
+            self._step()
+        return True
+
+    def run(self, seconds: float) -> None:
+        self.until(lambda: False, seconds)
+
+    def expect(self, condition: object, text: str) -> None:
+        """`text` says what should have been so."""
+        if not condition:
+            self.problems.append(f"expected {text}")
+
+    def wait(self, condition: Callable[[], object], text: str, timeout_s: float = 60) -> None:
+        self.expect(self.until(condition, timeout_s), text)
+
+    def outcome(self, name: str, timeout_s: float = 60) -> Json:
+        self.wait(lambda: name in self.outcomes, f"an outcome for {name}", timeout_s)
+        return self.outcomes.get(name, {"state": None, "operation_id": None})
+
+    def drain(self, timeout_s: float = 90) -> None:
+        """Lets a timed flow run to its end, stops an endless one, and waits for every outcome."""
+        flows = [flow for flow in (self.outgoing, self.arriving) if flow and flow.limit != inf]
+        self.until(lambda: all(flow.made >= flow.limit for flow in flows), inf)
+        self.outgoing = self.arriving = None
+        self.until(lambda: not self._due_at, timeout_s)
+
+    def read(self, name: str) -> list[Json]:
+        return list(auditor.read_topic(self.lane.cluster.client(), self.ispb, name))
+
+    def finish(self, timeout_s: float = 90) -> Json:
+        """Drains, then audits. The result is clean if `problems` is empty."""
+        self.drain(timeout_s)
+        # A doubled outcome would come after the first.
+        self.run(0.5)
+        ledger = self.sandbox.control(f"/ledger/{self.ispb}")
+        result = asdict(auditor.audit_lane(self.lane.cluster.client(), self.ispb, self.orders, ledger))
+        result["problems"] += self.problems
+        return result | {"longest_pause_s": self.longest_pause_ms / 1000, "xsd": self.sandbox.catalog is not None}
+
+    def _incoming_payment(self, due_at: Instant, changes: Json) -> Json:
+        parties = {"payer_ispb": people.OTHER_BANK, "receiver_ispb": self.ispb, "due_at": due_at}
+        return people.payment(self.random, **parties | changes)
+
+    def _step(self) -> None:
+        now = wall_clock()
+        for due_at, changes in self.outgoing.due_by(now) if self.outgoing else ():
+            self.pay(due_at, **changes)
+        # The simulator is told of incoming payments ahead of time, a few hundred milliseconds' worth at once.
+        if self.arriving and (due := self.arriving.due_by(now + 200)):
+            due += self.arriving.due_by(now + 400)
+            self.originate([self._incoming_payment(*each) for each in due])
+        for name, message in self._reader.read(0.004):
+            self._observe(self._topics[name].name, self._topics[name].decode(message.value() or b""))
+        self.sandbox.tend()
+        self.on_step()
+
+    def _observe(self, state: str, record: Json) -> None:
+        name, now = record["order_id"] or record["operation_id"], wall_clock()
+        kept = ("operation_id", "amount_cents", "code", "cause", "rejected_by", "field")
+        self.outcomes[name] = {"state": state} | {each: record.get(each) for each in kept}
+        if (due_at := self._due_at.pop(name, None)) is not None:
+            self.latencies_ms.append(now - due_at)
+            self.longest_pause_ms = max(self.longest_pause_ms, now - max(self.last_outcome_at, due_at))
+            self.last_outcome_at = now

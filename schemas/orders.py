@@ -1,0 +1,62 @@
+"""An order as it crosses the `orders` topic, and the signature that its client puts on it."""
+
+import hmac
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import asdict
+
+from pix.time import Instant
+from pix.transfers import Payment, Return, Transfer
+from schemas.codec import contract
+
+# A full order is under 2 kB.
+MAX_ORDER_BYTES = 16 * 1024
+
+CLIENT_HEADER, KEY_HEADER, SIGNATURE_HEADER = "cabine-client", "cabine-key", "cabine-signature"
+_KINDS: dict[str, type[Transfer]] = {"cabine.Payment": Payment, "cabine.Return": Return}
+
+
+class Order(NamedTuple):
+    lane: str
+    client_id: str
+    order_id: str
+    issued_at: Instant
+    transfer: Transfer
+
+
+def encode(order: Order) -> bytes:
+    transfer = f"cabine.{type(order.transfer).__name__}", asdict(order.transfer)
+    return contract("orders").encode(order._asdict() | {"transfer": transfer})
+
+
+def decode(data: bytes) -> Order:
+    """Null and empty text both leave a field at its default."""
+    record = contract("orders").decode(data)
+    name, fields = record["transfer"]
+    given = {field: value for field, value in fields.items() if value is not None and value != ""}
+    return Order(record["lane"], record["client_id"], record["order_id"], record["issued_at"], _KINDS[name](**given))
+
+
+def _signature(key: bytes, value: bytes) -> bytes:
+    return hmac.digest(key, value, "sha256").hex().encode()
+
+
+def sign(value: bytes, client_id: str, key_id: str, key: bytes) -> list[tuple[str, bytes]]:
+    return [
+        (CLIENT_HEADER, client_id.encode()),
+        (KEY_HEADER, key_id.encode()),
+        (SIGNATURE_HEADER, _signature(key, value)),
+    ]
+
+
+def signer(
+    value: bytes, headers: Sequence[tuple[str, bytes | None]], keys: Mapping[tuple[str, str], bytes]
+) -> str | None:
+    """The client that signed `value`, or None. `keys` is by client id and key id."""
+    found = dict(headers)
+    client_id, key_id = ((found.get(name) or b"").decode(errors="replace") for name in (CLIENT_HEADER, KEY_HEADER))
+    key = keys.get((client_id, key_id))
+    if key and hmac.compare_digest(_signature(key, value), (found.get(SIGNATURE_HEADER) or b"").lower()):
+        return client_id
+    return None

@@ -1,0 +1,27 @@
+"""Our copy of ICOM's token bucket, so that we wait our turn instead of being refused."""
+
+
+def cost(name: str, transactions: int) -> float:
+    return {"pacs.008": transactions, "trck.002": transactions, "pacs.002": 0.2 * transactions}.get(name, 1)
+
+
+class Bucket:
+    def __init__(self, capacity: float, refill_per_second: float, now_s: float) -> None:
+        self._capacity = capacity
+        self._refill_per_second = refill_per_second
+        self._tokens = capacity
+        self._counted_at_s = now_s
+
+    def take(self, tokens: float, reserve: float, now_s: float) -> float:
+        """Takes `tokens` and returns 0 if that leaves the share `reserve` of the bucket; else the seconds to wait."""
+        self._tokens = min(self._capacity, self._tokens + (now_s - self._counted_at_s) * self._refill_per_second)
+        self._counted_at_s = now_s
+        lacking = min(tokens + reserve * self._capacity, self._capacity) - self._tokens
+        if lacking > 0:
+            return lacking / self._refill_per_second
+        self._tokens -= tokens
+        return 0
+
+    def empty(self, now_s: float) -> None:
+        """ICOM answered 429, so its bucket is emptier than we thought."""
+        self._tokens, self._counted_at_s = 0, now_s

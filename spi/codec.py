@@ -1,0 +1,26 @@
+"""The one way in for a message that someone else sent: parse, verify, validate, read."""
+
+from typing import Any, NamedTuple
+
+from pix.time import Instant
+from spi import envelope, signature
+from spi.catalog import Catalog
+from spi.envelope import Header
+from spi.signature import Trust
+from spi.xml import BadMessage
+
+
+class Verified(NamedTuple):
+    header: Header
+    body: Any
+
+
+def verify(data: bytes, at: Instant, trust: Trust, catalog: Catalog | None, sender: str, recipient: str) -> Verified:
+    message = envelope.read(data)
+    trust.verify(signature.examine(message), at)
+    if catalog is not None:
+        catalog.validate(message)
+    header = message.header()
+    if (header.sender, header.recipient) != (sender, recipient):
+        raise BadMessage("misaddressed", f"the message is from {header.sender} to {header.recipient}")
+    return Verified(header, message.body())

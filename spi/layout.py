@@ -1,0 +1,247 @@
+"""Declares where each field stands in an ISO 20022 message. One declaration serves the reader and the writer.
+
+A layout lists its parts in the order of the XSD, each with a path. The writer gives canonical XML. The reader checks
+every field that it uses, with or without an XSD, and passes over elements that it does not know.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import cache
+from itertools import groupby
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from pix import money, time
+from pix.transfers import SHAPES
+from spi.xml import BadMessage, Element, escape
+
+T = TypeVar("T", bound=Struct)
+Values: TypeAlias = dict[str, Any]
+_Reader: TypeAlias = Callable[[Element, Values], None]
+_Writer: TypeAlias = Callable[[Values], str]
+
+
+class Kind(NamedTuple):
+    parse: Callable[[str], Any]
+    write: Callable[[Any], str]
+    currency: bool = False
+
+
+def matching(pattern: str | re.Pattern[str], parse: Callable[[str], Any] = str) -> Kind:
+    matches = re.compile(pattern).fullmatch
+
+    def checked(text: str) -> Any:
+        if matches(text) is None:
+            raise ValueError("has the wrong shape")
+        return parse(text)
+
+    return Kind(checked, escape)
+
+
+def text(length: int) -> Kind:
+    return matching(rf"(?s).{{1,{length}}}")
+
+
+AMOUNT = Kind(money.from_text, money.to_text, currency=True)
+COUNT = Kind(matching("[0-9]{1,15}", int).parse, str)
+DATE = Kind(
+    matching(r"\s*[0-9-]{10}(Z|[+-][0-9:]{5})?\s*", lambda s: str(date.fromisoformat(s.strip()[:10]))).parse, str
+)
+INSTANT = Kind(
+    matching(r"[0-9-]{10}T[0-9:]{8}\.[0-9]{3}Z", lambda s: time.from_datetime(datetime.fromisoformat(s))).parse,
+    time.to_text,
+)
+
+
+@dataclass(frozen=True)
+class Field:
+    """One value. Without a kind, it has the shape of the transfer's field of the same name."""
+
+    path: str
+    name: str
+    kind: Kind | None = None
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A value that the writer knows. It never makes an optional group appear."""
+
+    path: str
+    value: str
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A value that the writer works out from the others, and that the reader has no use for."""
+
+    path: str
+    value: Callable[[Values], str | None]
+
+
+@dataclass(frozen=True)
+class Many:
+    """A repeated group, read into a list. Each item also takes the `inherited` values that came before it."""
+
+    path: str
+    name: str
+    layout: "Layout[Any] | PlainText"
+    inherited: tuple[str, ...] = ()
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class ByCode:
+    """A repeated group of a `code` and a `value`, read into one field for each code."""
+
+    path: str
+    names: Mapping[str, str]
+    parts: tuple["Part", ...]
+
+
+Part: TypeAlias = Field | Fixed | Derived | Many | ByCode
+_Branch: TypeAlias = list[tuple[list[str], Part]]
+
+
+class Layout(Generic[T]):
+    def __init__(self, struct: type[T], *parts: Part) -> None:
+        self.struct = struct
+        branch = _branch(parts)
+        self._required = [part for part in parts if isinstance(part, Field | Many) and not part.optional]
+        self._writer = _writer(branch)
+        self._reader = cache(lambda namespace: _reader(branch, namespace))
+
+    def write(self, value: T) -> str:
+        return self._writer(asdict(value))
+
+    def read(self, element: Element, namespace: str, values: Values | None = None) -> T:
+        values = values or {}
+        self._reader(namespace)(element, values)
+        for part in self._required:
+            if part.name not in values:
+                raise BadMessage("bad_field", f"{part.path} is missing")
+        return self.struct(**values)
+
+
+class PlainText:
+    """Stands in for the layout of a repeated element that holds only text."""
+
+    def write(self, value: str) -> str:
+        return escape(value)
+
+    def read(self, element: Element, namespace: str, values: Values) -> str:
+        return element.text or ""
+
+
+def _branch(parts: tuple[Part, ...]) -> _Branch:
+    return [(part.path.split("/"), part) for part in parts]
+
+
+def _children(branch: _Branch) -> list[tuple[str, _Branch]]:
+    """Neighbouring parts whose paths start alike share that element."""
+    return [(tag, [(path[1:], part) for path, part in group]) for tag, group in groupby(branch, lambda b: b[0][0])]
+
+
+def _kind(field: Field) -> Kind:
+    return field.kind or matching(SHAPES[field.name][0])
+
+
+def _reader(branch: _Branch, namespace: str) -> _Reader:
+    readers = {
+        f"{{{namespace}}}{tag}": _reader(below, namespace) if below[0][0] else _part_reader(below[0][1], namespace)
+        for tag, below in _children(branch)
+        if not all(isinstance(part, Fixed | Derived) for _, part in below)
+    }
+    reader_of: Callable[[Any], _Reader | None] = readers.get
+
+    def read(element: Element, values: Values) -> None:
+        for child in element:
+            if reader := reader_of(child.tag):
+                reader(child, values)
+
+    return read
+
+
+def _part_reader(part: Part, namespace: str) -> _Reader:
+    if isinstance(part, Many):
+
+        def read_item(element: Element, values: Values) -> None:
+            inherited = {name: values[name] for name in part.inherited if name in values}
+            values.setdefault(part.name, []).append(part.layout.read(element, namespace, inherited))
+
+        return read_item
+
+    if isinstance(part, ByCode):
+        read_pair = _reader(_branch(part.parts), namespace)
+
+        def read_coded(element: Element, values: Values) -> None:
+            pair: Values = {}
+            read_pair(element, pair)
+            name = part.names.get(pair.get("code", ""))
+            if name is None or name in values or "value" not in pair:
+                raise BadMessage("bad_field", f"{part.path} is incomplete, or has an unknown or repeated code")
+            values[name] = pair["value"]
+
+        return read_coded
+
+    assert isinstance(part, Field)
+    name, (parse, _, currency) = part.name, _kind(part)
+
+    def read_field(element: Element, values: Values) -> None:
+        if name in values or len(element) or (currency and element.get("Ccy") != "BRL"):
+            raise BadMessage("bad_field", f"{part.path} is repeated, has children, or is not in BRL")
+        try:
+            values[name] = parse(element.text or "")
+        except ValueError:
+            raise BadMessage("bad_field", f"{part.path} is malformed") from None
+
+    return read_field
+
+
+def _writer(branch: _Branch, before: str = "", after: str = "") -> _Writer:
+    """Writes the branch between `before` and `after`, or nothing at all if none of its fields has a value."""
+    children = _children(branch)
+    if len(children) == 1:
+        tag, below = children[0]
+        if below[0][0]:
+            return _writer(below, f"{before}<{tag}>", f"</{tag}>{after}")
+        return _part_writer(below[0][1], tag, before, after)
+
+    writers = [_writer([([tag, *path], part) for path, part in below]) for tag, below in children]
+    fixed = [all(isinstance(part, Fixed) for _, part in below) for _, below in children]
+    bare = None if all(fixed) else "".join(write({}) for write, alone in zip(writers, fixed, strict=True) if alone)
+
+    def write_group(values: Values) -> str:
+        inner = "".join([write(values) for write in writers])
+        return "" if inner == bare else before + inner + after
+
+    return write_group
+
+
+def _part_writer(part: Part, tag: str, before: str, after: str) -> _Writer:
+    start, end = f"<{tag}>", f"</{tag}>"
+
+    def around(items: list[str]) -> str:
+        return before + start + (end + start).join(items) + end + after if items else ""
+
+    match part:
+        case Fixed():
+            constant = around([part.value])
+            return lambda values: constant
+        case Derived():
+            return lambda values: around([derived]) if (derived := part.value(values)) else ""
+        case Many():
+            return lambda values: around([part.layout.write(item) for item in values[part.name]])
+        case ByCode():
+            write_pair = _writer(_branch(part.parts))
+            return lambda values: around(
+                [write_pair({"code": c, "value": values[n]}) for c, n in part.names.items() if values[n] is not None]
+            )
+        case Field():
+            name, (_, write, currency) = part.name, _kind(part)
+            head, tail = before + (f'<{tag} Ccy="BRL">' if currency else start), end + after
+            return lambda values: "" if (value := values[name]) is None else head + write(value) + tail

@@ -1,0 +1,13 @@
+"""pibr.002: the echo. It repeats the request's data, but not its MsgId."""
+
+from spi.layout import Field, Layout, text
+from spi.messages.common import GROUP_HEADER, Grouped, MessageType
+
+
+class EchoReply(Grouped):
+    data: str
+
+
+TYPE = MessageType(
+    "pibr.002", "EchoRpt", ("1.3",), Layout(EchoReply, *GROUP_HEADER, Field("EchoTxInf/OrgnlData", "data", text(35)))
+)

@@ -1,0 +1,217 @@
+"""The SPI's XML signature: RSA-SHA256 over exactly three references, to KeyInfo, AppHdr and Document.
+
+It is not plain XMLDSig. `URI=""` means AppHdr alone, the Document's reference has no URI, and no certificate travels
+with the message.
+"""
+
+import binascii
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Iterable
+from functools import lru_cache
+from hashlib import sha256
+from typing import NamedTuple
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey, RSAPublicKey
+from cryptography.hazmat.primitives.hashes import SHA256
+
+from pix.time import Instant, from_datetime
+from spi.envelope import Envelope, Unsigned
+from spi.xml import BadMessage, Element, canonical, escape
+
+NAMESPACE = "http://www.w3.org/2000/09/xmldsig#"
+_DS = f"{{{NAMESPACE}}}"
+_XMLNS = f' xmlns:ds="{NAMESPACE}"'
+_C14N = "http://www.w3.org/2001/10/xml-exc-c14n#"
+_ENVELOPED = NAMESPACE + "enveloped-signature"
+_RSA_SHA256 = "http://www.w3.org/2001/04/xmldsig-more#rsa-sha256"
+_SHA256 = "http://www.w3.org/2001/04/xmlenc#sha256"
+_PADDING, _HASH = PKCS1v15(), SHA256()
+
+
+def certificate_id(certificate: x509.Certificate) -> str:
+    return certificate.fingerprint(_HASH).hex()[:16]
+
+
+def _algorithm(tag: str, uri: str) -> str:
+    return f'<ds:{tag} Algorithm="{uri}"></ds:{tag}>'
+
+
+def _reference(attribute: str, *transforms: str) -> str:
+    steps = "".join(_algorithm("Transform", transform) for transform in transforms)
+    return (
+        f"<ds:Reference{attribute}><ds:Transforms>{steps}</ds:Transforms>{_algorithm('DigestMethod', _SHA256)}"
+        "<ds:DigestValue>%s</ds:DigestValue></ds:Reference>"
+    )
+
+
+_SIGNED_INFO = (
+    _algorithm("CanonicalizationMethod", _C14N)
+    + _algorithm("SignatureMethod", _RSA_SHA256)
+    + _reference(' URI="#key-info-id"', _C14N)
+    + _reference(' URI=""', _ENVELOPED, _C14N)
+    + _reference("", _C14N)
+)
+
+
+def _digest(text: str) -> str:
+    return b64encode(sha256(text.encode()).digest()).decode()
+
+
+class Signer:
+    """Signs what our own writer made. That is canonical already, so nothing is parsed."""
+
+    def __init__(self, certificate: x509.Certificate, key: RSAPrivateKey) -> None:
+        self._key = key
+        issuer = ", ".join(part.rfc4514_string() for part in reversed(certificate.issuer.rdns))
+        self._key_info = (
+            ' Id="key-info-id"><ds:X509Data><ds:X509IssuerSerial>'
+            f"<ds:X509IssuerName>{escape(issuer)}</ds:X509IssuerName>"
+            f"<ds:X509SerialNumber>{certificate.serial_number}</ds:X509SerialNumber>"
+            "</ds:X509IssuerSerial></ds:X509Data></ds:KeyInfo>"
+        )
+        self._key_info_digest = _digest(f"<ds:KeyInfo{_XMLNS}{self._key_info}")
+
+    def sign(self, message: Unsigned) -> bytes:
+        """RSA PKCS#1 v1.5 has no randomness: the same message always gives the same bytes."""
+        xmlns = f' xmlns="{message.namespace}"'
+        signed_info = _SIGNED_INFO % (
+            self._key_info_digest,
+            _digest(f"<AppHdr{xmlns}>{message.header}<Sgntr></Sgntr></AppHdr>"),
+            _digest(f"<Document{xmlns}>{message.document}</Document>"),
+        )
+        value = self._key.sign(f"<ds:SignedInfo{_XMLNS}>{signed_info}</ds:SignedInfo>".encode(), _PADDING, _HASH)
+        return (
+            f'<?xml version="1.0" encoding="UTF-8"?><Envelope{xmlns}><AppHdr>{message.header}<Sgntr>'
+            f"<ds:Signature{_XMLNS}><ds:SignedInfo>{signed_info}</ds:SignedInfo>"
+            f"<ds:SignatureValue>{b64encode(value).decode()}</ds:SignatureValue>"
+            f"<ds:KeyInfo{self._key_info}</ds:Signature></Sgntr></AppHdr>"
+            f"<Document>{message.document}</Document></Envelope>"
+        ).encode()
+
+
+class Signature(NamedTuple):
+    """What a message's signature claims, and whether the message is as it was when signed."""
+
+    issuer: str
+    serial: str
+    signed_info: bytes
+    value: bytes
+    digests_match: bool
+
+
+def _shape(element: Element) -> list[tuple[object, str | None]]:
+    return [(node.tag, node.get("Algorithm")) for node in element.iter()]
+
+
+def _reference_shape(*transforms: str) -> list[tuple[object, str | None]]:
+    steps = [("Transform", transform) for transform in transforms]
+    nodes = [("Reference", None), ("Transforms", None), *steps, ("DigestMethod", _SHA256), ("DigestValue", None)]
+    return [(_DS + tag, algorithm) for tag, algorithm in nodes]
+
+
+_PARTS = [_DS + "SignedInfo", _DS + "SignatureValue", _DS + "KeyInfo"]
+_METHODS = [(_DS + "CanonicalizationMethod", _C14N), (_DS + "SignatureMethod", _RSA_SHA256)]
+_PLAIN_REFERENCE, _HEADER_REFERENCE = _reference_shape(_C14N), _reference_shape(_ENVELOPED, _C14N)
+_KEY_INFO = [_DS + tag for tag in ("X509Data", "X509IssuerSerial", "X509IssuerName", "X509SerialNumber")]
+
+
+def _unless(condition: bool, text: str) -> None:
+    if not condition:
+        raise BadMessage("wrong_profile", f"the signature is not in the SPI's profile: {text}")
+
+
+def _base64(element: Element) -> bytes:
+    try:
+        return b64decode(element.text or "")
+    except (binascii.Error, ValueError):
+        raise BadMessage("altered", "the signature holds text that is not base64") from None
+
+
+def _header_without(signature: Element, holder: Element, header: Element) -> bytes:
+    """AppHdr as the enveloped-signature transform leaves it: the text around the signature stays."""
+    text = holder.text
+    holder.remove(signature)
+    holder.text = (text or "") + (signature.tail or "")
+    result = canonical(header)
+    holder.text = text
+    holder.append(signature)
+    return result
+
+
+def examine(envelope: Envelope) -> Signature:
+    signatures = list(envelope.root.iter(_DS + "Signature"))
+    if not signatures:
+        raise BadMessage("unsigned", "the message has no signature")
+    signature = signatures[0]
+    holder = envelope.header_element.find(f"{{{envelope.namespace}}}Sgntr")
+    if len(signatures) > 1 or holder is None or list(holder) != [signature]:
+        raise BadMessage("wrapped", "the message must have one signature, alone in AppHdr/Sgntr")
+    _unless([child.tag for child in signature] == _PARTS, "it must hold SignedInfo, SignatureValue and KeyInfo")
+    signed_info, value, key_info = signature
+    names = list(key_info.iterdescendants())
+    _unless([node.tag for node in names] == _KEY_INFO, "KeyInfo must hold only an issuer and a serial number")
+    _unless(len(signed_info) == 5, "it must have three references")
+    _unless(_shape(signed_info[0]) + _shape(signed_info[1]) == _METHODS, "it must use exclusive C14N and RSA-SHA256")
+
+    canonical_signed_info = canonical(signed_info)
+    targets = {f"#{key_info.get('Id')}": canonical(key_info), None: canonical(envelope.document)}
+    targets[""] = _header_without(signature, holder, envelope.header_element)
+    digests_match = True
+    for reference in signed_info[2:]:
+        uri = reference.get("URI")
+        expected = _HEADER_REFERENCE if uri == "" else _PLAIN_REFERENCE
+        _unless(uri in targets and _shape(reference) == expected, "it must refer to KeyInfo, AppHdr and Document")
+        digests_match &= sha256(targets.pop(uri)).digest() == _base64(reference[2])
+    issuer, serial = names[2].text or "", (names[3].text or "").strip()
+    return Signature(issuer, serial, canonical_signed_info, _base64(value), digests_match)
+
+
+def _comparable(name: x509.Name) -> list[tuple[str, str]]:
+    return sorted((part.oid.dotted_string, str(part.value).casefold()) for part in name)
+
+
+@lru_cache(maxsize=32)
+def _parse_issuer(text: str) -> list[tuple[str, str]] | None:
+    # BCB puts a space after each comma, which RFC 4514 does not allow.
+    try:
+        return _comparable(x509.Name.from_rfc4514_string(re.sub(r"(?<!\\),\s+", ",", text.strip()[:2000])))
+    except ValueError:
+        return None
+
+
+class _Trusted(NamedTuple):
+    issuer: list[tuple[str, str]]
+    key: RSAPublicKey
+    valid: range
+
+
+class Trust:
+    """The certificates whose signatures we accept. Several are trusted at once, so that BCB can change its own."""
+
+    def __init__(self, certificates: Iterable[x509.Certificate]) -> None:
+        self._by_serial: dict[str, list[_Trusted]] = {}
+        for certificate in certificates:
+            key = certificate.public_key()
+            if not isinstance(key, RSAPublicKey):
+                raise ValueError(f"the certificate of {certificate.subject.rfc4514_string()} has no RSA key")
+            start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+            trusted = _Trusted(_comparable(certificate.issuer), key, range(from_datetime(start), from_datetime(end)))
+            self._by_serial.setdefault(str(certificate.serial_number), []).append(trusted)
+
+    def verify(self, signature: Signature, at: Instant) -> None:
+        if not signature.digests_match:
+            raise BadMessage("altered", "the message was changed after it was signed")
+        issuer = _parse_issuer(signature.issuer)
+        trusted = next((each for each in self._by_serial.get(signature.serial, ()) if each.issuer == issuer), None)
+        if trusted is None:
+            raise BadMessage("unknown_certificate", "no trusted certificate has the signature's issuer and serial")
+        try:
+            trusted.key.verify(signature.value, signature.signed_info, _PADDING, _HASH)
+        except InvalidSignature:
+            raise BadMessage("altered", "the signature was not made by the certificate that it names") from None
+        if at not in trusted.valid:
+            raise BadMessage("expired_certificate", "the signer's certificate has expired, or is not yet valid")

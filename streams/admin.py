@@ -1,0 +1,98 @@
+"""Creates a lane's topics, and checks that the ones in Kafka are as the lane needs them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from streams.cluster import MAX_BATCH_BYTES, Cluster
+from streams.lane import Lane
+from streams.topic import Kind, Topic
+
+_HOUR_MS = 3_600_000
+TOMBSTONE_RETENTION_MS = 7 * 24 * _HOUR_MS
+# No record younger than this displaces an older one, so a forged row can still be mended for this long.
+COMPACTION_LAG_MS = 6 * _HOUR_MS
+_TIMEOUT_S = 15
+
+
+class Misconfigured(Exception):
+    """The operator must act, and the text says how."""
+
+
+class Found(NamedTuple):
+    id: str
+    partitions: int
+    replicas: int
+
+
+def configuration(topic: Topic[Any], replicas: int) -> dict[str, str]:
+    config: dict[str, object] = {
+        "cleanup.policy": "delete",
+        "retention.ms": topic.retention_ms,
+        "retention.bytes": -1,
+        "max.message.bytes": MAX_BATCH_BYTES,
+        "min.insync.replicas": min(2, replicas),
+        "unclean.leader.election.enable": "false",
+        # Retention then counts from the broker's clock, which no producer can set.
+        "message.timestamp.type": "LogAppendTime",
+    }
+    if topic.kind in (Kind.CHANGELOG, Kind.COMPACTED):
+        config |= {
+            "cleanup.policy": "compact",
+            "delete.retention.ms": TOMBSTONE_RETENTION_MS,
+            "min.compaction.lag.ms": COMPACTION_LAG_MS,
+            "segment.bytes": 256 * 1024 * 1024,
+        }
+    return {name: str(value) for name, value in config.items()}
+
+
+def create(lane: Lane, topics: Iterable[Topic[Any]], replicas: int) -> list[str]:
+    """Creates the topics that do not exist yet, and returns their names."""
+    admin = AdminClient(lane.cluster.client())
+    wanted = [
+        NewTopic(lane.name(topic), lane.partitions_of(topic), replicas, config=configuration(topic, replicas))
+        for topic in topics
+    ]
+    created = []
+    for name, result in admin.create_topics(wanted, request_timeout=_TIMEOUT_S).items():
+        try:
+            result.result()
+            created.append(name)
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise _trouble(lane.cluster, name, error) from None
+    return created
+
+
+def describe(cluster: Cluster, names: list[str]) -> dict[str, Found]:
+    admin, found = AdminClient(cluster.client()), {}
+    for name, result in admin.describe_topics(TopicCollection(names), request_timeout=_TIMEOUT_S).items():
+        try:
+            topic = result.result()
+        except KafkaException as error:
+            raise _trouble(cluster, name, error) from None
+        found[name] = Found(str(topic.topic_id), len(topic.partitions), min(len(p.replicas) for p in topic.partitions))
+    return found
+
+
+def attach(lane: Lane, topics: Iterable[Topic[Any]]) -> Lane:
+    """The lane with its topics' real partition counts. Refuses if keys would be routed to the wrong place."""
+    by_name = {lane.name(topic): topic for topic in topics}
+    counts = {}
+    for name, found in describe(lane.cluster, list(by_name)).items():
+        topic = by_name[name]
+        if topic.kind in (Kind.OUTSIDE, Kind.OUTPUT):
+            counts[topic.name] = found.partitions
+        elif found.partitions != lane.partitions_of(topic):
+            raise Misconfigured(f"{name} has {found.partitions} partitions, not {lane.partitions_of(topic)}")
+    return replace(lane, counts=counts)
+
+
+def _trouble(cluster: Cluster, name: str, error: KafkaException) -> Misconfigured:
+    if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+        return Misconfigured(f"the topic {name} does not exist: run `cabine topics`")
+    return Misconfigured(f"Kafka at {cluster.bootstrap}, about {name}: {error.args[0].str()}")

@@ -1,0 +1,94 @@
+"""The commit: the one place where a worker's work becomes real."""
+
+from collections.abc import Callable
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from streams.inputs import Inputs
+from streams.processor import Processor
+from streams.state import Rows
+from streams.topic import CHANGELOG, Output
+
+STEPS = ("handled", "produced", "offsets_sent", "committed", "partly_stored", "stored")
+_TIMEOUT_S = 20
+
+
+def produce(producer: Producer, output: Output, on_delivery: Callable[..., None] | None = None) -> None:
+    topic, value, key, partition, headers = output
+    while True:
+        try:
+            producer.produce(topic, value, key, partition, on_delivery, headers=headers)  # type: ignore[arg-type]
+        except BufferError:
+            producer.poll(0.01)
+        else:
+            return
+
+
+class Committer:
+    def __init__(self, processor: Processor, worker: str, after_step: Callable[[str], None]) -> None:
+        """`after_step` is called with each of STEPS. Drills crash the worker there."""
+        self._processor, self._after_step = processor, after_step
+        lane = processor.lane
+        self._producer = Producer(lane.cluster.transactional_producer(lane.group(f"worker.{worker}")))
+        # This fences the worker's previous life, and settles any transaction that it left open.
+        self._producer.init_transactions(60)
+
+    def commit(self, inputs: Inputs) -> None:
+        """Makes the batch's outputs, rows and offsets real together, or not at all.
+
+        1. Produce the outputs, and the rows to the changelog.
+        2. Add the input offsets, under the generation that assigned them. The broker refuses a former owner here.
+        3. Commit.
+        4. Only then store the rows in RocksDB. After a crash the changelog brings it up to date.
+        """
+        processor, producer = self._processor, self._producer
+        rows = {partition: processor.states[partition].finish() for partition in inputs.touched}
+        ends: dict[int, int] = {}
+        self._after_step("handled")
+
+        producer.begin_transaction()  # 1
+        for output in processor.outputs:
+            produce(producer, output)
+        for partition, written in rows.items():
+            self._log(partition, written, ends)
+        self._after_step("produced")
+
+        if inputs.offsets:  # 2. A transaction with only ticks has none.
+            offsets = [TopicPartition(*place, offset) for place, offset in inputs.offsets.items()]
+            _patiently(lambda: producer.send_offsets_to_transaction(offsets, inputs.membership, _TIMEOUT_S))
+        self._after_step("offsets_sent")
+
+        _patiently(lambda: producer.commit_transaction(_TIMEOUT_S))  # 3
+        self._after_step("committed")
+
+        for partition, written in rows.items():  # 4
+            inputs.disks[partition].write(written, ends[partition], processor.states[partition].sequence)
+            self._after_step("partly_stored")
+        processor.outputs.clear()
+        inputs.offsets.clear()
+        inputs.touched.clear()
+        self._after_step("stored")
+
+    def flush(self) -> None:
+        self._producer.flush(_TIMEOUT_S)
+
+    def _log(self, partition: int, rows: Rows, ends: dict[int, int]) -> None:
+        def note_end(error: KafkaError | None, message: Message) -> None:
+            ends[partition] = (message.offset() or 0) + 1
+
+        lane, state = self._processor.lane, self._processor.states[partition]
+        name, seal, last = lane.name(CHANGELOG), lane.seals.seal, state.sequence + len(rows)
+        for sequence, (key, value) in enumerate(rows.items(), state.sequence + 1):
+            output = Output(name, value, key, partition, seal(name, partition, key, value, sequence))
+            produce(self._producer, output, note_end if sequence == last else None)
+        state.sequence = last
+
+
+def _patiently(call: Callable[[], None]) -> None:
+    """Repeats a call that librdkafka says may be repeated. The worker's watchdog bounds the whole."""
+    while True:
+        try:
+            return call()
+        except KafkaException as error:
+            if not error.args[0].retriable():
+                raise

@@ -1,0 +1,96 @@
+"""A partition's RocksDB. It holds only committed rows, so it may be behind the changelog but never ahead of it."""
+
+import shutil
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import cast
+
+import rocksdict
+from msgspec import Struct, msgpack
+
+from streams.processor import DiskFailure, wall_clock
+from streams.state import Rows
+
+_CHECKPOINT = b"#checkpoint"
+_MEBIBYTE = 1024 * 1024
+
+
+class Checkpoint(Struct, array_like=True):
+    """How much of the changelog the disk holds. It is written with the rows, and to no other place."""
+
+    next_offset: int = 0
+    sequence: int = 0
+    synced_at: int = 0
+
+
+@cache
+def _options() -> rocksdict.Options:
+    # Most reads are of a new payment's key, which a bloom filter answers without the disk. Filters and indexes live
+    # in one cache for all partitions, so that memory does not grow with the rows.
+    table = rocksdict.BlockBasedOptions()
+    table.set_block_cache(rocksdict.Cache(128 * _MEBIBYTE))
+    table.set_bloom_filter(10, False)
+    table.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+    table.set_partition_filters(True)
+    table.set_cache_index_and_filter_blocks(True)
+    table.set_pin_top_level_index_and_filter(True)
+    options = rocksdict.Options(raw_mode=True)
+    options.create_if_missing(True)
+    options.set_block_based_table_factory(table)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_write_buffer_size(32 * _MEBIBYTE)
+    options.set_keep_log_file_num(3)
+    return options
+
+
+class RocksDisk:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._open()
+
+    def _open(self) -> None:
+        self._db = rocksdict.Rdict(str(self._path), _options())
+        stored = self.get(_CHECKPOINT)
+        self.checkpoint = msgpack.decode(stored, type=Checkpoint) if stored else Checkpoint()
+
+    def get(self, key: bytes) -> bytes | None:
+        try:
+            return cast("bytes | None", self._db.get(key))
+        except Exception as error:
+            raise DiskFailure(str(error)) from error
+
+    def scan(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
+        cursor = self._db.iter()
+        cursor.seek(start)
+        while cursor.valid() and (key := cursor.key()) < end:
+            yield key, cursor.value()
+            cursor.next()
+        try:
+            cursor.status()
+        except Exception as error:
+            raise DiskFailure(str(error)) from error
+
+    def write(self, rows: Rows, next_offset: int, sequence: int) -> None:
+        """The rows and their place in the changelog, atomically."""
+        checkpoint = Checkpoint(next_offset, sequence, wall_clock())
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for key, value in rows.items():
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        batch.put(_CHECKPOINT, msgpack.encode(checkpoint))
+        self._db.write(batch)
+        self.checkpoint = checkpoint
+
+    def wipe(self) -> None:
+        self.close()
+        # Renamed first, so that a crash cannot leave half a store under the real name.
+        discarded = self._path.with_suffix(".discarded")
+        shutil.rmtree(discarded, ignore_errors=True)
+        shutil.rmtree(self._path.rename(discarded))
+        self._open()
+
+    def close(self) -> None:
+        self._db.close()

@@ -1,0 +1,180 @@
+"""Edges do a lane's network I/O: concurrently, outside transactions, and at least once."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.coordinator.assignors.range import RangePartitionAssignor
+from aiokafka.errors import KafkaError
+
+from streams import parking
+from streams.app import crash
+from streams.cluster import HEARTBEAT_MS, MAX_BATCH_BYTES, SESSION_TIMEOUT_MS
+from streams.lane import Lane
+from streams.parking import PARKED, Parked
+from streams.processor import wall_clock
+from streams.seal import NewerFormat
+from streams.topic import Record, T, Topic
+
+log = logging.getLogger(__name__)
+
+_COMMIT_EVERY_S = 0.5
+
+
+def vital(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    """A task whose failure ends the process."""
+
+    def check(task: "asyncio.Task[None]") -> None:
+        if not task.cancelled() and (error := task.exception()):
+            crash(error)
+
+    task = asyncio.create_task(work)
+    task.add_done_callback(check)
+    return task
+
+
+async def cancel(tasks: Iterable["asyncio.Task[None]"]) -> None:
+    pending = list(tasks)
+    for task in pending:
+        task.cancel()
+    await asyncio.gather(*pending, return_exceptions=True)
+
+
+class Publisher:
+    def __init__(self, lane: Lane) -> None:
+        self.lane = lane
+        self._producer = AIOKafkaProducer(
+            **lane.cluster.aiokafka(),
+            enable_idempotence=True,
+            compression_type="lz4",
+            max_batch_size=512 * 1024,
+            max_request_size=MAX_BATCH_BYTES,
+        )
+
+    async def __aenter__(self) -> Self:
+        await self._producer.start()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._producer.stop()
+
+    async def publish(self, *records: tuple[Topic[Any], str, Any]) -> None:
+        """Returns once Kafka has them all."""
+        outputs = [self.lane.output(*record) for record in records]
+        for receipt in [await self._producer.send(t, v, k, p, headers=list(h)) for t, v, k, p, h in outputs]:
+            # One receipt can serve a whole batch, so a caller that is cancelled must not cancel it.
+            await asyncio.shield(receipt)
+
+
+@dataclass
+class _Partition:
+    slots: asyncio.Semaphore
+    # Records in the order of their offsets. An offset is committed once all up to it are done.
+    started: deque[tuple[int, "asyncio.Task[None]"]] = field(default_factory=deque)
+    unfinished: int = 0
+
+
+@dataclass
+class Edge(ConsumerRebalanceListener, Generic[T]):
+    """Calls `handler` for each record of `topics`, `concurrency` at a time for each partition."""
+
+    publisher: Publisher
+    role: str
+    topics: list[Topic[T]]
+    handler: Callable[[Topic[T], str, T], Awaitable[None]]
+    concurrency: int
+    on_parked: Callable[[Parked], Awaitable[None]]
+    # Entered while this replica owns partitions.
+    while_active: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        lane = self.publisher.lane
+        self._by_name = {lane.name(topic): topic for topic in self.topics}
+        self._partitions: dict[TopicPartition, _Partition] = {}
+        self._active = AsyncExitStack()
+        consumer = self._consumer = AIOKafkaConsumer(
+            **lane.cluster.aiokafka(),
+            group_id=lane.group(self.role),
+            isolation_level="read_committed",
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            # Range gives every one-partition topic to the same member.
+            partition_assignment_strategy=(RangePartitionAssignor,),
+            session_timeout_ms=SESSION_TIMEOUT_MS,
+            heartbeat_interval_ms=HEARTBEAT_MS,
+            rebalance_timeout_ms=30_000,
+            max_partition_fetch_bytes=256 * 1024,
+        )
+        consumer.subscribe(list(self._by_name), listener=self)
+        async with consumer:
+            committing = vital(self._commit_often())
+            while not stopping.is_set():
+                paused = consumer.paused()
+                for place, messages in (await consumer.getmany(timeout_ms=20 if paused else 500)).items():
+                    self._start(place, messages)
+                for place, partition in self._partitions.items():
+                    full = partition.unfinished > 2 * self.concurrency
+                    if full != (place in paused) and place in consumer.assignment():
+                        (consumer.pause if full else consumer.resume)(place)
+            await cancel([committing])
+            await self.on_partitions_revoked(set())
+
+    async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
+        self._partitions = {place: _Partition(asyncio.Semaphore(self.concurrency)) for place in assigned}
+        if assigned:
+            log.info("%s is active", self.role)
+            await self._active.enter_async_context(self.while_active())
+
+    async def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
+        """Work under way gets a moment to finish. What does not is cancelled, and done again by the next owner."""
+        partitions, self._partitions = self._partitions, {}
+        tasks = [task for partition in partitions.values() for _, task in partition.started]
+        if tasks:
+            await asyncio.wait(tasks, timeout=1)
+        await cancel(tasks)
+        await self._commit(partitions)
+        await self._active.aclose()
+
+    def _start(self, place: TopicPartition, messages: list[Any]) -> None:
+        partition = self._partitions.get(place)
+        if partition is None:
+            return  # Revoked meanwhile. The next owner starts from the committed offset.
+        for message in messages:
+            record = Record(place.partition, message.offset, message.key or b"", message.value, message.headers)
+            partition.unfinished += 1
+            partition.started.append((record.offset, vital(self._handle(place.topic, record, partition))))
+
+    async def _handle(self, name: str, record: Record, partition: _Partition) -> None:
+        topic = self._by_name[name]
+        async with partition.slots:
+            try:
+                value = self.publisher.lane.open(topic, record)
+                await self.handler(topic, record.key.decode(), value)
+            except (KafkaError, NewerFormat):
+                raise
+            except Exception as error:
+                parked = parking.describe(topic.name, name, record, error, wall_clock())
+                await self.publisher.publish((PARKED, parked.id, parked))
+                await self.on_parked(parked)
+        partition.unfinished -= 1
+
+    async def _commit_often(self) -> None:
+        while True:
+            await asyncio.sleep(_COMMIT_EVERY_S)
+            await self._commit(self._partitions)
+
+    async def _commit(self, partitions: dict[TopicPartition, _Partition]) -> None:
+        offsets = {}
+        for place, partition in partitions.items():
+            started = partition.started
+            while started and started[0][1].done() and not started[0][1].cancelled() and not started[0][1].exception():
+                offsets[place] = started.popleft()[0] + 1
+        if offsets:
+            # A commit that fails only means that some work is done twice.
+            with suppress(KafkaError):
+                await self._consumer.commit(offsets)

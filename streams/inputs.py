@@ -1,0 +1,179 @@
+"""A worker's place in its group: which partitions it owns, and the records waiting on them.
+
+Rebalances happen only inside `take`, when no transaction is open.
+"""
+
+import logging
+import struct
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+
+from streams import admin, changelog, reading
+from streams.disk import RocksDisk
+from streams.processor import AnyTopic, Batch, HandOver, Processor
+from streams.state import State
+from streams.topic import CHANGELOG, Kind, Record
+
+log = logging.getLogger(__name__)
+
+_BATCH_BYTES = 1024 * 1024
+# Past this much waiting, a partition is not fetched until half of it has gone.
+_WAITING_BYTES = 4 * _BATCH_BYTES
+# Counted for each record on top of its size, so that a batch also has at most about 1,000 records.
+_RECORD_BYTES = 1024
+
+
+@dataclass
+class _Input:
+    topic: AnyTopic
+    place: reading.Place
+    # The lane's partition that handles it. An outside topic may have another count.
+    owner: int
+    # Its key in the state's positions. The topic's id is in it, so that one made anew is read from its start.
+    label: str
+    waiting: deque[Record] = field(default_factory=deque)
+    waiting_bytes: int = 0
+    paused: bool = False
+
+
+def _weight(record: Record) -> int:
+    return _RECORD_BYTES + len(record.value or b"")
+
+
+class Inputs:
+    def __init__(self, processor: Processor, worker: str, data_dir: Path) -> None:
+        self._processor, self._lane, self._data_dir = processor, processor.lane, data_dir
+        self._inputs: dict[reading.Place, _Input] = {}
+        self.disks: dict[int, RocksDisk] = {}
+        # The generation under which the partitions were assigned. Committing under it fences a former owner.
+        self.membership = b""
+        self.offsets: dict[reading.Place, int] = {}
+        self.touched: set[int] = set()
+
+        # The group divides one topic's partitions, and the same numbers of all the others follow. Outside topics are
+        # subscribed to only so that a change in their partition count causes a rebalance.
+        topics = list(processor.handlers)
+        self._anchor = self._lane.name(next(topic for topic in topics if topic.kind is Kind.STAGE))
+        outside = [self._lane.name(topic) for topic in topics if topic.kind is Kind.OUTSIDE]
+        settings = {"group.instance.id": worker, "group.protocol": "classic", "partition.assignment.strategy": "range"}
+        group = self._lane.group(f"g{self._lane.generation}.workers")
+        self._consumer = Consumer(self._lane.cluster.consumer(group) | settings | {"queued.max.messages.kbytes": 16384})
+        self._consumer.subscribe([self._anchor, *outside], self._assigned, self._revoked, self._revoked)
+
+    def take(self, timeout_s: float) -> Batch:
+        """The next batch. Stages are served in the order of their declaration, so later ones wait while those lag."""
+        self._fetch(0 if any(each.waiting for each in self._inputs.values()) else timeout_s)
+        batch: Batch = {}
+        room = _BATCH_BYTES
+        for topic in self._processor.handlers:
+            waiting = [each for each in self._inputs.values() if each.topic is topic and each.waiting]
+            # Every partition gives at least one record, so none is ever starved.
+            share = max(room, 1) / max(len(waiting), 1)
+            for each in waiting:
+                room -= self._move(each, share, batch.setdefault((topic, each.owner), []))
+        return batch
+
+    def close(self) -> None:
+        self._consumer.close()
+        self._revoked(self._consumer, [])
+
+    def _fetch(self, timeout_s: float) -> None:
+        for _ in range(10_000):
+            message = self._consumer.poll(timeout_s)
+            if message is None:
+                return
+            timeout_s = 0
+            if error := reading.failure_of(message):
+                log.warning("Kafka: %s", error.str())
+                continue
+            record = reading.record_of(message)
+            each = self._inputs[message.topic() or "", record.partition]
+            each.waiting.append(record)
+            each.waiting_bytes += _weight(record)
+            if each.waiting_bytes > _WAITING_BYTES and not each.paused:
+                each.paused = True
+                self._consumer.pause([TopicPartition(*each.place)])
+
+    def _move(self, each: _Input, room: float, items: list[Record | HandOver]) -> int:
+        taken = 0
+        while each.waiting and taken < room:
+            record = each.waiting.popleft()
+            items.append(record)
+            taken += _weight(record)
+        each.waiting_bytes -= taken
+        self.offsets[each.place] = self._processor.states[each.owner].positions[each.label] = record.offset + 1
+        self.touched.add(each.owner)
+        if each.paused and each.waiting_bytes < _WAITING_BYTES // 2:
+            each.paused = False
+            self._consumer.resume([TopicPartition(*each.place)])
+        return taken
+
+    def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        for disk in self.disks.values():
+            disk.close()
+        self._inputs, self.disks, self.offsets, self.touched = {}, {}, {}, set()
+        self._processor.own({})
+
+    def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        self.membership = consumer.consumer_group_metadata()
+        _require_generation(self.membership)
+        lane, topics = self._lane, list(self._processor.handlers)
+        owned = {each.partition for each in partitions if each.topic == self._anchor}
+        found = admin.describe(lane.cluster, [lane.name(topic) for topic in (*topics, CHANGELOG)])
+        inputs = [
+            _Input(topic, (name, number), number % lane.partitions, f"{topic.name} {found[name].id} {number}")
+            for topic in topics
+            for name in [lane.name(topic)]
+            for number in range(found[name].partitions)
+            if number % lane.partitions in owned
+        ]
+        committed = self._stable_offsets(inputs)
+
+        # A store is named after its changelog's id, so it is never taken for a copy of another topic.
+        folder = self._data_dir / quote(found[lane.name(CHANGELOG)].id, safe="")
+        folder.mkdir(exist_ok=True)
+        self.disks = {number: RocksDisk(folder / str(number)) for number in owned}
+        tampered = changelog.restore(lane, self.disks) if owned else {}
+        states = {number: State(disk, disk.checkpoint.sequence) for number, disk in self.disks.items()}
+        for each in inputs:
+            if committed[each.place] > 0 and not states[each.owner].positions:
+                raise admin.Misconfigured(f"{each.place[0]} has been read before, but the lane's changelog is empty")
+
+        starts = [TopicPartition(*e.place, states[e.owner].positions.get(e.label, OFFSET_BEGINNING)) for e in inputs]
+        consumer.assign(starts)
+        # librdkafka remembers a pause across assignments.
+        consumer.resume(starts)
+        self._inputs = {each.place: each for each in inputs}
+        self._processor.own(states)
+        for number, keys in tampered.items():
+            self._mend(number, keys)
+        log.info("owns partitions %s", sorted(owned))
+
+    def _mend(self, number: int, keys: set[bytes]) -> None:
+        state = self._processor.states[number]
+        state.written.update({key: state.disk.get(key) for key in keys if key != b"#checkpoint"})
+        anchor = self._inputs[self._anchor, number]
+        self.offsets[anchor.place] = state.positions.get(anchor.label, 0)
+        self.touched.add(number)
+        self._processor.on_tampering(f"{len(keys)} rows of partition {number} were written by someone else")
+
+    def _stable_offsets(self, inputs: list[_Input]) -> dict[reading.Place, int]:
+        """Waits out a former owner's open transaction, which `committed` reports per partition without raising."""
+        while inputs:
+            found = self._consumer.committed([TopicPartition(*each.place) for each in inputs], 60)
+            if not any(each.error for each in found):
+                return {(each.topic, each.partition): each.offset for each in found}
+            time.sleep(0.1)
+        return {}
+
+
+def _require_generation(membership: bytes) -> None:
+    """The broker does not fence a commit under generation -1. The layout is private, so an unknown one fails too."""
+    magic = b"CGMDv2:"
+    if not membership.startswith(magic) or struct.unpack_from("i", membership, len(magic))[0] < 0:
+        raise RuntimeError("the group's generation is unknown, so commits would not be fenced")

@@ -1,0 +1,66 @@
+"""A lane: a set of topics, groups and keys that shares nothing with any other."""
+
+from dataclasses import dataclass, field
+from typing import Any
+from zlib import crc32
+
+from streams.cluster import Cluster
+from streams.seal import Seals
+from streams.topic import MAX_RECORD_BYTES, Kind, Output, Record, T, Topic
+
+
+class Refused(Exception):
+    """Parks the record at hand, under a one-word cause. The text must hold no personal data."""
+
+    def __init__(self, cause: str, text: str) -> None:
+        super().__init__(text)
+        self.cause = cause
+
+
+def partition_of(key: bytes, partitions: int) -> int:
+    """Keys are routed by what precedes their first slash. That holds for records, rows and timers alike."""
+    return crc32(key.partition(b"/")[0]) % partitions if partitions > 1 else 0
+
+
+@dataclass(frozen=True)
+class Lane:
+    prefix: str
+    cluster: Cluster
+    seals: Seals
+    partitions: int = 1
+    generation: int = 1
+    # The partition counts of topics that are not tied to the lane's, as found in Kafka.
+    counts: dict[str, int] = field(default_factory=dict)
+
+    def name(self, topic: Topic[Any]) -> str:
+        if topic.kind in (Kind.STAGE, Kind.CHANGELOG):
+            return f"{self.prefix}.g{self.generation}.{topic.name}"
+        return f"{self.prefix}.{topic.name}"
+
+    def group(self, role: str) -> str:
+        return f"{self.prefix}.{role}"
+
+    def partitions_of(self, topic: Topic[Any]) -> int:
+        if topic.kind in (Kind.SINGLE, Kind.COMPACTED):
+            return 1
+        return self.counts.get(topic.name, self.partitions)
+
+    def output(self, topic: Topic[T], key: str, value: T | None, partition: int | None = None) -> Output:
+        """Encodes, routes and seals. No value is a tombstone."""
+        name, raw_key = self.name(topic), key.encode()
+        raw_value = None if value is None else topic.encode(value)
+        check_size(raw_key, raw_value)
+        if partition is None:
+            partition = partition_of(raw_key, self.partitions_of(topic))
+        return Output(name, raw_value, raw_key, partition, self.seals.seal(name, partition, raw_key, raw_value))
+
+    def open(self, topic: Topic[T], record: Record, name: str | None = None) -> T:
+        """Checks the seal, and decodes. `name` is the topic's name where the record was, if not its present one."""
+        self.seals.check(name or self.name(topic), record)
+        return topic.decode(record.value or b"")
+
+
+def check_size(key: bytes, value: bytes | None) -> None:
+    """Kafka would refuse the whole transaction, and again after every restart."""
+    if value is not None and len(key) + len(value) > MAX_RECORD_BYTES:
+        raise Refused("too_large", f"it would write a record of more than {MAX_RECORD_BYTES} bytes")

@@ -1,0 +1,53 @@
+"""What cannot be processed is kept whole, with its cause, until someone redrives or dismisses it."""
+
+import logging
+import traceback
+from hashlib import sha256
+
+from msgspec import Struct
+
+from streams.lane import Refused
+from streams.seal import BrokenSeal
+from streams.topic import FOR_EVER, MAX_RECORD_BYTES, Kind, Record, Topic, internal
+
+log = logging.getLogger(__name__)
+
+_MAX_SMALL_BYTES = 1024
+_MAX_HEADERS = 16
+_MAX_VALUE_BYTES = MAX_RECORD_BYTES - 64 * 1024
+
+
+class Parked(Struct, array_like=True):
+    id: str
+    topic: str
+    # The topic's full name at the time, which the record's seal covers.
+    topic_name: str
+    record: Record
+    # Cut to fit. The whole record stays at its offset for as long as its topic keeps it.
+    truncated: bool
+    cause: str
+    text: str
+    parked_at: int
+
+
+PARKED: Topic[Parked] = internal("parked", Kind.COMPACTED, FOR_EVER, Parked)
+
+
+def describe(topic: str, topic_name: str, record: Record, error: Exception, now: int) -> Parked:
+    if isinstance(error, Refused):
+        cause, text = error.cause, str(error)
+    elif isinstance(error, BrokenSeal):
+        cause, text = "broken_seal", str(error)
+    else:
+        # An exception's own message may quote the record, so only its type and place are kept.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        cause, text = "error", f"{type(error).__name__} in {frame.name}, line {frame.lineno}"
+        log.error("%s\n%s", text, "".join(traceback.format_tb(error.__traceback__)))
+
+    headers = [(name[:100], value and value[:_MAX_SMALL_BYTES]) for name, value in record.headers[:_MAX_HEADERS]]
+    value = record.value and record.value[:_MAX_VALUE_BYTES]
+    kept = record._replace(key=record.key[:_MAX_SMALL_BYTES], value=value, headers=headers)
+    place = f"{topic_name} {record.partition} {record.offset} ".encode()
+    parked_id = sha256(place + kept.key + (value or b"")).hexdigest()[:20]
+    log.warning("parked %s from %s: %s: %s", parked_id, topic_name, cause, text)
+    return Parked(parked_id, topic, topic_name, kept, value != record.value, cause, text, now)

@@ -1,0 +1,193 @@
+"""Runs stages' handlers over records, with no I/O: savepoints, parking, timers, and what is emitted.
+
+A record for a stage on the same partition is handed over in memory, and handled later in the same transaction. That
+saves a transaction for each hop, and keeps order, since between two given partitions every record goes the same way.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from streams import parking
+from streams.lane import Lane, Refused, partition_of
+from streams.parking import PARKED, Parked
+from streams.seal import NewerFormat
+from streams.state import NEVER, State, due_of, row_key
+from streams.topic import Due, Kind, Output, Record, T, Tick, Topic
+
+_TIMERS_PER_TICK = 500
+_PACED_TICK_MS = 200
+
+AnyTopic = Topic[Any]
+
+
+class DiskFailure(Exception):
+    """Not the record's fault, so it ends the process instead of parking the record."""
+
+
+class HandOver(NamedTuple):
+    key: str
+    value: Any
+
+
+Batch = dict[tuple[AnyTopic, int], list[Record | HandOver]]
+
+
+@dataclass
+class _Timers:
+    stage: AnyTopic
+    handler: Callable[[str, int], None]
+    per_second: float | None
+    # By partition: whether a tick is on its way, and when the last one was handled.
+    in_flight: set[int] = field(default_factory=set)
+    ticked_at: dict[int, int] = field(default_factory=dict)
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Processor:
+    """Handlers use `now`, `partition`, `entropy`, `emit`, `belongs_here`, `park` and `redrive`."""
+
+    state: State
+
+    def __init__(
+        self, lane: Lane, clock: Callable[[], int] = wall_clock, entropy: Callable[[int], bytes] = os.urandom
+    ) -> None:
+        self.lane = lane
+        self.clock = clock
+        self.entropy = entropy
+        self.now = clock()
+        self.partition = 0
+        self.handlers: dict[AnyTopic, Callable[[str, Any], None]] = {}
+        self.on_parked: Callable[[Parked], None] = lambda parked: None
+        self.on_tampering: Callable[[str], None] = lambda text: None
+        self.states: dict[int, State] = {}
+        self.outputs: list[Output] = []
+        self._handed: list[tuple[AnyTopic, int, HandOver]] = []
+        self._timers: dict[str, _Timers] = {}
+
+    def emit(self, topic: Topic[T], key: str, value: T | None) -> None:
+        if topic.kind is Kind.STAGE and self.belongs_here(key):
+            self._handed.append((topic, self.partition, HandOver(key, value)))
+        else:
+            self.outputs.append(self.lane.output(topic, key, value))
+
+    def belongs_here(self, key: str) -> bool:
+        partitions = self.lane.partitions
+        return partitions == 1 or partition_of(key.encode(), partitions) == self.partition
+
+    def park(self, topic: Topic[T], key: str, value: T, why: Refused) -> None:
+        """Parks a record that a stage has been holding. To park the one at hand, raise `Refused`."""
+        self._park(topic, HandOver(key, value), why)
+
+    def redrive(self, parked: Parked, topic: AnyTopic) -> None:
+        """Gives a parked record another try. It passes every check again, its seal's included."""
+        if parked.truncated:
+            raise Refused("truncated", "only the start of the record was kept")
+        self.emit(PARKED, parked.id, None)
+        if topic.kind is Kind.OUTSIDE:
+            self._handed.append((topic, self.partition, HandOver("", parked.record)))
+        else:
+            self.emit(topic, parked.record.key.decode(), self.lane.open(topic, parked.record, parked.topic_name))
+
+    def add_timers(
+        self, table: str, stage: AnyTopic, handler: Callable[[str, int], None], per_second: float | None
+    ) -> None:
+        self._timers[table] = _Timers(stage, handler, per_second and per_second / self.lane.partitions)
+
+    def own(self, states: dict[int, State]) -> None:
+        self.states = states
+        for timers in self._timers.values():
+            timers.in_flight.clear()
+
+    def run(self, topic: AnyTopic, partition: int, items: Iterable[Record | HandOver]) -> None:
+        """Each item runs under a savepoint: an exception undoes its writes and emits, and parks it."""
+        self.partition, self.now = partition, self.clock()
+        state = self.state = self.states[partition]
+        for item in items:
+            outputs, handed = len(self.outputs), len(self._handed)
+            try:
+                self._handle(topic, item)
+            except (DiskFailure, NewerFormat, MemoryError):
+                raise
+            except Exception as error:
+                state.undo()
+                del self.outputs[outputs:], self._handed[handed:]
+                self._park(topic, item, error)
+            state.keep()
+
+    def handed_over(self) -> Batch:
+        """The next round of the transaction. It may commit once a round is empty."""
+        batch: Batch = {}
+        for topic, partition, item in self._handed:
+            batch.setdefault((topic, partition), []).append(item)
+        self._handed = []
+        return batch
+
+    def tick(self) -> int:
+        """Emits a tick for each table with timers due, and returns when to call again."""
+        now, again_at = self.clock(), NEVER
+        for table, timers in self._timers.items():
+            for partition, state in self.states.items():
+                if partition in timers.in_flight:
+                    continue
+                due_at = state.next_due_at(table)
+                if timers.per_second and (last := timers.ticked_at.get(partition, 0)) <= now:
+                    due_at = max(due_at, last + max(_PACED_TICK_MS, int(1000 / timers.per_second) + 1))
+                if due_at <= now:
+                    timers.in_flight.add(partition)
+                    self.outputs.append(self.lane.output(timers.stage, "", Tick(table, now), partition))
+                else:
+                    again_at = min(again_at, due_at)
+        return again_at
+
+    def _handle(self, topic: AnyTopic, item: Record | HandOver) -> None:
+        if isinstance(item, HandOver):
+            key, value = item
+        elif topic.kind is Kind.OUTSIDE:
+            key, value = "", item
+        else:
+            value = self.lane.open(topic, item)
+            key = item.key.decode()
+        if type(value) is Tick:
+            self._close_timers(topic, value)
+        elif type(value) is not Due:
+            self.handlers[topic](key, value)
+        elif self._is_due(value.table, key, value.as_of):
+            self._timers[value.table].handler(key, value.as_of)
+
+    def _close_timers(self, stage: AnyTopic, tick: Tick) -> None:
+        timers, limit = self._timers[tick.table], _TIMERS_PER_TICK
+        timers.in_flight.discard(self.partition)
+        if timers.per_second:
+            elapsed_ms = min(abs(self.now - timers.ticked_at.get(self.partition, 0)), 1000)
+            limit = min(limit, max(1, int(timers.per_second * elapsed_ms / 1000)))
+            timers.ticked_at[self.partition] = self.now
+        due = Due(tick.table, min(tick.as_of, self.now))
+        for key in self.state.close_timers(tick.table, due.as_of, limit):
+            if self._is_due(tick.table, key, due.as_of):
+                self.emit(stage, key, due)
+
+    def _is_due(self, table: str, key: str, as_of: int) -> bool:
+        row = self.state.get(row_key(table, key))
+        due_at = due_of(row) if row else NEVER
+        if due_at > as_of:
+            self.state.arm(table, key, due_at)
+        return due_at <= as_of
+
+    def _park(self, topic: AnyTopic, item: Record | HandOver, error: Exception) -> None:
+        name = self.lane.name(topic)
+        if isinstance(item, Record):
+            record = item
+        elif topic.kind is Kind.OUTSIDE:
+            record = item.value
+        else:
+            key, value = item.key.encode(), topic.encode(item.value)
+            record = Record(self.partition, -1, key, value, self.lane.seals.seal(name, self.partition, key, value))
+        parked = parking.describe(topic.name, name, record, error, self.now)
+        self.emit(PARKED, parked.id, parked)
+        self.on_parked(parked)

@@ -1,0 +1,79 @@
+"""Reading topics outside any group: for restores, tools and projections."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import cast
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from streams.cluster import Cluster
+from streams.topic import Headers, Record
+
+TIMEOUT_S = 30
+
+Place = tuple[str, int]
+
+
+def record_of(message: Message) -> Record:
+    try:
+        headers = cast(Headers, message.headers() or ())
+    except (UnicodeDecodeError, SystemError):
+        # A header whose name is not UTF-8. No signature or seal of ours is among such headers.
+        headers = ()
+    return Record(message.partition() or 0, message.offset() or 0, message.key() or b"", message.value(), headers)
+
+
+def failure_of(message: Message) -> KafkaError | None:
+    """Raises if the consumer cannot go on. librdkafka mends every other error by itself."""
+    error = message.error()
+    if error and (error.fatal() or error.code() in _LASTING):
+        raise KafkaException(error)
+    return error
+
+
+_LASTING = (
+    KafkaError._AUTO_OFFSET_RESET,
+    KafkaError.OFFSET_OUT_OF_RANGE,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+)
+
+
+def watermarks(cluster: Cluster, group: str, places: list[Place]) -> dict[Place, tuple[int, int]]:
+    """The first offset and the high watermark, which unlike the last stable offset counts open transactions."""
+    with closing(Consumer(cluster.consumer(group) | {"isolation.level": "read_uncommitted"})) as consumer:
+        return {place: consumer.get_watermark_offsets(TopicPartition(*place), TIMEOUT_S) for place in places}
+
+
+class Reader:
+    """Follows partitions from given offsets, as `read_committed`. An offset of None is the beginning."""
+
+    def __init__(self, cluster: Cluster, group: str, starts: Mapping[Place, int | None], wait_ms: int = 250) -> None:
+        self._consumer = Consumer(
+            cluster.consumer(group) | {"enable.partition.eof": True, "fetch.wait.max.ms": wait_ms}
+        )
+        self._consumer.assign(
+            [TopicPartition(*place, OFFSET_BEGINNING if start is None else start) for place, start in starts.items()]
+        )
+        # The next offset of each partition, transaction markers included.
+        self.positions = {place: start or 0 for place, start in starts.items()}
+
+    def read(self, timeout_s: float, limit: int = 5000) -> Iterator[tuple[str, Message]]:
+        """Waits for a first record, then takes only what has already come."""
+        for _ in range(limit):
+            message = self._consumer.poll(timeout_s)
+            if message is None:
+                return
+            timeout_s = 0
+            error, topic, offset = failure_of(message), message.topic() or "", message.offset() or 0
+            if error is None:
+                self.positions[topic, message.partition() or 0] = offset + 1
+                yield topic, message
+            elif error.code() == KafkaError._PARTITION_EOF:
+                self.positions[topic, message.partition() or 0] = offset
+
+    def reached(self, ends: Mapping[Place, tuple[int, int]]) -> bool:
+        return all(self.positions[place] >= high for place, (_, high) in ends.items())
+
+    def close(self) -> None:
+        self._consumer.close()

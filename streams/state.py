@@ -1,0 +1,133 @@
+"""One partition's rows and timers: what is on disk, under what the open transaction has written.
+
+A row may fall due at some instant. A timer is a row too, whose key orders it by table and by one-second window, and
+whose value lists the keys to look at then. Timers are never cancelled, which would cost a write for each payment. The
+rule is only that a row has some timer at or before its instant: one that fires early is set again, and one whose row
+is gone does nothing.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import Protocol
+
+from msgspec import msgpack
+
+NEVER = 2**63 - 1
+_INSTANT = struct.Struct(">q")
+_TIMER_SUFFIX = struct.Struct(">qQ")
+_KEYS_PER_TIMER = 200
+_POSITIONS = b"#positions"
+
+Rows = dict[bytes, bytes | None]
+
+
+class Disk(Protocol):
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def scan(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]: ...
+
+
+def row_key(table: str, key: str) -> bytes:
+    return f"{table}:{key}".encode()
+
+
+def timer_key(table: str, window: int, serial: int = 0) -> bytes:
+    return b"@%b:%b" % (table.encode(), _TIMER_SUFFIX.pack(window, serial))
+
+
+def window_of(timer: bytes) -> int:
+    return int(_TIMER_SUFFIX.unpack(timer[-_TIMER_SUFFIX.size :])[0])
+
+
+def due_of(row: bytes) -> int:
+    return int(_INSTANT.unpack_from(row)[0])
+
+
+class State:
+    def __init__(self, disk: Disk, sequence: int) -> None:
+        self.disk = disk
+        # The sequence number of the changelog's last record.
+        self.sequence = sequence
+        # The next offset to read, for each input. Kept with the rows, so that no reset of the group replays history.
+        self.positions: dict[str, int] = msgpack.decode(disk.get(_POSITIONS) or b"\x80")
+        self.written: Rows = {}
+        self._savepoint: Rows = {}
+        self._read: Rows = {}
+        self._armed: dict[tuple[str, int], dict[str, None]] = {}
+        self._next_window: dict[str, int] = {}
+
+    def get(self, key: bytes) -> bytes | None:
+        if key in self._savepoint:
+            return self._savepoint[key]
+        if key in self.written:
+            return self.written[key]
+        if key not in self._read:
+            self._read[key] = self.disk.get(key)
+        return self._read[key]
+
+    def put(self, table: str, key: str, value: bytes, due_at: int, now: int) -> None:
+        raw_key = row_key(table, key)
+        previous = self.get(raw_key)
+        was_due_at = due_of(previous) if previous else NEVER
+        if due_at < was_due_at or was_due_at <= now:
+            self.arm(table, key, due_at)
+        self._savepoint[raw_key] = _INSTANT.pack(due_at) + value
+
+    def delete(self, key: bytes) -> None:
+        if self.get(key) is not None:
+            self._savepoint[key] = None
+
+    def keep(self) -> None:
+        self.written.update(self._savepoint)
+        self._savepoint.clear()
+
+    def undo(self) -> None:
+        """Timers that the record set stay set: they will find nothing to do."""
+        self._savepoint.clear()
+
+    def arm(self, table: str, key: str, due_at: int) -> None:
+        if due_at != NEVER:
+            self._armed.setdefault((table, -(-due_at // 1000)), {})[key] = None
+
+    def next_due_at(self, table: str) -> int:
+        if table not in self._next_window:
+            first = next(self._timers(table, 0), None)
+            self._next_window[table] = window_of(first[0]) if first else NEVER
+        return self._next_window[table] * 1000
+
+    def close_timers(self, table: str, as_of: int, limit: int) -> list[str]:
+        """Removes the earliest timers up to `as_of`, and returns their keys: `limit` at most."""
+        keys: list[str] = []
+        # Starting at the known next window spares RocksDB a walk over the tombstones of all earlier ones.
+        start, next_window = self.next_due_at(table) // 1000, NEVER
+        for timer, listed in self._timers(table, start):
+            window, room = window_of(timer), limit - len(keys)
+            if window * 1000 > as_of or room == 0:
+                next_window = window
+                break
+            waiting = msgpack.decode(listed)
+            keys += waiting[:room]
+            self.written[timer] = msgpack.encode(waiting[room:]) if len(waiting) > room else None
+            if len(waiting) > room:
+                next_window = window
+                break
+        self._next_window[table] = next_window
+        return keys
+
+    def finish(self) -> Rows:
+        """Ends the transaction, and returns all that it wrote. They must reach the disk before the next one."""
+        rows = self.written
+        for (table, window), armed in self._armed.items():
+            self._next_window[table] = min(window, self.next_due_at(table) // 1000)
+            keys = list(armed)
+            for start in range(0, len(keys), _KEYS_PER_TIMER):
+                timer = timer_key(table, window, self.sequence + len(rows))
+                rows[timer] = msgpack.encode(keys[start : start + _KEYS_PER_TIMER])
+        rows[_POSITIONS] = msgpack.encode(self.positions)
+        self.written, self._read, self._armed = {}, {}, {}
+        return rows
+
+    def _timers(self, table: str, first_window: int) -> Iterator[tuple[bytes, bytes]]:
+        for timer, listed in self.disk.scan(timer_key(table, first_window), timer_key(table, NEVER)):
+            if (current := self.written.get(timer, listed)) is not None:
+                yield timer, current

@@ -1,0 +1,94 @@
+"""Faust tables over a partition's state. All of a lane's tables share one changelog, and one RocksDB a partition."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, NoReturn, TypeVar
+
+import faust
+from faust.stores import base
+from msgspec import msgpack
+
+from streams.lane import check_size
+from streams.processor import AnyTopic, Processor
+from streams.state import NEVER, row_key
+
+Row = TypeVar("Row")
+
+_encode = msgpack.Encoder().encode
+
+
+class _Store(base.Store[str, Row], Generic[Row]):
+    """Reads and writes on the partition of the record at hand, under its savepoint."""
+
+    def __init__(self, table: "Table[Row]") -> None:
+        super().__init__("rocksdb://", table.app, table, table_name=table.name)
+        self._code, self._processor, self._due_at = table.name, table.processor, table.due_at
+        self._decode = msgpack.Decoder(table.row_type).decode
+
+    def find(self, key: str) -> Row | None:
+        row = self._processor.state.get(row_key(self._code, key))
+        return None if row is None else self._decode(row[8:])
+
+    def __getitem__(self, key: str) -> Row:
+        row = self.find(key)
+        if row is None:
+            raise KeyError(key)
+        return row
+
+    def __contains__(self, key: object) -> bool:
+        return self._processor.state.get(row_key(self._code, str(key))) is not None
+
+    def __setitem__(self, key: str, row: Row) -> None:
+        processor = self._processor
+        if not processor.belongs_here(key):
+            raise ValueError("the key belongs to another partition")
+        value, due_at = _encode(row), self._due_at(row)
+        check_size(b"", value)
+        processor.state.put(self._code, key, value, NEVER if due_at is None else max(due_at, 0), processor.now)
+
+    def __delitem__(self, key: str) -> None:
+        self._processor.state.delete(row_key(self._code, key))
+
+    def _unsupported(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError("these tables are read by key, and restored by streams.changelog")
+
+    def __iter__(self) -> Iterator[str]:
+        self._unsupported()
+
+    def __len__(self) -> int:
+        self._unsupported()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"<store of {self._code}>"
+
+    apply_changelog_batch = reset_state = backup_partition = restore_backup = _unsupported
+
+
+class Table(faust.Table[str, Row], Generic[Row]):
+    """`due_at` says when a row next needs its table's timer handler, if ever."""
+
+    def __init__(
+        self, app: faust.App, processor: Processor, name: str, row_type: type[Row], due_at: Callable[[Row], int | None]
+    ) -> None:
+        super().__init__(app, name=name)
+        self.processor, self.row_type, self.due_at = processor, row_type, due_at
+        self._data = store = _Store(self)
+        self.find = store.find
+
+    def on_due(
+        self, stage: AnyTopic, handler: Callable[[str, Row, int], None], per_second: float | None = None
+    ) -> None:
+        """Calls `handler(key, row, as_of)` in `stage`, which has by then seen all its input up to `as_of`."""
+        self.processor.add_timers(self.name, stage, lambda key, as_of: handler(key, self[key], as_of), per_second)
+
+    def expire(self, stage: AnyTopic) -> None:
+        self.on_due(stage, lambda key, row, as_of: self.__delitem__(key))
+
+    # Faust would send each write to a changelog at once. Ours is written at the commit.
+    def on_key_get(self, key: str) -> None: ...
+
+    def on_key_set(self, key: str, value: Row) -> None: ...
+
+    def on_key_del(self, key: str) -> None: ...

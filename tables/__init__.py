@@ -1,0 +1,42 @@
+"""Each table of a lane: its key, its row, and when a row falls due."""
+
+from pix import funnel
+from pix.operation import Operation
+from pix.policy import Timing
+from pix.time import DAY
+from streams.app import App
+from tables.rows import Age, AgeCount, EarlyEvidence, OrderRow, QueuedQuery, Reference, SeenMessage
+
+# An admi.002 comes within seconds of its message.
+REFERENCE_RETENTION_MS = 2 * DAY
+ENDED_AGE_RETENTION_MS = DAY
+
+
+class Tables:
+    """A table's name is the prefix of its keys in RocksDB and in the changelog, so it never changes."""
+
+    def __init__(self, app: App, timing: Timing) -> None:
+        retention_ms = timing.retention_ms
+
+        # Intake. By client and order id.
+        self.orders = app.table("order", OrderRow, lambda row: row.issued_at + retention_ms if row.forgotten else None)
+
+        # Operations. By EndToEndId, then RtrId for a return. An operation's row is also its inbound dedup.
+        self.operations = app.table("op", Operation, lambda row: funnel.due_at(row, timing))
+        self.early_evidence = app.table("early", EarlyEvidence, lambda row: row.give_up_at)
+        self.query_queue = app.table("query", QueuedQuery, lambda row: row.queued_at)
+
+        # Inbox. By the SPI's MsgId; and by our MsgId, or R and the PI-ResourceId.
+        self.seen_messages = app.table("seen", SeenMessage, lambda row: row.seen_at + retention_ms)
+        self.references = app.table(
+            "ref",
+            Reference,
+            lambda row: (
+                row.since + (min(REFERENCE_RETENTION_MS, retention_ms) if row.sent else timing.evidence_wait_ms)
+            ),
+        )
+
+        # General. All under one routing key, so that the lane has one count.
+        ended_ms = min(ENDED_AGE_RETENTION_MS, retention_ms)
+        self.ages = app.table("age", Age, lambda row: row.at + ended_ms if row.ended else None)
+        self.age_count = app.table("ages", AgeCount, lambda row: row.alert_at)
