@@ -31,6 +31,8 @@ class OrderClient:
         cluster = lanes.cluster(settings)
         admin.describe(cluster, [self.topic])
         self.producer = Producer(cluster.producer() | {"delivery.timeout.ms": _DELIVERY_TIMEOUT_MS})
+        # Connects now. Left to the first order, getting a producer id takes librdkafka half a second.
+        self.producer.list_topics(self.topic, _DELIVERY_TIMEOUT_MS / 1000)
         self._failures: list[KafkaError] = []
 
     def signed(self, order_id: str, transfer: Transfer, issued_at: Instant) -> Output:

@@ -20,6 +20,7 @@ def round_trip_ms(settings: Settings, ispb: str, timeout_s: float) -> int | None
     places = [(lane.name(topics.archive), number) for number in range(lane.partitions_of(topics.archive))]
     ends = reading.watermarks(lane.cluster, lane.group("reader"), places)
     producer, started_at = Producer(lane.cluster.producer()), wall_clock()
+    producer.list_topics(lane.name(topics.general), timeout_s)
     deadline = started_at + int(timeout_s * 1000)
     with closing(
         reading.Reader(lane.cluster, lane.group("reader"), {p: high for p, (_, high) in ends.items()})

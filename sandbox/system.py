@@ -14,7 +14,7 @@ import msgspec
 import tomli_w
 
 from agents import topics
-from cabine import lanes, settings
+from cabine import echo, lanes, settings
 from cabine.errors import UserError
 from sandbox import world
 from sandbox.authority import Authority
@@ -148,6 +148,10 @@ class Sandbox:
         self.links = [self.add_link(ispb) for ispb in options.lanes]
         for child in self.children:
             child.wait_until_ready()
+        for ispb in options.lanes:
+            if echo.round_trip_ms(self.settings, ispb, 30) is None:
+                logs = "\n".join(child.last_words() for child in self.children)
+                raise UserError(f"lane {ispb} got no echo from the simulator. The logs end:\n{logs}")
 
     def _issue_credentials(self) -> None:
         self.authority = authority = Authority()

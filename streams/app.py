@@ -12,7 +12,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 import faust
 from faust.transport import base
@@ -26,7 +26,9 @@ from streams.processor import Batch, Processor
 from streams.table import Row, Table
 from streams.topic import T, Topic
 
-log = logging.getLogger(__name__)
+# Not this module's name, under which Faust logs the start of each of its services.
+log = logging.getLogger("streams")
+logging.getLogger(__name__).setLevel(logging.WARNING)
 R = TypeVar("R")
 
 # A hung commit would keep the partitions for ever, since heartbeats go on. The process ends instead.
@@ -95,7 +97,8 @@ class _Consumer(base.Consumer):
         app.undelivered, app.delivered = len(batch), self.loop.create_future()
         for (topic, partition), items in batch.items():
             name = app.processor.lane.name(topic)
-            await self.callback(Message(name, partition, 0, 0, 0, None, None, items, None, 0, 0, generation_id=0))
+            message = Message(name, partition, 0, 0, 0, None, None, cast(bytes, items), None, 0, 0, generation_id=0)
+            await self.callback(message)
         await app.delivered
 
     # Faust's own flow control, acknowledgements and commits are left with nothing to do.
@@ -117,7 +120,7 @@ class _Consumer(base.Consumer):
 class _Transport(base.Transport):
     """Its producer is Faust's base class, which cannot send: a stage emits through the processor alone."""
 
-    Consumer = _Consumer  # type: ignore[assignment]
+    Consumer = _Consumer
     driver_version = "cabine"
 
 

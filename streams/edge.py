@@ -119,8 +119,10 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
                     self._start(place, messages)
                 for place, partition in self._partitions.items():
                     full = partition.unfinished > 2 * self.concurrency
-                    if full != (place in paused) and place in consumer.assignment():
-                        (consumer.pause if full else consumer.resume)(place)
+                    if full and place in consumer.assignment():
+                        consumer.pause(place)
+                    elif place in paused & consumer.assignment():
+                        consumer.resume(place)
             await cancel([committing])
             await self.on_partitions_revoked(set())
 
