@@ -137,7 +137,11 @@ class Traffic:
         ledger = self.sandbox.control(f"/ledger/{self.ispb}")
         result = asdict(auditor.audit_lane(self.lane.cluster.client(), self.ispb, self.orders, ledger))
         result["problems"] += self.problems
-        return result | {"longest_pause_s": self.longest_pause_ms / 1000, "xsd": self.sandbox.catalog is not None}
+        return result | {
+            "longest_pause_s": self.longest_pause_ms / 1000,
+            "slowest_s": max(self.latencies_ms, default=0) / 1000,
+            "xsd": self.sandbox.catalog is not None,
+        }
 
     def _incoming_payment(self, due_at: Instant, changes: Json) -> Json:
         parties = {"payer_ispb": people.OTHER_BANK, "receiver_ispb": self.ispb, "due_at": due_at}
@@ -160,7 +164,9 @@ class Traffic:
         name, now = record["order_id"] or record["operation_id"], wall_clock()
         kept = ("operation_id", "amount_cents", "code", "cause", "rejected_by", "field")
         self.outcomes[name] = {"state": state} | {each: record.get(each) for each in kept}
-        if (due_at := self._due_at.pop(name, None)) is not None:
-            self.latencies_ms.append(now - due_at)
-            self.longest_pause_ms = max(self.longest_pause_ms, now - max(self.last_outcome_at, due_at))
+        if name in self._due_at:
+            # Time in which no outcome was owed is not a pause.
+            owed_since = max(self.last_outcome_at, next(iter(self._due_at.values())))
+            self.longest_pause_ms = max(self.longest_pause_ms, now - owed_since)
+            self.latencies_ms.append(now - self._due_at.pop(name))
             self.last_outcome_at = now

@@ -84,12 +84,12 @@ def poison(traffic: Traffic, small: bool) -> None:
     transfer = Payment(**people.payment(traffic.random))
     signed = client.signed("poison", transfer, wall_clock())
     genuine = next(each["xml"] for each in traffic.read("archive") if each["direction"] == "incoming")
-    orders = {
-        signed._replace(value=None, headers=()),
-        signed._replace(value=os.urandom(300), headers=()),
-        signed._replace(value=os.urandom(900_000), headers=()),
-        signed._replace(value=client.signed("other", transfer, wall_clock()).value, headers=tuple(signed.headers)),
-    }
+    orders = [
+        signed._replace(value=None, headers=[]),
+        signed._replace(value=os.urandom(300), headers=[]),
+        signed._replace(value=os.urandom(900_000), headers=[]),
+        signed._replace(value=client.signed("other", transfer, wall_clock()).value),
+    ]
     messages = {
         "not_xml": os.urandom(500),
         "not_spi": b"<html/>",

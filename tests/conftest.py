@@ -1,0 +1,59 @@
+import os
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from sandbox.kafka import Kafka
+from sandbox.system import catalog_from_environment
+from spi.catalog import WHERE_TO_GET, Catalog
+
+settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_ispbs = (f"T{number:07d}" for number in count(1))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, help="Replay one history of the simulation, and print it.")
+    parser.addoption("--histories", type=int, default=2000, help="How many histories the simulation runs.")
+
+
+def needs(path: Path | None, what: str) -> Path:
+    if path is None or not path.exists():
+        (pytest.fail if os.environ.get("CI") and os.environ.get("CABINE_CATALOG") else pytest.skip)(f"needs {what}")
+    return path
+
+
+@pytest.fixture(scope="session")
+def catalog_folder():
+    return needs(catalog_from_environment(), f"CABINE_CATALOG, a folder of BCB's XSDs and examples. {WHERE_TO_GET}")
+
+
+@pytest.fixture(scope="session")
+def catalog(catalog_folder):
+    return Catalog(catalog_folder)
+
+
+@pytest.fixture(scope="session")
+def example(catalog_folder):
+    """One of BCB's example messages, by file name."""
+    return lambda name: needs(next(catalog_folder.rglob(name), None), f"BCB's example {name} under CABINE_CATALOG")
+
+
+@pytest.fixture(scope="session")
+def vectors(catalog_folder):
+    return needs(catalog_folder.parent / "signed", "signed vectors, in a folder `signed` beside CABINE_CATALOG")
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    with Kafka(tmp_path_factory.mktemp("kafka")) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def new_ispb():
+    """Tests share one broker, each in a lane of its own."""
+    return lambda: next(_ispbs)

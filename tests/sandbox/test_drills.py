@@ -1,0 +1,16 @@
+import pytest
+
+from sandbox.drills import DRILLS
+from sandbox.system import Sandbox
+from sandbox.traffic import Traffic
+
+
+@pytest.mark.parametrize("name", DRILLS)
+def test_the_drill_loses_and_doubles_nothing(name, kafka, new_ispb):
+    drill = DRILLS[name]
+    options = drill.options(True)
+    options.lanes = tuple(new_ispb() for _ in options.lanes)
+    with Sandbox(options, kafka) as sandbox, Traffic(sandbox) as traffic:
+        result = drill.run(traffic, True)
+        assert result["problems"] == [], "\n".join(child.last_words() for child in sandbox.children)
+    assert result["settled"] > 20

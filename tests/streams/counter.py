@@ -1,0 +1,49 @@
+"""A one-stage application for the runtime's own tests. It adds numbers up by key, and can set timers."""
+
+from msgspec import Struct
+
+from streams.app import App
+from streams.lane import Refused
+from streams.parking import PARKED
+from streams.topic import CHANGELOG, Kind, Topic, internal
+
+
+class Add(Struct, array_like=True, tag=True):
+    amount: int
+    due_at: int | None = None
+    # After its write and its emit, the handler raises, or emits this many bytes.
+    then: str | int | None = None
+
+
+class Total(Struct, array_like=True):
+    amount: int
+    due_at: int | None = None
+
+
+ADDS = internal("adds", Kind.STAGE, 60_000_000, Add)
+TOTALS = Topic("totals", Kind.OUTPUT, 60_000_000)
+TOPICS = (ADDS, TOTALS, PARKED, CHANGELOG)
+
+
+def build(processor, **options):
+    app = App(processor, **options)
+    totals = app.table("total", Total, lambda row: row.due_at)
+
+    def add(key, record):
+        total = totals.get(key, Total(0)).amount + record.amount
+        totals[key] = Total(total, record.due_at)
+        processor.emit(TOTALS, key, total)
+        if record.then == "refuse":
+            raise Refused("unwanted", "as asked")
+        if record.then == "fail":
+            raise ValueError("a customer's name")
+        if record.then:
+            processor.emit(TOTALS, key, bytes(record.then))
+
+    def ring(key, row, as_of):
+        del totals[key]
+        processor.emit(TOTALS, key, "due")
+
+    app.stage(ADDS, add)
+    totals.on_due(ADDS, ring)
+    return app
