@@ -129,6 +129,8 @@ def _order(cells: dict[str, Any]) -> tuple[str, Transfer]:
     is_return = "return_reason" in fields
     if extra := [name for name in fields if name not in (_RETURN_FIELDS if is_return else Payment.__struct_fields__)]:
         raise ValueError(f"{extra[0]} does not go with a row that has {'a' if is_return else 'no'} return_reason")
+    if not is_return and not fields.keys() & {"payer_account", "receiver_account"}:
+        raise ValueError("it names no account. If it is a total or a note, delete it")
     return order_id, Return(**fields) if is_return else Payment(**fields)
 
 

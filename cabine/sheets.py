@@ -45,7 +45,7 @@ def rows(path: Path, key: str, columns: Collection[str]) -> Iterator[Row]:
         filled = [(name, cell) for name, cell in stripped if cell is not None and cell != ""]
         if unknown := [name for name, _ in filled if name not in columns]:
             what = (
-                f"the column `{unknown[0]}` is not one of {', '.join(columns)}"
+                f"the column `{unknown[0]}` is unknown: remove it, or name it one of {', '.join(columns)}"
                 if unknown[0]
                 else "a cell has no heading"
             )
@@ -96,7 +96,11 @@ def _workbook(path: Path) -> list[list[Any]]:
                 if sum(member.file_size for member in archive.infolist()) > 4 * MAX_FILE_BYTES:
                     raise UserError(f"{path} expands to over {4 * MAX_FILE_BYTES} bytes: split it")
         workbook = CalamineWorkbook.from_path(path)
-        sheets = [sheet for name in workbook.sheet_names if (sheet := workbook.get_sheet_by_name(name)).height]
+        sheets = [
+            sheet
+            for name in workbook.sheet_names
+            if (sheet := workbook.get_sheet_by_name(name, load_merged_cells=False)).height
+        ]
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"{path} is not a workbook that can be read: {error}") from None
     if len(sheets) != 1:

@@ -26,9 +26,7 @@ from streams.processor import Batch, Processor
 from streams.table import Row, Table
 from streams.topic import T, Topic
 
-# Not this module's name, under which Faust logs the start of each of its services.
-log = logging.getLogger("streams")
-logging.getLogger(__name__).setLevel(logging.WARNING)
+log = logging.getLogger(__name__)
 R = TypeVar("R")
 
 # A hung commit would keep the partitions for ever, since heartbeats go on. The process ends instead.
@@ -51,6 +49,7 @@ class _Batches(faust.Schema):  # type: ignore[type-arg]
 
 class _Consumer(base.Consumer):
     app: "App"
+    logger = Table.logger
 
     async def subscribe(self, topics: Iterable[str]) -> None:
         """Faust calls this once every agent is listening."""
@@ -127,6 +126,8 @@ class _Transport(base.Transport):
 class _Tables(faust.tables.TableManager):
     """Without Faust's recovery, which can start a worker on an empty table."""
 
+    logger = Table.logger
+
     async def on_start(self) -> None: ...
 
     async def wait_until_tables_registered(self) -> None: ...
@@ -136,6 +137,7 @@ class _Tables(faust.tables.TableManager):
 
 
 class App(faust.App):
+    logger = Table.logger
     worker_name: str
     data_dir: Path
     stopping: asyncio.Event
@@ -188,6 +190,7 @@ class App(faust.App):
         with _locked(data_dir):
             await self.start()
             await self.finished.wait()
+            await self.stop()
 
 
 def _locked(folder: Path) -> Any:

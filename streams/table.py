@@ -1,5 +1,6 @@
 """Faust tables over a partition's state. All of a lane's tables share one changelog, and one RocksDB a partition."""
 
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -68,6 +69,8 @@ class _Store(base.Store[str, Row], Generic[Row]):
 
 class Table(faust.Table[str, Row], Generic[Row]):
     """`due_at` says when a row next needs its table's timer handler, if ever."""
+
+    logger = logging.getLogger("faust")
 
     def __init__(
         self, app: faust.App, processor: Processor, name: str, row_type: type[Row], due_at: Callable[[Row], int | None]

@@ -37,9 +37,15 @@ def redelivery(traffic: Traffic, small: bool) -> None:
     """Every incoming message comes twice, and twice more under a new MsgId."""
     traffic.run(3 if small else 30)
     all_settle(traffic)
-    traffic.run(1)
-    repeated = {each["operation_id"] for each in traffic.read("events") if each["event"] == "answer_repeated"}
-    traffic.expect(len(repeated) > len(traffic.incoming) / 2, "repeated payments to get their first answer again")
+    # Those repeats mostly come while the core is still being asked. These come after the outcome.
+    for each in traffic.read("archive"):
+        if each["direction"] == "incoming":
+            traffic.sandbox.control(f"/raw/{traffic.ispb}", each["xml"])
+
+    def answered_again() -> set[str]:
+        return {each["operation_id"] for each in traffic.read("events") if each["event"] == "answer_repeated"}
+
+    traffic.wait(lambda: answered_again() == set(traffic.incoming), "each repeat to get its first answer again")
     traffic.expect(not traffic.read("alerts"), "no alert")
 
 

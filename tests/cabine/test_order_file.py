@@ -89,12 +89,13 @@ def test_what_is_ambiguous_stops_the_file_and_names_the_row(tmp_path, change, me
     ("content", "message"),
     [
         (b"", "no header"),
-        (b"order_id,amount,pixkey\na,1,b", "`pixkey` is not one of"),
+        (b"order_id,amount,pixkey\na,1,b", "`pixkey` is unknown"),
+        (b"order_id,amount\nTotal,1", "names no account"),
         (b"order_id,amount,amount\na,1,2", "same name"),
         (b"order_id,amount,description\na,1", "fewer cells"),
         (b'order_id,amount,description\na,1,"b\nc,2,d\n', "quote is not closed"),
         (b'{"order_id": "a", "amount_cents": 1.5}', "must be text"),
-        (b'{"order_id": "a", "amount_cents": 1}\n[1]', "row 2: each line"),
+        (b'{"order_id": "a", "amount_cents": 1, "payer_account": "1"}\n[1]', "row 2: each line"),
     ],
 )
 def test_a_broken_file_says_why(tmp_path, content, message):
@@ -111,5 +112,5 @@ def test_a_row_with_a_return_reason_is_a_return(tmp_path):
 @given(cents=st.integers(0, 10**14), marks=st.sampled_from([",.", ".,", " ,", "_.", "_,"]))
 def test_an_amount_with_centavos_reads_the_same_in_every_spelling(tmp_path_factory, cents, marks):
     spelt = f"{cents // 100:,}.{cents % 100:02d}".translate(str.maketrans(",.", marks)).replace("_", "")
-    path = save(tmp_path_factory.getbasetemp(), [{"order_id": "a", "amount": spelt}])
+    path = save(tmp_path_factory.getbasetemp(), [{"order_id": "a", "amount": spelt, "payer_account": "1"}])
     assert order_file.read(path)["a"].amount_cents == cents
