@@ -40,6 +40,10 @@ class Dispatcher:
         self._arrival = asyncio.Event()
         self._not_before_s = 0.0
         self._failures = 0
+        self._posted_at: int | None = None
+
+    def state(self) -> dict[str, int | None]:
+        return {"waiting": len(self._waiting), "failed_posts": self._failures, "posted_at": self._posted_at}
 
     async def post(self, rank: int, message: Outgoing, xml: bytes, alone: bool) -> str | None:
         """One attempt. Returns the PI-ResourceId, or raises IcomError or Expired."""
@@ -98,7 +102,7 @@ class Dispatcher:
                 if not attempt.result.done():
                     attempt.result.set_exception(error)
         else:
-            self._failures = 0
+            self._failures, self._posted_at = 0, wall_clock()
             for attempt, resource_id in zip(group, resource_ids, strict=True):
                 if not attempt.result.done():
                     attempt.result.set_result(resource_id)

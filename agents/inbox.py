@@ -4,13 +4,13 @@ from hashlib import sha256
 
 from agents import topics, translation
 from agents.archive import archived
-from agents.records import Arrived, LinkReport, Unread
+from agents.records import Arrived, LinkReport, Reply, Unanswerable, Unread
 from agents.stage import Stage
 from pix import ids
 from pix.facts import MessageRefused
 from pix.time import Instant
 from spi import codec
-from spi.messages import admi002, camt054, pacs002, pacs004, pacs008, pibr002
+from spi.messages import admi002, camt052, camt053, camt054, pacs002, pacs004, pacs008, pibr002
 from spi.xml import BadMessage
 from streams.lane import Refused
 from tables.rows import Reference, Refusal, SeenMessage, SentMessage
@@ -22,28 +22,36 @@ def _unknown(key: str) -> Refused:
     return Refused("unknown_message", f"an admi.002 refers to {key}, which this lane has no record of sending")
 
 
-class Inbox(Stage):
-    def handle(self, key: str, record: topics.InboxInput) -> None:
-        match record:
-            case Arrived():
-                self._arrived(record)
-            case SentMessage():
-                self._sent(key, record)
-            case LinkReport(report, operation_keys):
-                if report.resource_id:
-                    sent = SentMessage(report.message_id, report.role, operation_keys)
-                    self.emit(topics.inbox, "R" + report.resource_id, sent)
-                for operation_key in operation_keys:
-                    self.emit(topics.operations, operation_key, report)
-            case Refusal():
-                self._refused(key, record)
+def _park_unread(_: str, record: Unread) -> None:
+    """It is parked a step later than it is read, so that it stays in the archive."""
+    raise Refused("unsupported_message", f"this release does not act on {record.definition}")
 
-    def expire_reference(self, key: str, row: Reference, as_of: Instant) -> None:
+
+class Inbox(Stage):
+    def register(self) -> None:
+        self.takes(topics.inbox, Arrived, self._arrived)
+        self.takes(topics.inbox, SentMessage, self._sent)
+        self.takes(topics.inbox, LinkReport, self._reported)
+        self.takes(topics.inbox, Refusal, self._refused)
+        self.takes(topics.general, Unread, _park_unread)
+        self.tables.seen_messages.expire(topics.inbox)
+        self.tables.references.on_due(topics.inbox, self._expire_reference)
+
+    def _reported(self, _: str, record: LinkReport) -> None:
+        report, keys = record.report, record.operation_keys
+        if report.resource_id:
+            self.emit(topics.inbox, "R" + report.resource_id, SentMessage(report.message_id, report.role, keys))
+        if report.role == "request" and report.result == "gave_up":
+            self.emit(topics.general, report.message_id, Unanswerable(False, f"it could not be sent: {report.detail}"))
+        for key in keys:
+            self.emit(topics.operations, key, report)
+
+    def _expire_reference(self, key: str, row: Reference, as_of: Instant) -> None:
         del self.tables.references[key]
         for refusal in row.refusals:
             self.processor.park(topics.inbox, key, refusal, _unknown(key))
 
-    def _arrived(self, arrived: Arrived) -> None:
+    def _arrived(self, _: str, arrived: Arrived) -> None:
         setup, ispb = self.setup, self.policy.ispb
         try:
             header, body = codec.verify(
@@ -75,8 +83,11 @@ class Inbox(Stage):
                 facts = translation.statuses(body, arrived)
             case pacs008.Payments() | pacs004.Returns():
                 facts = translation.transfers(body, arrived)
-            case camt054.Entries():
-                facts = translation.entries(body, arrived, ispb)
+            case camt052.Reports() | camt053.Statements() | camt054.Entries():
+                for query_id in {each.query_id for each in body.transactions}:
+                    self.emit(topics.general, query_id, Reply(arrived.data))
+                if isinstance(body, camt054.Entries):
+                    facts = translation.entries(body, arrived, ispb)
             case admi002.Refusal():
                 no_such_entry = translation.says_no_such_entry(body, setup.no_such_entry)
                 self.emit(
@@ -106,9 +117,11 @@ class Inbox(Stage):
             self.tables.references[key] = row
 
     def _match(self, sent: SentMessage, refusal: Refusal) -> None:
-        if not (refusal.no_such_entry and sent.role == "query"):
+        if not (refusal.no_such_entry and sent.role in ("query", "request")):
             text = f"The SPI refused our {sent.role} message, in {refusal.message_id}: {refusal.reason}"
             self.alert("message_refused", text, sent.message_id)
+        if sent.role == "request":
+            self.emit(topics.general, sent.message_id, Unanswerable(refusal.no_such_entry, refusal.reason))
         fact = MessageRefused(
             sent.message_id, sent.role, refusal.message_id, refusal.resource_id, refusal.no_such_entry
         )

@@ -2,9 +2,7 @@
 
 import re
 from hashlib import sha256
-from urllib.parse import quote
 
-from msgspec import msgpack
 from msgspec.structs import replace
 
 from agents import topics
@@ -15,67 +13,63 @@ from pix.codes import Rejection, invalid
 from pix.facts import Ordered, OrderReference
 from pix.policy import CLOCK_SKEW_MS
 from pix.transfers import Payment, Return, Transfer, key_of
-from schemas import NotAvro, orders
+from schemas import orders
 from spi.messages import pacs008
 from streams.lane import Refused
+from streams.seal import Seals
 from streams.topic import Record
 from tables.rows import OrderRow
 
 _ORDER_ID = re.compile(r"[ -~]{1,128}")
 
 
-def order_key(order: OrderReference) -> str:
-    return f"{order.client_id}:{quote(order.order_id, safe='')}"
+def order_digest(seals: Seals, body: bytes, key_id: str) -> str:
+    """For `events`, where an unkeyed hash would let anyone confirm a guess at the personal data in the order."""
+    return f"{key_id}:{seals.derive('order digest', body, key_id)[:12].hex()}"
 
 
 class Intake(Stage):
-    def authenticate(self, _: str, record: Record) -> None:
+    def register(self) -> None:
+        self.takes(topics.intake, AuthenticOrder, self._order)
+        self.takes(topics.intake, OperationForgotten, self._forgotten)
+        self.tables.orders.expire(topics.intake)
+
+    def receive(self, _: str, record: Record) -> None:
         """What fails here is parked, and never rejected: the core would release the hold of a real order."""
-        value = record.value or b""
-        if len(value) > orders.MAX_ORDER_BYTES:
-            raise Refused("too_large", f"an order has at most {orders.MAX_ORDER_BYTES} bytes")
-        client_id = orders.signer(value, record.headers, self.setup.client_keys)
-        if client_id is None:
-            raise Refused("unauthenticated", "the order is not signed with a key of one of this lane's clients")
-        try:
-            order = orders.decode(value)
-        except NotAvro as error:
-            raise Refused("not_an_order", str(error)) from None
-        if (order.lane, order.client_id) != (self.policy.ispb, client_id):
-            raise Refused("unauthenticated", "the order is for another lane, or in another client's name")
-        reference = OrderReference(client_id, order.order_id, order.issued_at)
-        self.emit(topics.intake, order_key(reference), AuthenticOrder(reference, order.transfer))
+        self.emit(topics.intake, *self.setup.authenticate(record))
 
-    def handle(self, key: str, record: topics.IntakeInput) -> None:
-        row = self.tables.orders.find(key)
-        if isinstance(record, OperationForgotten):
-            if row is not None:
-                self.tables.orders[key] = replace(row, forgotten=True)
-            return
+    def _forgotten(self, key: str, _: OperationForgotten) -> None:
+        if row := self.tables.orders.find(key):
+            self.tables.orders[key] = replace(row, forgotten=True)
 
-        issued_at = record.order.issued_at
-        if abs(self.now - issued_at) >= self.timing.retention_ms:
+    def _order(self, key: str, record: AuthenticOrder) -> None:
+        row, issued_at = self.tables.orders.find(key), record.order.issued_at
+        too_old = abs(self.now - issued_at) >= self.timing.retention_ms
+        if record.fault and (row or too_old):
+            return  # Dismissed, but its order id has had an outcome, or may have.
+        if too_old:
             raise Refused("too_old", "issued_at is further from now than orders are remembered; it is in milliseconds")
-        digest = sha256(msgpack.encode(record.transfer)).digest()[:16]
+        body, seals = orders.body(record.transfer, record.context), self.processor.lane.seals
+        digest = sha256(body).digest()[:16]
         if row is None:
             self.tables.orders[key] = OrderRow(digest, issued_at)
-            self._admit(key, record)
+            self._admit(key, record, replace(record.order, digest=order_digest(seals, body, seals.active)))
         elif row.body_digest != digest:
             raise Refused("order_id_reused", "the client has already used this order id, for another body")
         elif issued_at > row.issued_at:
             self.tables.orders[key] = replace(row, issued_at=issued_at)
 
-    def _admit(self, key: str, record: AuthenticOrder) -> None:
+    def _admit(self, key: str, record: AuthenticOrder, order: OrderReference) -> None:
         # Derived from the order and not drawn at random, so a transaction that aborts and runs again gives the same id.
         entropy = self.processor.lane.seals.derive("operation id", key.encode())
-        order, prefix = record.order, "D" if isinstance(record.transfer, Return) else "E"
+        prefix = "D" if isinstance(record.transfer, Return) else "E"
         minted_id = ids.mint_operation_id(prefix, self.policy.ispb, order.issued_at, entropy)
         transfer = rules.completed(record.transfer, minted_id, order.issued_at, self.policy)
-        fault = self._fault(order, transfer)
+        fault = record.fault or self._fault(order, transfer)
         # An invalid payment does not use up an EndToEndId that it supplied, which may not even be one.
         if fault and (isinstance(transfer, Payment) or not ids.END_TO_END_ID.fullmatch(transfer.end_to_end_id)):
             transfer = replace(transfer, end_to_end_id="E" + minted_id[1:])
-        self.emit(topics.operations, key_of(transfer), Ordered(order, transfer, minted_id, fault))
+        self.emit(topics.operations, key_of(transfer), Ordered(order, transfer, minted_id, fault, record.context))
 
     def _fault(self, order: OrderReference, transfer: Transfer) -> Rejection | None:
         if not _ORDER_ID.fullmatch(order.order_id):

@@ -1,12 +1,11 @@
-"""A lane's edges. Any number of replicas may run; the one that owns the outboxes is the link, and talks to ICOM."""
+"""The link: a lane's sender and reader. Any number of replicas may run; the one that owns the outboxes is active."""
 
 import asyncio
+import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
-import aiohttp
-
-from agents import credit_check, topics
+from agents import topics
 from agents.dispatcher import Dispatcher
 from agents.outpost import Outpost
 from agents.reader import Reader
@@ -14,33 +13,28 @@ from agents.sender import Sender
 from spi.bucket import Bucket
 from spi.icom import Icom
 from spi.signature import Signer
-from streams.edge import Edge, cancel, vital
+from streams.edge import cancel, vital
+from streams.processor import wall_clock
 
 # For each outbox. Enough to fill every POST, and few enough that signing a backlog never holds up an answer.
 _MESSAGES_IN_HAND = 120
+SHOW_EVERY_S = 5
 
 
-async def run_link(
-    outpost: Outpost, icom: Icom, signers: Mapping[str, Signer], bucket: Bucket, stopping: asyncio.Event
-) -> None:
-    dispatcher = Dispatcher(icom, bucket)
-    sender = Sender(outpost, signers, dispatcher)
+async def run(outpost: Outpost, icom: Icom, signers: Mapping[str, Signer], bucket: Bucket) -> None:
+    dispatcher, reader = Dispatcher(icom, bucket), Reader(outpost, icom)
+
+    async def show_state() -> None:
+        while True:
+            state = {"at": wall_clock(), "host": socket.gethostname(), **reader.state(), **dispatcher.state()}
+            await outpost.publish((topics.views, "link/primary", state))
+            await asyncio.sleep(SHOW_EVERY_S)
 
     @asynccontextmanager
     async def active() -> AsyncIterator[None]:
-        posting = vital(dispatcher.run())
-        async with Reader(outpost, icom):
+        async with reader:
+            tasks = [vital(dispatcher.run()), vital(show_state())]
             yield
-            await cancel([posting])
+            await cancel(tasks)
 
-    outboxes = list(topics.OUTBOXES)
-    await Edge(outpost.publisher, "link", outboxes, sender.send, _MESSAGES_IN_HAND, outpost.on_parked, active).run(
-        stopping
-    )
-
-
-async def run_credit_check(outpost: Outpost, session: aiohttp.ClientSession, url: str, stopping: asyncio.Event) -> None:
-    check, concurrency = credit_check.CreditChecker(outpost, session, url).check, credit_check.CONCURRENCY
-    await Edge(outpost.publisher, "credit-check", [topics.credit_checks], check, concurrency, outpost.on_parked).run(
-        stopping
-    )
+    await outpost.serve("link", topics.OUTBOXES, Sender(outpost, signers, dispatcher).send, _MESSAGES_IN_HAND, active)

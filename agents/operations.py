@@ -1,15 +1,16 @@
 """Operations: the stage around the status funnel, and the only writer of outcomes."""
 
-from functools import cached_property
+from typing import get_args
 
-from agents import topics
-from agents.general import age_key
-from agents.intake import order_key
+from agents import actions, topics
+from agents.actions import Command
+from agents.ageing import age_key
 from agents.packer import Packer
 from agents.records import CreditCheck, Draft, OperationForgotten
-from agents.stage import Stage
+from agents.setup import order_key
+from agents.stage import Result, Stage
 from pix import funnel, inquiry
-from pix.facts import Evidence
+from pix.facts import Evidence, Fact
 from pix.lifecycle import Status
 from pix.operation import Operation
 from pix.step import Step
@@ -27,34 +28,50 @@ def _unknown(key: str) -> Refused:
 
 
 class Operations(Stage):
-    @cached_property
-    def _packer(self) -> Packer:
-        return Packer(self)
+    def register(self) -> None:
+        self._packer = Packer(self)
+        for kind in get_args(Fact):
+            self.takes(topics.operations, kind, self._fact)
+        self.takes(topics.operations, Draft, lambda _, draft: self._packer.close(draft))
+        for action in (actions.ReleaseOrphan, actions.Close):
+            self.obeys(action, topics.operations, self._decide, key=lambda command: command.operation_key or "")
+        self.tables.operations.on_due(topics.operations, self._on_time)
+        self.tables.query_queue.on_due(topics.operations, self._ask, per_second=self.setup.queries_per_second)
+        self.tables.early_evidence.on_due(topics.operations, self._give_up_waiting)
 
-    def handle(self, key: str, fact: topics.OperationsInput) -> None:
-        if isinstance(fact, Draft):
-            self._packer.close(fact)
-            return
-        try:
-            operation = self.tables.operations.find(key)
+    def _fact(self, key: str, fact: Fact) -> None:
+        operation = self.tables.operations.find(key)
+        if operation is None:
+            operation = funnel.begin(fact, self.now, self.policy)
             if operation is None:
-                operation = funnel.begin(fact, self.now, self.policy)
-                if operation is None:
-                    self._wait(key, fact)
-                    return
-                self._release_early_evidence(key)
-            step = self._step(operation)
-            funnel.advance(step, fact)
-        except funnel.Inadmissible as error:
-            raise Refused(*error.args) from None
+                self._wait(key, fact)
+                return
+            self._release_early_evidence(key)
+        step = self._step(operation)
+        funnel.advance(step, fact)
         self._store(key, step)
 
-    def on_time(self, key: str, operation: Operation, as_of: Instant) -> None:
+    def _decide(self, key: str, command: Command) -> Result:
+        operation, action = self.tables.operations.find(key), command.action
+        if operation is None:
+            raise _unknown(key)
+        step = self._step(operation)
+        if isinstance(action, actions.Close):
+            day = action.accounting_date
+            funnel.close(step, action.settled, action.statement, str(day) if day else None)
+        else:
+            funnel.release_orphan(step, action.statement)
+        self._store(key, step)
+        return {"status": operation.status.value}
+
+    def _on_time(self, key: str, operation: Operation, as_of: Instant) -> None:
         expires_at = funnel.expires_at(operation, self.timing)
         if expires_at is not None and expires_at <= as_of:
             del self.tables.operations[key]
             if operation.order:
-                self.emit(topics.intake, order_key(operation.order), OperationForgotten())
+                self.emit(
+                    topics.intake, order_key(operation.order.client_id, operation.order.order_id), OperationForgotten()
+                )
             return
         step, ages_passed = self._step(operation), operation.ages_passed
         funnel.on_time(step)
@@ -62,7 +79,7 @@ class Operations(Stage):
             self.emit(topics.general, age_key(key), Age(operation.ages_passed, False, self.now))
         self._store(key, step)
 
-    def ask(self, key: str, _: QueuedQuery, as_of: Instant) -> None:
+    def _ask(self, key: str, _: QueuedQuery, as_of: Instant) -> None:
         """The query queue is drained at the rate of its budget, however many operations are stuck."""
         del self.tables.query_queue[key]
         if operation := self.tables.operations.find(key):
@@ -70,12 +87,12 @@ class Operations(Stage):
             inquiry.ask(step, as_of)
             self._store(key, step)
 
-    def give_up_waiting(self, key: str, row: EarlyEvidence, as_of: Instant) -> None:
+    def _give_up_waiting(self, key: str, row: EarlyEvidence, as_of: Instant) -> None:
         del self.tables.early_evidence[key]
         for fact in row.facts:
             self.processor.park(topics.operations, key, fact, _unknown(key))
 
-    def _wait(self, key: str, fact: topics.OperationsInput) -> None:
+    def _wait(self, key: str, fact: Fact) -> None:
         row = self.tables.early_evidence.find(key) or EarlyEvidence([], self.now + self.timing.evidence_wait_ms)
         if not isinstance(fact, Evidence) or len(row.facts) >= _MAX_EARLY_EVIDENCE:
             raise _unknown(key)
@@ -106,6 +123,8 @@ class Operations(Stage):
             self._finish(key, step)
         for kind, text in step.alerts:
             self.alert(kind, text, operation_id)
+            if kind == "reconciliation_break":
+                self.show("break", operation_id, {"text": text})
         for target, fact in step.follow_ups:
             self.emit(topics.operations, target, fact)
         for asked, urgent in step.asks:

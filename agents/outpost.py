@@ -1,20 +1,37 @@
 """What every edge is given: a way to write to its lane, and to raise alerts without flooding it."""
 
+import asyncio
 import logging
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from agents import alerts
 from pix.time import MINUTE, Instant
-from streams.edge import Publisher
+from streams.edge import Edge, Publisher
 from streams.parking import Parked
 from streams.processor import wall_clock
+from streams.topic import T, Topic
 
 log = logging.getLogger(__name__)
 
 
 class Outpost:
-    def __init__(self, ispb: str, publisher: Publisher) -> None:
+    def __init__(self, ispb: str, publisher: Publisher, stopping: asyncio.Event) -> None:
         self.ispb, self.publisher, self.publish = ispb, publisher, publisher.publish
+        self._stopping = stopping
         self._raised_at: dict[str, Instant] = {}
+
+    async def serve(
+        self,
+        role: str,
+        topics: Iterable[Topic[T]],
+        handler: Callable[[Topic[T], str, T], Awaitable[None]],
+        concurrency: int,
+        while_active: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
+    ) -> None:
+        """Runs an edge until the process is told to stop."""
+        edge = Edge(self.publisher, role, list(topics), handler, concurrency, self._on_parked, while_active)
+        await edge.run(self._stopping)
 
     async def alert(self, kind: str, text: str, subject: str | None = None) -> None:
         """At most one a minute of each kind: an outage fails every request in the same way."""
@@ -24,7 +41,7 @@ class Outpost:
             log.warning("%s: %s", kind, text)
             await self.publish(alerts.alert(self.ispb, now, kind, text, subject))
 
-    async def on_parked(self, parked: Parked) -> None:
+    async def _on_parked(self, parked: Parked) -> None:
         await self.publish(alerts.about_parked(self.ispb, parked))
 
 

@@ -29,8 +29,10 @@ class Packer:
         stage, priority = self._stage, operation.transfer.priority
         if role == "transfer":
             send_by = operation.deadline_at
+        elif role == "answer":
+            send_by = stage.now + stage.timing.spi_limit_ms
         else:
-            send_by = stage.now + (stage.timing.spi_limit_ms if role == "answer" else _QUERY_SEND_WITHIN_MS)
+            send_by = stage.now + min(_QUERY_SEND_WITHIN_MS, stage.timing.query_timeout_ms)
         draft = self._open.get((stage.processor.partition, role, priority))
         if (
             draft is None

@@ -27,6 +27,10 @@ class Reader:
         self._streams: set[asyncio.Task[None]] = set()
         self._closing = False
         self._no_slot_until_s = 0.0
+        self._read_at: int | None = None
+
+    def state(self) -> dict[str, int | None]:
+        return {"streams": len(self._streams), "read_at": self._read_at}
 
     async def __aenter__(self) -> None:
         self._closing = False
@@ -73,6 +77,7 @@ class Reader:
 
     async def _store(self, parts: list[Part]) -> None:
         now, records = wall_clock(), []
+        self._read_at = now
         for data, resource_id in parts:
             # One byte past the limit is enough for the inbox to park it as too large.
             arrived = Arrived(data[: MAX_MESSAGE_BYTES + 1], (resource_id or "")[:64], now)

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from agents.actions import Command
+from pix.codes import Rejection
 from pix.facts import OrderReference, Role, SendReported
 from pix.time import Instant
-from pix.transfers import Stored, Transfer
+from pix.transfers import Context, Stored, Transfer
 from spi.envelope import Unsigned
 from spi.messages.pacs002 import Status
 
@@ -16,6 +18,9 @@ class _Record(Stored, tag=True):
 class AuthenticOrder(_Record):
     order: OrderReference
     transfer: Transfer
+    context: Context | None = None
+    # Set if operators dismissed it while it was parked.
+    fault: Rejection | None = None
 
 
 class OperationForgotten(_Record):
@@ -73,6 +78,40 @@ class Unread(_Record):
     arrived: Arrived
 
 
-class EchoRequested(_Record):
-    data: str
-    send_by: Instant
+class CommandReceived(_Record):
+    command: Command
+
+
+class Start(_Record):
+    """Has a schedule look at its settings again: a worker has taken its partition, or its subject is `done`."""
+
+    done: str | None = None
+
+
+class Reply(_Record):
+    """A verified message that cites a MsgId of ours."""
+
+    data: bytes
+
+
+class Unanswerable(_Record):
+    no_such_entry: bool
+    reason: str
+
+
+class Download(_Record):
+    day: str
+    file_name: str
+    entries: int
+    request_id: str
+    asked_at: Instant
+
+
+class StatementLines(_Record):
+    """Part of a statement, as ids with signed centavos. `total` is set in the last part."""
+
+    day: str
+    request_id: str
+    fetched_at: Instant
+    lines: list[tuple[str, int]]
+    total: int | None = None

@@ -1,49 +1,82 @@
-"""What every stage is given."""
+"""What every stage is given, and what they all do alike."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from agents import alerts, topics
+from agents.actions import Action, Command
+from agents.audit import audited
 from agents.records import Outgoing
+from agents.setup import Setup
 from pix import ids
-from pix.facts import Role
-from pix.policy import Policy
+from pix.facts import Inadmissible, Role
 from pix.time import Instant
 from spi import bucket, envelope
-from spi.catalog import Catalog
 from spi.messages.common import AnyType
-from spi.signature import Trust
-from streams.processor import Processor
+from streams.lane import Refused
+from streams.processor import AnyTopic, Declined, Emission, Processor
 from tables import Tables
 from tables.rows import SentMessage
+
+R = TypeVar("R")
+# What a command came to, or None if some later record will say.
+Result: TypeAlias = dict[str, Any] | None
 
 _OUTBOXES = {"answer": topics.answers_outbox, "transfer": topics.payments_outbox}
 
 
-@dataclass(frozen=True)
-class Setup:
-    """A lane's settings, as its stages need them. It holds no private key."""
+class _Route(NamedTuple):
+    topic: AnyTopic
+    key: Callable[[Command], str]
+    handler: Callable[[str, Command], Result]
 
-    policy: Policy
-    client_keys: Mapping[tuple[str, str], bytes]
-    trust: Trust
-    catalog: Catalog | None
-    certificate_id: str
-    # By message name. A message that is not here goes in its newest version.
-    versions: Mapping[str, str]
-    no_such_entry: tuple[str, ...]
-    queries_per_second: float
 
-    def version(self, kind: AnyType) -> str:
-        return self.versions.get(kind.name, kind.versions[-1])
+@dataclass
+class Wiring:
+    """Which handler takes each type of record on each stage's input, and which obeys each command."""
+
+    handlers: dict[AnyTopic, dict[type, Callable[[str, Any], None]]] = field(default_factory=dict)
+    routes: dict[str, _Route] = field(default_factory=dict)
+
+    def dispatcher(self, topic: AnyTopic) -> Callable[[str, Any], None]:
+        handlers = self.handlers[topic]
+
+        def dispatch(key: str, record: Any) -> None:
+            try:
+                handlers[type(record)](key, record)
+            except Inadmissible as error:
+                raise Refused(*error.args) from None
+
+        return dispatch
 
 
 class Stage:
-    def __init__(self, processor: Processor, tables: Tables, setup: Setup) -> None:
-        self.processor, self.tables, self.setup = processor, tables, setup
+    """A stage, or one concern of a stage. `register` says which records, commands and timers it takes."""
+
+    def __init__(self, processor: Processor, tables: Tables, setup: Setup, wiring: Wiring) -> None:
+        self.processor, self.tables, self.setup, self._wiring = processor, tables, setup, wiring
         self.policy, self.timing, self.emit = setup.policy, setup.policy.timing, processor.emit
+        self.register()
+
+    def register(self) -> None:
+        raise NotImplementedError
+
+    def takes(self, topic: AnyTopic, kind: type[R], handler: Callable[[str, R], None]) -> None:
+        self._wiring.handlers.setdefault(topic, {})[kind] = handler
+
+    def obeys(
+        self,
+        action: type[Action],
+        topic: AnyTopic,
+        handler: Callable[[str, Command], Result],
+        key: Callable[[Command], str] = lambda command: command.id,
+    ) -> None:
+        """A handler that raises `Refused` or `Inadmissible` is undone, and its operator is told why."""
+        self._wiring.routes[action.name] = _Route(topic, key, handler)
+        self.takes(topic, Command, self._obey)
 
     @property
     def now(self) -> Instant:
@@ -51,6 +84,18 @@ class Stage:
 
     def alert(self, kind: str, text: str, subject: str | None = None) -> None:
         self.emit(*alerts.alert(self.policy.ispb, self.now, kind, text, subject))
+
+    def show(self, kind: str, name: str, view: dict[str, Any] | None) -> None:
+        """Sets, or with None removes, something that the API and the console display."""
+        self.emit(topics.views, f"{kind}/{name}", None if view is None else {"at": self.now} | view)
+
+    def route(self, command: Command) -> None:
+        route = self._wiring.routes[command.name]
+        self.emit(route.topic, route.key(command), command)
+
+    def conclude(self, command: Command, state: str, result: dict[str, Any]) -> None:
+        for record in self._conclusion(command, state, result):
+            self.emit(*record)
 
     def mint_message_id(self) -> str:
         return ids.mint_message_id(self.policy.ispb, self.now, self.processor.entropy(11))
@@ -72,3 +117,20 @@ class Stage:
         message = Outgoing(message_id, role, unsigned, certificate_id, send_by, tokens, operation_keys, needs_taking)
         self.emit(_OUTBOXES.get(role, topics.general_outbox), message_id, message)
         self.emit(topics.inbox, message_id, SentMessage(message_id, role, operation_keys))
+
+    def _obey(self, key: str, command: Command) -> None:
+        try:
+            result = self._wiring.routes[command.name].handler(key, command)
+        except (Refused, Inadmissible) as error:
+            raise Declined(self._conclusion(command, "refused", {"reason": error.args[-1]})) from None
+        if result is not None:
+            self.conclude(command, "done", result)
+
+    def _conclusion(self, command: Command, state: str, result: dict[str, Any]) -> list[Emission]:
+        subject = command.arguments.get("operation_id") or command.arguments.get("parked_id")
+        detail = {"command_id": command.id, "arguments": command.arguments, "proposer": command.proposer} | result
+        view = {"at": self.now, "action": command.name, "by": command.actor, "state": state} | result
+        return [
+            (topics.views, f"command/{command.id}", view),
+            audited(self.policy.ispb, self.now, command.actor, command.name, subject, state, detail),
+        ]

@@ -2,23 +2,14 @@
 
 from typing import Any
 
-from agents.records import (
-    Arrived,
-    AuthenticOrder,
-    CreditCheck,
-    Draft,
-    EchoRequested,
-    LinkReport,
-    OperationForgotten,
-    Outgoing,
-    Unread,
-)
+from agents import records as r
+from agents.actions import Command
 from pix.facts import Fact
 from pix.time import DAY
 from schemas import contract
 from streams.parking import PARKED
-from streams.topic import CHANGELOG, Kind, Record, Topic, internal
-from tables.rows import Age, Refusal, SentMessage
+from streams.topic import CHANGELOG, FOR_EVER, Kind, Record, Topic, internal
+from tables.rows import Age, Refusal, Request, SentMessage
 
 _INTERNAL_MS = 14 * DAY
 _PUBLIC_MS = 120 * DAY
@@ -35,26 +26,34 @@ rejected = _public("rejected")
 events = _public("events")
 alerts = _public("alerts")
 archive = _public("archive", _TEN_YEARS_MS)
-PUBLIC: tuple[Topic[Any], ...] = (orders, settled, rejected, events, alerts, archive)
+audit = _public("audit", _TEN_YEARS_MS)
+PUBLIC: tuple[Topic[Any], ...] = (orders, settled, rejected, events, alerts, archive, audit)
 
-IntakeInput = AuthenticOrder | OperationForgotten
-OperationsInput = Fact | Draft
-InboxInput = Arrived | SentMessage | LinkReport | Refusal
-GeneralInput = Age | Unread | EchoRequested
 
-intake: Topic[IntakeInput] = internal("intake", Kind.STAGE, _INTERNAL_MS, IntakeInput)
-operations: Topic[OperationsInput] = internal("operations", Kind.STAGE, _INTERNAL_MS, OperationsInput)
-inbox: Topic[InboxInput] = internal("inbox", Kind.STAGE, _INTERNAL_MS, InboxInput)
-general: Topic[GeneralInput] = internal("general", Kind.STAGE, _INTERNAL_MS, GeneralInput)
+def _stage(name: str, records: Any) -> Topic[Any]:
+    return internal(name, Kind.STAGE, _INTERNAL_MS, records | Command)
 
-credit_checks: Topic[CreditCheck] = internal("credit-checks", Kind.OUTPUT, DAY, CreditCheck)
+
+intake = _stage("intake", r.AuthenticOrder | r.OperationForgotten)
+operations = _stage("operations", Fact | r.Draft)
+inbox = _stage("inbox", r.Arrived | SentMessage | r.LinkReport | Refusal)
+general = _stage("general", Age | r.Unread | r.CommandReceived | r.Start | Request | r.Reply | r.Unanswerable)
+
+commands: Topic[Command] = internal("commands", Kind.OUTSIDE, _INTERNAL_MS, Command)
+credit_checks: Topic[r.CreditCheck] = internal("credit-checks", Kind.OUTPUT, DAY, r.CreditCheck)
+downloads: Topic[r.Download] = internal("downloads", Kind.SINGLE, DAY, r.Download)
+# For the API's projection: the SPI's statements, and the latest state of whatever else the console shows.
+statements: Topic[r.StatementLines] = internal("statements", Kind.SINGLE, _PUBLIC_MS, r.StatementLines)
+views: Topic[dict[str, Any]] = Topic("views", Kind.COMPACTED, FOR_EVER)
 
 # In the order in which the link serves them.
-OUTBOXES: tuple[Topic[Outgoing], ...] = tuple(
-    internal(f"outbox.primary.{name}", Kind.SINGLE, _INTERNAL_MS, Outgoing)
+OUTBOXES: tuple[Topic[r.Outgoing], ...] = tuple(
+    internal(f"outbox.primary.{name}", Kind.SINGLE, _INTERNAL_MS, r.Outgoing)
     for name in ("answers", "payments", "general")
 )
 answers_outbox, payments_outbox, general_outbox = OUTBOXES
 
-ALL: tuple[Topic[Any], ...] = (*PUBLIC, intake, operations, inbox, general, credit_checks, *OUTBOXES, PARKED, CHANGELOG)
+_STAGES: tuple[Topic[Any], ...] = intake, operations, inbox, general
+_INTERNAL: tuple[Topic[Any], ...] = commands, credit_checks, downloads, statements, views, *OUTBOXES, PARKED, CHANGELOG
+ALL: tuple[Topic[Any], ...] = (*PUBLIC, *_STAGES, *_INTERNAL)
 BY_NAME = {topic.name: topic for topic in ALL}

@@ -3,11 +3,11 @@
 from confluent_kafka import KafkaError, Message, Producer
 
 from agents import topics
-from cabine import lanes
+from cabine import lanes, registry
 from cabine.errors import UserError
 from cabine.settings import Settings
 from pix.time import Instant
-from pix.transfers import Transfer
+from pix.transfers import Context, Transfer
 from schemas import orders
 from streams import admin
 from streams.commit import produce
@@ -16,7 +16,7 @@ from streams.topic import Output
 _DELIVERY_TIMEOUT_MS = 60_000
 
 
-class OrderClient:
+class OrderSigner:
     def __init__(self, settings: Settings, ispb: str, client_id: str | None) -> None:
         """Signs with the client's last key, which during a rotation is the new one."""
         clients = settings.lanes[ispb].clients
@@ -28,6 +28,17 @@ class OrderClient:
         self._key_id, secret = list(clients[client_id].keys.items())[-1]
         self._key = secret.read_key()
         self.topic = f"{lanes.prefix(ispb)}.{topics.orders.name}"
+
+    def signed(self, order_id: str, transfer: Transfer, issued_at: Instant, context: Context | None = None) -> Output:
+        value = orders.encode(orders.Order(self._ispb, self._client_id, order_id, issued_at, transfer, context))
+        headers = orders.sign(value, self._client_id, self._key_id, self._key)
+        return Output(self.topic, value, order_id.encode(), -1, headers)
+
+
+class OrderClient(OrderSigner):
+    def __init__(self, settings: Settings, ispb: str, client_id: str | None) -> None:
+        super().__init__(settings, ispb, client_id)
+        registry.connect(settings, lanes.prefix(ispb))
         cluster = lanes.cluster(settings)
         admin.describe(cluster, [self.topic])
         self.producer = Producer(cluster.producer() | {"delivery.timeout.ms": _DELIVERY_TIMEOUT_MS})
@@ -35,13 +46,8 @@ class OrderClient:
         self.producer.list_topics(self.topic, _DELIVERY_TIMEOUT_MS / 1000)
         self._failures: list[KafkaError] = []
 
-    def signed(self, order_id: str, transfer: Transfer, issued_at: Instant) -> Output:
-        value = orders.encode(orders.Order(self._ispb, self._client_id, order_id, issued_at, transfer))
-        headers = orders.sign(value, self._client_id, self._key_id, self._key)
-        return Output(self.topic, value, order_id.encode(), -1, headers)
-
-    def submit(self, order_id: str, transfer: Transfer, issued_at: Instant) -> None:
-        produce(self.producer, self.signed(order_id, transfer, issued_at), self._delivered)
+    def submit(self, order_id: str, transfer: Transfer, issued_at: Instant, context: Context | None = None) -> None:
+        produce(self.producer, self.signed(order_id, transfer, issued_at, context), self._delivered)
         self.producer.poll(0)
 
     def flush(self) -> None:

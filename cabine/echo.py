@@ -2,37 +2,44 @@
 
 import secrets
 from contextlib import closing
+from typing import NamedTuple
 
 from confluent_kafka import Producer
 
 from agents import topics
-from agents.records import EchoRequested
 from cabine import lanes
 from cabine.settings import Settings
-from schemas import NotAvro
+from pix import ids
+from spi import envelope
 from streams import reading
 from streams.commit import produce
 from streams.processor import wall_clock
+from tables.rows import Request
 
 
-def round_trip_ms(settings: Settings, ispb: str, timeout_s: float) -> int | None:
+class Echo(NamedTuple):
+    round_trip_ms: int
+    # How far our clock must be ahead of the SPI's, or behind it, for the echo's own time to be as it is.
+    clock_error_ms: int
+
+
+def listen(settings: Settings, ispb: str, timeout_s: float) -> Echo | None:
     lane, token = lanes.attached(settings, ispb), secrets.token_hex(16)
     places = [(lane.name(topics.archive), number) for number in range(lane.partitions_of(topics.archive))]
-    ends = reading.watermarks(lane.cluster, lane.group("reader"), places)
-    producer, started_at = Producer(lane.cluster.producer()), wall_clock()
+    starts = {
+        place: high for place, (_, high) in reading.watermarks(lane.cluster, lane.group("reader"), places).items()
+    }
+    producer = Producer(lane.cluster.producer())
     producer.list_topics(lane.name(topics.general), timeout_s)
-    deadline = started_at + int(timeout_s * 1000)
-    with closing(
-        reading.Reader(lane.cluster, lane.group("reader"), {p: high for p, (_, high) in ends.items()})
-    ) as reader:
-        produce(producer, lane.output(topics.general, token, EchoRequested(token, deadline)))
+    with closing(reading.Reader(lane.cluster, lane.group("reader"), starts, wait_ms=20)) as reader:
+        started_at = wall_clock()
+        message_id = ids.mint_message_id(ispb, started_at, secrets.token_bytes(11))
+        produce(producer, lane.output(topics.general, message_id, Request("echo", token, started_at)))
         producer.flush(timeout_s)
-        while wall_clock() < deadline:
+        while wall_clock() < started_at + timeout_s * 1000:
             for _, message in reader.read(0.1):
-                value = message.value() or b""
-                try:
-                    if token.encode() in value and topics.archive.decode(value)["definition"].startswith("pibr.002"):
-                        return wall_clock() - started_at
-                except NotAvro:
-                    continue
+                if f"OrgnlData>{token}<".encode() in (message.value() or b""):
+                    xml, now = lane.open(topics.archive, reading.record_of(message))["xml"], wall_clock()
+                    answered_at = envelope.read(xml).header().created_at
+                    return Echo(now - started_at, min(max(answered_at, started_at), now) - answered_at)
     return None

@@ -1,8 +1,8 @@
 """From a lane's settings to what its processes work with."""
 
 from agents import topics
-from agents.stage import Setup
-from cabine import credentials
+from agents.setup import ContaPi, Setup
+from cabine import credentials, registry
 from cabine.errors import UserError
 from cabine.settings import LaneSettings, Settings
 from pix.policy import Policy
@@ -31,6 +31,7 @@ def declared(settings: Settings, ispb: str) -> Lane:
 
 
 def attached(settings: Settings, ispb: str) -> Lane:
+    registry.connect(settings, prefix(ispb))
     return admin.attach(declared(settings, ispb), topics.ALL)
 
 
@@ -55,6 +56,7 @@ def stage_setup(ispb: str, lane: LaneSettings) -> Setup:
         catalog = Catalog(lane.catalog) if lane.catalog else None
     except ValueError as error:
         raise UserError(str(error)) from None
+    conta_pi, statement = lane.conta_pi, lane.conta_pi.statement
     return Setup(
         policy(ispb, lane),
         client_keys,
@@ -64,4 +66,7 @@ def stage_setup(ispb: str, lane: LaneSettings) -> Setup:
         lane.icom.versions,
         lane.icom.no_such_entry,
         lane.icom.queries_per_second,
+        ContaPi(
+            conta_pi.balance_every.ms, conta_pi.low_balance_cents, statement.after_midnight.ms if statement else None
+        ),
     )

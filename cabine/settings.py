@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
@@ -21,6 +21,11 @@ MIN_KEY_BYTES = 32
 Name = Annotated[str, Meta(pattern=r"\A[a-zA-Z0-9_.-]{1,64}\Z")]
 Ispb = Annotated[str, Meta(pattern=rf"\A{ids.ISPB.pattern}\Z")]
 HttpsUrl = Annotated[str, Meta(pattern=r"\Ahttps://[^\s/]+\S*\Z")]
+# HTTPS, or plain HTTP on loopback.
+_URL = r"\A(https://[^\s/]+|http://(127\.0\.0\.1|localhost)(:[0-9]+)?)(/\S*)?\Z"
+Url = Annotated[str, Meta(pattern=_URL)]
+Port = Annotated[int, Meta(ge=1, le=65535)]
+Cents = Annotated[int, Meta(ge=0, le=10**18)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 
 _UNITS = {"ms": 1, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
@@ -65,9 +70,49 @@ class Secret(Section):
         return key
 
 
+class KeyPair(Section):
+    certificate: Path
+    key: Secret
+
+
 class KafkaSettings(Section):
     bootstrap: str = "127.0.0.1:9092"
     replicas: Annotated[int, Meta(ge=1, le=9)] = 3
+
+
+class RegistrySettings(Section):
+    url: Url
+    ca: Path | None = None
+    # As user:password.
+    credentials: Secret | None = None
+
+
+class OidcSettings(Section):
+    issuer: Url
+    client_id: str
+    client_secret: Secret
+    ca: Path | None = None
+
+
+class OperatorSettings(Section):
+    # The `sub` of their ID token, which unlike a name or an e-mail address is never given to someone else.
+    subject: Annotated[str, Meta(min_length=1)]
+    roles: dict[Ispb, list[Literal["view", "operate", "approve", "administer"]]]
+
+
+class ApiSettings(Section):
+    oidc: OidcSettings
+    session_key: Secret
+    host: str = "127.0.0.1"
+    port: Port = 8080
+    # Where browsers reach it, if not at its own host and port.
+    url: Url | None = None
+    tls: KeyPair | None = None
+    retention: Duration = Duration("120d")
+
+    @property
+    def public_url(self) -> str:
+        return (self.url or f"{'https' if self.tls else 'http'}://{self.host}:{self.port}").rstrip("/")
 
 
 class SealSettings(Section):
@@ -81,11 +126,7 @@ class SealSettings(Section):
 
 class ClientSettings(Section):
     keys: Annotated[dict[Name, Secret], Meta(min_length=1)]
-
-
-class KeyPair(Section):
-    certificate: Path
-    key: Secret
+    api_keys: list[Secret] = []
 
 
 class IcomSettings(Section):
@@ -129,6 +170,30 @@ class TimingSettings(Section):
         return Timing(**{f"{name}_ms": value.ms for name, value in given.items() if isinstance(value, Duration)})
 
 
+class StatementSettings(Section):
+    """BCB's path and column names are not known to us, so none has a default."""
+
+    url: HttpsUrl
+    id_column: str
+    amount_column: str
+    side_column: str
+    credit: str
+    debit: str
+    after_midnight: Duration = Duration("1h")
+
+
+class ContaPiSettings(Section):
+    balance_every: Duration = Duration("5m")
+    low_balance_cents: Cents = 0
+    statement: StatementSettings | None = None
+
+
+class NotifySettings(Section):
+    # Apprise's URLs, which often hold a password.
+    urls: Annotated[list[Secret], Meta(min_length=1)]
+    group_for: Duration = Duration("30s")
+
+
 class LaneSettings(Section):
     seal: SealSettings
     icom: IcomSettings
@@ -141,6 +206,8 @@ class LaneSettings(Section):
     partitions: Annotated[int, Meta(ge=1, le=256)] = 1
     indirect_participants: list[Ispb] = []
     timing: TimingSettings = field(default_factory=TimingSettings)
+    conta_pi: ContaPiSettings = field(default_factory=ContaPiSettings)
+    notify: NotifySettings | None = None
 
     def __post_init__(self) -> None:
         if (self.credit_check is None) != self.accept_every_credit:
@@ -150,11 +217,18 @@ class LaneSettings(Section):
 class Settings(Section):
     lanes: Annotated[dict[Ispb, LaneSettings], Meta(min_length=1)]
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
+    schema_registry: RegistrySettings | None = None
+    api: ApiSettings | None = None
+    operators: dict[Name, OperatorSettings] = {}
     data_dir: Path = Path("data")
     # Lifts the checks of `_unsafe`, for the simulator's sake.
     sandbox: bool = False
 
     def __post_init__(self) -> None:
+        if len({operator.subject for operator in self.operators.values()}) < len(self.operators):
+            raise ValueError("Two operators have one `subject`, so one person could pass for two")
+        if self.api and not re.match(_URL, self.api.public_url):
+            raise ValueError("Off loopback, the API needs `tls`, or the https `url` of the proxy in front of it")
         for ispb, lane in self.lanes.items():
             if self.sandbox and urlsplit(lane.icom.url).hostname not in ("127.0.0.1", "localhost", "::1"):
                 raise ValueError(f"In lane {ispb}, ICOM is not on loopback, so `sandbox` must be false")

@@ -7,7 +7,7 @@ from datetime import date
 from typing import Any
 
 from agents import topics
-from cabine import lanes
+from cabine import lanes, registry
 from cabine.errors import UserError
 from cabine.settings import Settings
 from pix.time import to_datetime
@@ -25,6 +25,7 @@ def spell(value: date | bytes) -> str:
 
 def records(settings: Settings, ispb: str, topic: str, last: int | None, follow: bool) -> Iterator[dict[str, Any]]:
     prefix, cluster = lanes.prefix(ispb), lanes.cluster(settings)
+    registry.connect(settings, prefix)
     short = topic.removeprefix(prefix + ".")
     if short not in _NAMES:
         raise UserError(f"choose one of these topics: {', '.join(_NAMES)}")

@@ -1,9 +1,13 @@
 """Rewrites the parts of the docs that come from the code. A test fails if they are out of date."""
 
+import json
 import re
+from importlib.metadata import version
 from pathlib import Path
 
+from agents import topics
 from pix.lifecycle import CLASSES, TRANSITIONS, Status, StatusClass
+from schemas import contract, orders
 
 DOCS = Path(__file__).parent
 
@@ -23,9 +27,38 @@ def lifecycle() -> str:
     return "\n".join(lines)
 
 
+def asyncapi() -> str:
+    channels, operations = {}, {}
+    for topic in topics.PUBLIC:
+        name, incoming = topic.name, topic is topics.orders
+        schema = {
+            "schemaFormat": "application/vnd.apache.avro;version=1.9.0",
+            "schema": {"$ref": f"../schemas/{name}.avsc"},
+        }
+        message = {"summary": contract(name).schema["doc"], "payload": schema}
+        if incoming:
+            names = [orders.CLIENT_HEADER, orders.KEY_HEADER, orders.SIGNATURE_HEADER]
+            message["headers"] = {
+                "type": "object",
+                "required": names,
+                "properties": {n: {"type": "string"} for n in names},
+            }
+        channels[name] = {
+            "address": f"pix.{{ispb}}.{name}",
+            "parameters": {"ispb": {"description": "The lane."}},
+            "messages": {name: message},
+            "bindings": {"kafka": {"topicConfiguration": {"retention.ms": topic.retention_ms}}},
+        }
+        operations[name] = {"action": "receive" if incoming else "send", "channel": {"$ref": f"#/channels/{name}"}}
+    info = {"title": "Cabine", "version": version("cabine"), "description": "Read with read_committed. See core.md."}
+    document = {"asyncapi": "3.0.0", "info": info, "defaultContentType": "application/avro"}
+    return json.dumps(document | {"channels": channels, "operations": operations}, indent=2, ensure_ascii=False) + "\n"
+
+
 def current() -> dict[Path, str]:
     page = DOCS / "lifecycle.md"
-    return {page: re.sub(r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end -->)", lifecycle() + "\n", page.read_text())}
+    marked = r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end -->)"
+    return {page: re.sub(marked, lifecycle() + "\n", page.read_text()), DOCS / "asyncapi.json": asyncapi()}
 
 
 if __name__ == "__main__":

@@ -4,11 +4,15 @@ from typing import Literal, TypeAlias
 
 from pix.codes import Rejection
 from pix.time import Instant
-from pix.transfers import Stored, Transfer
+from pix.transfers import Context, Stored, Transfer
 
 Direction: TypeAlias = Literal["outgoing", "incoming"]
 # What one of our messages was to the operations in it.
-Role: TypeAlias = Literal["transfer", "answer", "query", "echo"]
+Role: TypeAlias = Literal["transfer", "answer", "query", "request"]
+
+
+class Inadmissible(Exception):
+    """A fact that must neither be acted on nor dropped. Its arguments are a cause and a sentence."""
 
 
 class _Fact(Stored, tag=True):
@@ -19,6 +23,7 @@ class OrderReference(Stored):
     client_id: str
     order_id: str
     issued_at: Instant
+    digest: str = ""
 
 
 class Ordered(_Fact):
@@ -28,6 +33,7 @@ class Ordered(_Fact):
     transfer: Transfer
     minted_id: str
     fault: Rejection | None = None
+    context: Context | None = None
 
 
 class Received(_Fact):
@@ -93,24 +99,4 @@ class PaymentDecided(_Fact):
     """Tells a return that was waiting for its payment to look again."""
 
 
-class OperatorsDecided(_Fact):
-    """Two operators end an orphan, or an operation that no answer will end, citing the SPI's statement."""
-
-    settled: bool
-    operators: tuple[str, str]
-    statement: str
-    settled_at: Instant | None = None
-    accounting_date: str | None = None
-
-
-Fact: TypeAlias = (
-    Ordered
-    | Received
-    | CreditChecked
-    | Evidence
-    | Taken
-    | SendReported
-    | MessageRefused
-    | PaymentDecided
-    | OperatorsDecided
-)
+Fact: TypeAlias = Ordered | Received | CreditChecked | Evidence | Taken | SendReported | MessageRefused | PaymentDecided

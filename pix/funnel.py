@@ -11,8 +11,8 @@ from pix.facts import (
     Direction,
     Evidence,
     Fact,
+    Inadmissible,
     MessageRefused,
-    OperatorsDecided,
     Ordered,
     PaymentDecided,
     Received,
@@ -25,10 +25,6 @@ from pix.policy import AGES_MS, Policy, Timing
 from pix.step import Step
 from pix.time import Instant
 from pix.transfers import Transfer, key_of
-
-
-class Inadmissible(Exception):
-    """A fact that must neither be acted on nor dropped. Its arguments are a cause and a sentence."""
 
 
 def begin(fact: Fact, now: Instant, policy: Policy) -> Operation | None:
@@ -66,8 +62,6 @@ def advance(step: Step, fact: Fact) -> None:
             _message_refused(step, fact)
         case PaymentDecided():
             admission.check(step)
-        case OperatorsDecided():
-            _operators_decided(step, fact)
         case _:
             assert_never(fact)
     _conclude(step)
@@ -80,6 +74,35 @@ def on_time(step: Step) -> None:
     operation = step.operation
     if not operation.final:
         operation.ages_passed = sum(step.now - operation.created_at >= age for age in AGES_MS)
+    _conclude(step)
+
+
+def release_orphan(step: Step, statement: str) -> None:
+    """For two operators."""
+    if step.operation.status is not Status.ORPHAN:
+        raise Inadmissible("not_allowed", "the operation is not an orphan")
+    _closed_by_operators(step, step.operation.rejection is None, statement)
+
+
+def close(step: Step, settled: bool, statement: str, accounting_date: str | None) -> None:
+    """For two operators, who have the SPI's statement before them."""
+    operation = step.operation
+    if operation.status not in lifecycle.WITH_THE_SPI:
+        raise Inadmissible("not_allowed", f"the operation is {operation.status}, and not waiting for the SPI")
+    if step.now < inquiry.id_expires_at(operation) + step.policy.timing.spi_limit_ms:
+        raise Inadmissible("not_allowed", "the SPI may still settle it until its id is 12 hours old")
+    if settled != (accounting_date is not None):
+        raise Inadmissible(
+            "not_allowed", "a settlement needs the statement's accounting date, and a rejection has none"
+        )
+    operation.accounting_date = accounting_date
+    _closed_by_operators(step, settled, statement)
+
+
+def _closed_by_operators(step: Step, settled: bool, statement: str) -> None:
+    code = step.operation.rejection.code if step.operation.rejection else None
+    trigger = Trigger.SETTLED_BY_OPERATORS if settled else Trigger.REJECTED_BY_OPERATORS
+    step.move(trigger, rejection=Rejection("operators", "closed", code, statement))
     _conclude(step)
 
 
@@ -206,23 +229,3 @@ def _conflict(operation: Operation, fact: Evidence) -> str | None:
     if operation.final and fact.verdict in ("settled", "rejected") and fact.verdict != operation.status:
         return f"has the operation as {fact.verdict}, but here it is {operation.status}"
     return None
-
-
-def _operators_decided(step: Step, fact: OperatorsDecided) -> None:
-    operation = step.operation
-    if operation.final:
-        return
-    if len(set(fact.operators)) < 2 or not fact.statement.strip():
-        raise Inadmissible("not_allowed", "it takes two different operators, citing the SPI's statement")
-    if operation.status is Status.ORPHAN:
-        if fact.settled == (operation.rejection is not None):
-            raise Inadmissible("not_allowed", "an orphan can only be released as the SPI reported it")
-    elif step.now < inquiry.id_expires_at(operation) + step.policy.timing.spi_limit_ms:
-        raise Inadmissible("not_allowed", "the SPI may still settle it until its id is 12 hours old")
-    if fact.settled:
-        operation.settled_at = operation.settled_at or fact.settled_at
-        operation.accounting_date = operation.accounting_date or fact.accounting_date
-        step.move(Trigger.SETTLED_BY_OPERATORS)
-    else:
-        code = operation.rejection.code if operation.rejection else None
-        step.move(Trigger.REJECTED_BY_OPERATORS, rejection=Rejection("operators", "closed", code, fact.statement))

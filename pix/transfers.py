@@ -72,6 +72,21 @@ class Return(Stored, tag=True):
 Transfer: TypeAlias = Payment | Return
 
 
+class Context(Stored):
+    """Who asks for a transfer, and how. None of it goes to the SPI."""
+
+    user: str | None = None
+    groups: list[str] = []
+    channel: str | None = None
+    user_agent: str | None = None
+    ip: str | None = None
+    unregistered_device: bool = False
+    exempt_from_night_limit: bool = False
+    batch_id: str | None = None
+    batch_size: int | None = None
+    send_at: Instant | None = None
+
+
 def operation_key(end_to_end_id: str, operation_id: str) -> str:
     """A return's key starts with its payment's, so that both live on one partition."""
     return end_to_end_id if operation_id == end_to_end_id else f"{end_to_end_id}/{operation_id}"

@@ -8,6 +8,7 @@ from typing import Self
 
 from sandbox import programs
 from sandbox.children import HOST, Child, free_port
+from streams.admin import QUICK_FAILOVER
 
 # The quick compiler and the simplest collector: on two shared cores they leave the most for everything else.
 _JVM = ["-Xms256m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
@@ -60,7 +61,7 @@ class Kafka:
             "transaction.state.log.num.partitions": 1,
             "transaction.state.log.replication.factor": self.replicas,
             "transaction.state.log.min.isr": min(2, self.replicas),
-            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
+            **QUICK_FAILOVER,
         }
         path = self.folder / f"kafka-{node}.properties"
         path.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))

@@ -49,6 +49,10 @@ class Options:
     settings: dict[str, Any] = field(default_factory=dict)
     switches: Switches = field(default_factory=Switches)
     rigged: bool = False
+    # Whether to run the API, the console and a provider to sign in with.
+    api: bool = False
+    # Changes to the settings outside the lanes.
+    shared_settings: dict[str, Any] = field(default_factory=dict)
 
 
 class Sandbox:
@@ -138,7 +142,9 @@ class Sandbox:
             "kafka": {"bootstrap": self.kafka.bootstrap, "replicas": self.kafka.replicas},
             "lanes": {ispb: merged(self._lane(ispb, plan), options.settings) for ispb in options.lanes},
         }
-        self.config.write_text(tomli_w.dumps(document))
+        if options.api:
+            document |= self._api_settings()
+        self.config.write_text(tomli_w.dumps(merged(document, options.shared_settings)))
         self.settings = settings.load(self.config)
 
         self.world = self._spawn("world", ["sandbox.world", str(self.folder)], world.READY)
@@ -146,12 +152,36 @@ class Sandbox:
             admin.create(lanes.declared(self.settings, ispb), topics.ALL, self.kafka.replicas)
         self.workers = [self.add_worker(ispb) for ispb in options.lanes for _ in range(options.workers)]
         self.links = [self.add_link(ispb) for ispb in options.lanes]
+        if options.api:
+            self._spawn("provider", ["sandbox.provider", str(self._provider_port)], "the provider is listening")
+            self.api = self._spawn(
+                "api",
+                ["cabine", "api", "--config", str(self.config), "--probes", str(self.probe_port)],
+                "the API is listening",
+            )
         for child in self.children:
             child.wait_until_ready()
         for ispb in options.lanes:
-            if echo.round_trip_ms(self.settings, ispb, 30) is None:
+            if echo.listen(self.settings, ispb, 30) is None:
                 logs = "\n".join(child.last_words() for child in self.children)
                 raise UserError(f"lane {ispb} got no echo from the simulator. The logs end:\n{logs}")
+
+    def api_key(self, ispb: str) -> str:
+        return (self.folder / f"{ispb}-api.key").read_text()
+
+    def _api_settings(self) -> dict[str, Any]:
+        from sandbox.provider import OPERATORS
+
+        self._provider_port, self.probe_port, port = free_port(), free_port(), free_port()
+        self.api_url = f"http://{HOST}:{port}"
+        (self.folder / "session.key").write_text(secrets.token_hex(32))
+        secret = {"file": "session.key"}
+        oidc = {"issuer": f"http://{HOST}:{self._provider_port}", "client_id": "cabine", "client_secret": secret}
+        operators = {
+            name: {"subject": name, "roles": dict.fromkeys(self.options.lanes, roles)}
+            for name, roles in OPERATORS.items()
+        }
+        return {"api": {"port": port, "session_key": secret, "oidc": oidc}, "operators": operators}
 
     def _issue_credentials(self) -> None:
         self.authority = authority = Authority()
@@ -161,7 +191,7 @@ class Sandbox:
         for ispb in self.options.lanes:
             authority.issue(ispb).save(self.folder, f"{ispb}-tls")
             authority.issue(f"{ispb} signing").save(self.folder, f"{ispb}-signing")
-            for name in ("seal", CLIENT_ID):
+            for name in ("seal", CLIENT_ID, "api"):
                 (self.folder / f"{ispb}-{name}.key").write_text(secrets.token_hex(32))
 
     def _lane(self, ispb: str, plan: world.Plan) -> dict[str, Any]:
@@ -171,7 +201,22 @@ class Sandbox:
         return {
             "catalog": plan.catalog,
             "seal": {"active": "1", "keys": {"1": {"file": f"{ispb}-seal.key"}}},
-            "clients": {CLIENT_ID: {"keys": {"1": {"file": f"{ispb}-{CLIENT_ID}.key"}}}},
+            "clients": {
+                CLIENT_ID: {
+                    "keys": {"1": {"file": f"{ispb}-{CLIENT_ID}.key"}},
+                    "api_keys": [{"file": f"{ispb}-api.key"}],
+                }
+            },
+            "conta_pi": {
+                "statement": {
+                    "url": f"https://{HOST}:{plan.icom_port}{plan.switches.statement_path}",
+                    **dict(
+                        zip(("id_column", "amount_column", "side_column"), plan.switches.statement_columns, strict=True)
+                    ),
+                    "credit": "CRDT",
+                    "debit": "DBIT",
+                }
+            },
             "signing": [pair("signing")],
             "icom": {
                 "url": f"https://{HOST}:{plan.icom_port}",

@@ -1,5 +1,10 @@
-"""The public contracts: an Avro schema for each public topic, and their codec."""
+"""The public contracts: an Avro schema for each public topic, and their codec.
+
+`released/` has every version that has been in a release. A test holds the present ones compatible with them all.
+"""
 
 from schemas.codec import Contract, NotAvro, contract
 
-__all__ = ["Contract", "NotAvro", "contract"]
+NAMES = ("orders", "settled", "rejected", "events", "alerts", "archive", "audit")
+
+__all__ = ["NAMES", "Contract", "NotAvro", "contract"]

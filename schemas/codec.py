@@ -1,56 +1,99 @@
-"""Avro's single-object encoding: C3 01, the writer schema's CRC-64 fingerprint, then the record."""
+"""A record on the wire: a marker that names its writer's schema, then the record in Avro.
+
+The marker is that of single-object encoding (C3 01 and the schema's fingerprint) or, once `use_registry` has been
+called, Confluent's (00 and the schema's id). Both are read, under any schema that has been released.
+"""
 
 import json
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from io import BytesIO
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+Json = dict[str, Any]
 
 
 class NotAvro(ValueError):
     pass
 
 
+class _Parsed(NamedTuple):
+    # Without logical types, so that instants and dates stay the integers that Avro stores.
+    plain: Any
+    rich: Any
+
+
+def _without_logical_types(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_without_logical_types(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if "logicalType" in schema:
+        return schema["type"]
+    return {name: _without_logical_types(value) for name, value in schema.items()}
+
+
+def _parse(schema: Json) -> _Parsed:
+    return _Parsed(parse_schema(_without_logical_types(schema)), parse_schema(schema))
+
+
+def _marker(schema: Json) -> bytes:
+    return b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
+
+
 class Contract:
     def __init__(self, name: str) -> None:
-        self.name = name
-        self.schema: dict[str, Any] = json.loads(files("schemas").joinpath(f"{name}.avsc").read_bytes())
-        canonical = to_parsing_canonical_form(self.schema)
-        self.marker = b"\xc3\x01" + bytes.fromhex(fingerprint(canonical, "CRC-64-AVRO"))
-        # The canonical form has no logical types, so instants and dates stay the integers that Avro stores.
-        self._plain = parse_schema(json.loads(canonical))
-        self._rich = parse_schema(self.schema)
+        self.name, folder = name, files("schemas")
+        self.schema: Json = json.loads(folder.joinpath(f"{name}.avsc").read_bytes())
+        self.released: list[Json] = [
+            json.loads(file.read_bytes())
+            for file in folder.joinpath("released").iterdir()
+            if file.name.startswith(f"{name}.")
+        ]
+        self._current, self._marker = _parse(self.schema), _marker(self.schema)
+        self._writers = {_marker(schema): _parse(schema) for schema in self.released} | {self._marker: self._current}
 
-    def encode(self, record: dict[str, Any]) -> bytes:
-        """A field that is left out is null, a key that the schema lacks is ignored, and a union takes (name, value)."""
+    def use_registry(self, our_id: int, schemas: Mapping[int, Json]) -> None:
+        """`schemas` are the subject's versions by id. Those that are not a release of ours stay unreadable."""
+        for schema_id, schema in schemas.items():
+            if parsed := self._writers.get(_marker(schema)):
+                self._writers[b"\0" + schema_id.to_bytes(4)] = parsed
+        self._marker = b"\0" + our_id.to_bytes(4)
+
+    def encode(self, record: Json) -> bytes:
+        """A field left out is null, a key that the schema lacks is ignored, and a union takes (name, value)."""
         buffer = BytesIO()
-        buffer.write(self.marker)
-        schemaless_writer(buffer, self._plain, record)
+        buffer.write(self._marker)
+        schemaless_writer(buffer, self._current.plain, record)
         return buffer.getvalue()
 
-    def decode(self, data: bytes) -> dict[str, Any]:
+    def decode(self, data: bytes) -> Json:
         """As `encode` takes it."""
-        return self._read(data, self._plain, return_record_name=True)
+        return self._read(data, 0, return_record_name=True)
 
-    def decode_rich(self, data: bytes) -> dict[str, Any]:
+    def decode_rich(self, data: bytes) -> Json:
         """With datetimes and dates, for people."""
-        return self._read(data, self._rich)
+        return self._read(data, 1)
 
-    def _read(self, data: bytes, schema: Any, **options: Any) -> dict[str, Any]:
-        if not data.startswith(self.marker):
-            raise NotAvro(f"it does not start with C3 01 and the fingerprint of {self.name}.avsc")
+    def _read(self, data: bytes, form: int, **options: Any) -> Json:
+        marker = data[: 5 if data.startswith(b"\0") else 10]
+        writer = self._writers.get(marker)
+        if writer is None:
+            raise NotAvro(f"it does not start with the fingerprint, or the registry's id, of {self.name}.avsc")
         buffer = BytesIO(data)
-        buffer.seek(len(self.marker))
+        buffer.seek(len(marker))
         try:
-            record = schemaless_reader(buffer, schema, None, **options)
+            reader = None if writer is self._current else self._current[form]
+            record = schemaless_reader(buffer, writer[form], reader, **options)
         except (EOFError, IndexError, OverflowError, ValueError):
             raise NotAvro(f"it is not a record of {self.name}.avsc") from None
         if buffer.tell() != len(data):
             raise NotAvro("it has bytes after the end of its record")
-        return cast("dict[str, Any]", record)
+        return cast(Json, record)
 
 
 @cache

@@ -2,19 +2,20 @@
 
 import hmac
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from msgspec import msgpack
 from msgspec.structs import asdict
 
 from pix.time import Instant
-from pix.transfers import Payment, Return, Transfer
+from pix.transfers import Context, Payment, Return, Transfer
 from schemas.codec import contract
 
 # A full order is under 2 kB.
 MAX_ORDER_BYTES = 16 * 1024
 
 CLIENT_HEADER, KEY_HEADER, SIGNATURE_HEADER = "cabine-client", "cabine-key", "cabine-signature"
-_KINDS: dict[str, type[Transfer]] = {"cabine.Payment": Payment, "cabine.Return": Return}
+T = TypeVar("T", Payment, Return, Context)
 
 
 class Order(NamedTuple):
@@ -23,19 +24,30 @@ class Order(NamedTuple):
     order_id: str
     issued_at: Instant
     transfer: Transfer
+    context: Context | None = None
 
 
 def encode(order: Order) -> bytes:
     transfer = f"cabine.{type(order.transfer).__name__}", asdict(order.transfer)
-    return contract("orders").encode(order._asdict() | {"transfer": transfer})
+    context = order.context and ("cabine.Context", asdict(order.context))
+    return contract("orders").encode(order._asdict() | {"transfer": transfer, "context": context})
+
+
+def build(kind: type[T], fields: Mapping[str, Any]) -> T:
+    """Null and empty text both leave a field at its default."""
+    return kind(**{name: value for name, value in fields.items() if value is not None and value != ""})
 
 
 def decode(data: bytes) -> Order:
-    """Null and empty text both leave a field at its default."""
     record = contract("orders").decode(data)
-    name, fields = record["transfer"]
-    given = {field: value for field, value in fields.items() if value is not None and value != ""}
-    return Order(record["lane"], record["client_id"], record["order_id"], record["issued_at"], _KINDS[name](**given))
+    (name, fields), context = record["transfer"], record["context"] and build(Context, record["context"][1])
+    transfer: Transfer = build(Return, fields) if name == "cabine.Return" else build(Payment, fields)
+    return Order(record["lane"], record["client_id"], record["order_id"], record["issued_at"], transfer, context)
+
+
+def body(transfer: Transfer, context: Context | None) -> bytes:
+    """What makes two orders the same. It does not change when a later release adds fields."""
+    return msgpack.encode([transfer, context or Context()])
 
 
 def _signature(key: bytes, value: bytes) -> bytes:

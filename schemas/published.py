@@ -36,7 +36,9 @@ def _common(operation: Operation) -> dict[str, Any]:
         "finished_at": operation.finished_at,
     }
     if order:
-        record.update(client_id=order.client_id, order_id=order.order_id, issued_at=order.issued_at)
+        record.update(
+            client_id=order.client_id, order_id=order.order_id, issued_at=order.issued_at, order_digest=order.digest
+        )
     if rejection:
         record.update(rejected_by=rejection.by, cause=rejection.cause, code=rejection.code)
     # The fields of an invalid order can hold anything, a name in the wrong column included.

@@ -2,13 +2,14 @@
 
 import ssl
 from contextlib import aclosing
-from typing import NamedTuple
+from io import BytesIO
+from typing import IO, NamedTuple
 
 import httpx
 
 from spi import body
 from spi.body import Part
-from spi.xml import BadMessage
+from spi.xml import BadMessage, parse
 
 MAX_STREAMS = 6
 MAX_POSTS = 6
@@ -52,7 +53,7 @@ class Icom:
             )
 
         # Long polls get a pool of their own, so that they never hold up a POST.
-        self._sending, self._reading = client(MAX_POSTS, timeout_s), client(MAX_STREAMS, 60)
+        self._sending, self._reading = client(MAX_POSTS, timeout_s), client(MAX_STREAMS + 1, 60)
 
     async def aclose(self) -> None:
         await self._sending.aclose()
@@ -80,19 +81,36 @@ class Icom:
     async def close_stream(self, url: httpx.URL) -> None:
         await _exchange(self._reading, self._reading.build_request("DELETE", url), (200, 204, 410))
 
+    async def versions(self, direction: str) -> list[str]:
+        """The messages that the SPI takes (`in`) or sends (`out`), such as pacs.008.spi.1.16."""
+        request = self._sending.build_request("GET", self._post_url.join(f"/api/v1/{direction}/catalog"))
+        response, content = await _exchange(self._sending, request, (200,))
+        return [each.text or "" for each in parse(body.unpack(response.headers, content)[0].data).iter("{*}Message")]
+
+    async def download(self, url: str, file: IO[bytes], limit: int) -> None:
+        """From ARQ, which is another host under the same certificates."""
+        headers = {"Host": httpx.URL(url).host, "Accept-Encoding": "identity"}
+        await _exchange(self._reading, self._reading.build_request("GET", url, headers=headers), (200,), file, limit)
+
 
 async def _exchange(
-    client: httpx.AsyncClient, request: httpx.Request, expected: tuple[int, ...]
+    client: httpx.AsyncClient,
+    request: httpx.Request,
+    expected: tuple[int, ...],
+    file: IO[bytes] | None = None,
+    limit: int = body.MAX_BODY_BYTES,
 ) -> tuple[httpx.Response, bytes]:
+    """The body goes to `file` if there is one. It is cut short past `limit`, which whoever reads it will notice."""
     if request.url.scheme != "https":
         raise IcomError(None, "the URL is not https")
-    content = bytearray()
+    content = BytesIO()
+    sink = file or content
     try:
         async with aclosing(await client.send(request, stream=True)) as response:
             # Raw, because httpx would expand gzip without any bound.
             async for chunk in response.aiter_raw():
-                content += chunk
-                if len(content) > body.MAX_BODY_BYTES:
+                sink.write(chunk)
+                if sink.tell() > limit:
                     break
     except (httpx.TransportError, ssl.SSLError) as error:
         raise IcomError(None, type(error).__name__) from error
@@ -100,4 +118,4 @@ async def _exchange(
         seconds = response.headers.get("Retry-After", "")
         retry_after_s = min(int(seconds), _MAX_RETRY_AFTER_S) if seconds.isdecimal() and len(seconds) < 9 else None
         raise IcomError(response.status_code, f"HTTP {response.status_code}", retry_after_s)
-    return response, bytes(content)
+    return response, content.getvalue()

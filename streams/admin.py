@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ConfigResource
 from confluent_kafka.cimpl import NewTopic
 
 from streams.cluster import MAX_BATCH_BYTES, Cluster
@@ -17,6 +17,15 @@ TOMBSTONE_RETENTION_MS = 7 * 24 * _HOUR_MS
 # No record younger than this displaces an older one, so a forged row can still be mended for this long.
 COMPACTION_LAG_MS = 6 * _HOUR_MS
 _TIMEOUT_S = 15
+# With Kafka's defaults, a broker's death or an abandoned transaction pauses payments for many seconds more.
+QUICK_FAILOVER = {
+    "broker.session.timeout.ms": 3000,
+    "broker.heartbeat.interval.ms": 500,
+    "controller.quorum.fetch.timeout.ms": 1000,
+    "controller.quorum.election.timeout.ms": 500,
+    "controller.quorum.election.backoff.max.ms": 500,
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
+}
 
 
 class Misconfigured(Exception):
@@ -90,6 +99,31 @@ def attach(lane: Lane, topics: Iterable[Topic[Any]]) -> Lane:
         elif found.partitions != lane.partitions_of(topic):
             raise Misconfigured(f"{name} has {found.partitions} partitions, not {lane.partitions_of(topic)}")
     return replace(lane, counts=counts)
+
+
+def drift(lane: Lane, topics: Iterable[Topic[Any]], replicas: int) -> list[tuple[str, str, str, str]]:
+    """Each setting that is not as `create` would make it: topic, key, what it should be, and what it is."""
+    by_name, admin = {lane.name(topic): topic for topic in topics}, AdminClient(lane.cluster.client())
+    thin = (name for name, found in describe(lane.cluster, list(by_name)).items() if found.replicas < replicas)
+    found = [(name, "replicas", str(replicas), "fewer") for name in thin]
+    for resource, result in admin.describe_configs([ConfigResource("topic", name) for name in by_name]).items():
+        for key, wanted in configuration(by_name[resource.name], replicas).items():
+            actual = result.result(_TIMEOUT_S)[key].value
+            keeps_longer = key == "retention.ms" and (actual == "-1" or 0 <= int(wanted) <= int(actual))
+            if actual != wanted and not keeps_longer:
+                found.append((resource.name, key, wanted, actual))
+    return found
+
+
+def slow_broker_settings(cluster: Cluster) -> dict[str, int]:
+    """Those of QUICK_FAILOVER that some broker has set higher."""
+    admin = AdminClient(cluster.client())
+    slow: dict[str, int] = {}
+    for broker in admin.list_topics(timeout=_TIMEOUT_S).brokers:
+        [result] = admin.describe_configs([ConfigResource("broker", str(broker))]).values()
+        actual = result.result(_TIMEOUT_S)
+        slow |= {key: most for key, most in QUICK_FAILOVER.items() if key in actual and int(actual[key].value) > most}
+    return slow
 
 
 def _trouble(cluster: Cluster, name: str, error: KafkaException) -> Misconfigured:

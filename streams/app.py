@@ -22,9 +22,8 @@ from mode import Service
 from streams.admin import Misconfigured
 from streams.commit import Committer
 from streams.inputs import Inputs
-from streams.processor import Batch, Processor
+from streams.processor import AnyTopic, Batch, Processor
 from streams.table import Row, Table
-from streams.topic import T, Topic
 
 log = logging.getLogger(__name__)
 R = TypeVar("R")
@@ -77,7 +76,7 @@ class _Consumer(base.Consumer):
         )
         app.flow_control.resume()
         committer = app.committer = await blocking(Committer, processor, app.worker_name, app.after_step)
-        inputs = Inputs(processor, app.worker_name, app.data_dir)
+        inputs = app.inputs = Inputs(processor, app.worker_name, app.data_dir)
         wait_s = 0.0
         while not app.stopping.is_set():
             batch = await blocking(inputs.take, wait_s)
@@ -142,6 +141,7 @@ class App(faust.App):
     data_dir: Path
     stopping: asyncio.Event
     committer: Committer
+    inputs: Inputs | None = None
     delivered: "asyncio.Future[None]"
 
     def __init__(self, processor: Processor, after_step: Callable[[str], None] = lambda step: None) -> None:
@@ -166,7 +166,7 @@ class App(faust.App):
         self.tables.add(table)
         return table
 
-    def stage(self, topic: Topic[T], handler: Callable[[str, T], None]) -> None:
+    def stage(self, topic: AnyTopic, handler: Callable[[str, Any], None]) -> None:
         """A Faust agent that calls `handler(key, value)` for each record. Earlier stages are served first."""
         self.processor.handlers[topic] = handler
         schema = _Batches(key_serializer="raw", value_serializer="raw", allow_empty=True)

@@ -19,7 +19,7 @@ from streams.lane import Lane
 from streams.parking import PARKED, Parked
 from streams.processor import wall_clock
 from streams.seal import NewerFormat
-from streams.topic import Record, T, Topic
+from streams.topic import Output, Record, T, Topic
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +65,12 @@ class Publisher:
 
     async def publish(self, *records: tuple[Topic[Any], str, Any]) -> None:
         """Returns once Kafka has them all."""
-        outputs = [self.lane.output(*record) for record in records]
-        for receipt in [await self._producer.send(t, v, k, p, headers=list(h)) for t, v, k, p, h in outputs]:
+        await self.send([self.lane.output(*record) for record in records])
+
+    async def send(self, outputs: list[Output]) -> None:
+        for receipt in [
+            await self._producer.send(t, v, k, None if p < 0 else p, headers=list(h)) for t, v, k, p, h in outputs
+        ]:
             # One receipt can serve a whole batch, so a caller that is cancelled must not cancel it.
             await asyncio.shield(receipt)
 

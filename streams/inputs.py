@@ -6,7 +6,7 @@ Rebalances happen only inside `take`, when no transaction is open.
 import logging
 import struct
 import time
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
@@ -54,6 +54,9 @@ class Inputs:
         self.membership = b""
         self.offsets: dict[reading.Place, int] = {}
         self.touched: set[int] = set()
+        self.assigned = False
+        # By topic and partition.
+        self.handled: Counter[tuple[str, int]] = Counter()
 
         # The group divides one topic's partitions, and the same numbers of all the others follow. Outside topics are
         # subscribed to only so that a change in their partition count causes a rebalance.
@@ -78,6 +81,10 @@ class Inputs:
                 room -= self._move(each, share, batch.setdefault((topic, each.owner), []))
         return batch
 
+    def waiting(self) -> dict[tuple[str, int], int]:
+        """The records that are fetched and not yet handled."""
+        return {(each.topic.name, each.place[1]): len(each.waiting) for each in list(self._inputs.values())}
+
     def close(self) -> None:
         self._consumer.close()
         self._revoked(self._consumer, [])
@@ -100,12 +107,13 @@ class Inputs:
                 self._consumer.pause([TopicPartition(*each.place)])
 
     def _move(self, each: _Input, room: float, items: list[Record | HandOver]) -> int:
-        taken = 0
+        taken, before = 0, len(items)
         while each.waiting and taken < room:
             record = each.waiting.popleft()
             items.append(record)
             taken += _weight(record)
         each.waiting_bytes -= taken
+        self.handled[each.topic.name, each.place[1]] += len(items) - before
         self.offsets[each.place] = self._processor.states[each.owner].positions[each.label] = record.offset + 1
         self.touched.add(each.owner)
         if each.paused and each.waiting_bytes < _WAITING_BYTES // 2:
@@ -117,6 +125,7 @@ class Inputs:
         for disk in self.disks.values():
             disk.close()
         self._inputs, self.disks, self.offsets, self.touched = {}, {}, {}, set()
+        self.assigned = False
         self._processor.own({})
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
@@ -152,6 +161,7 @@ class Inputs:
         self._processor.own(states)
         for number, keys in tampered.items():
             self._mend(number, keys)
+        self.assigned = True
         log.info("owns partitions %s", sorted(owned))
 
     def _mend(self, number: int, keys: set[bytes]) -> None:

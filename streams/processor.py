@@ -27,6 +27,16 @@ class DiskFailure(Exception):
     """Not the record's fault, so it ends the process instead of parking the record."""
 
 
+Emission = tuple[AnyTopic, str, Any]
+
+
+class Declined(Exception):
+    """Undoes the record at hand and, instead of parking it, emits these."""
+
+    def __init__(self, instead: list[Emission]) -> None:
+        self.instead = instead
+
+
 class HandOver(NamedTuple):
     key: str
     value: Any
@@ -65,6 +75,8 @@ class Processor:
         self.handlers: dict[AnyTopic, Callable[[str, Any], None]] = {}
         self.on_parked: Callable[[Parked], None] = lambda parked: None
         self.on_tampering: Callable[[str], None] = lambda text: None
+        # Records that a worker sends itself whenever it takes their partition.
+        self.greetings: list[Emission] = []
         self.states: dict[int, State] = {}
         self.outputs: list[Output] = []
         self._handed: list[tuple[AnyTopic, int, HandOver]] = []
@@ -103,6 +115,7 @@ class Processor:
         self.states = states
         for timers in self._timers.values():
             timers.in_flight.clear()
+        self.outputs += [output for each in self.greetings if (output := self.lane.output(*each)).partition in states]
 
     def run(self, topic: AnyTopic, partition: int, items: Iterable[Record | HandOver]) -> None:
         """Each item runs under a savepoint: an exception undoes its writes and emits, and parks it."""
@@ -117,7 +130,11 @@ class Processor:
             except Exception as error:
                 state.undo()
                 del self.outputs[outputs:], self._handed[handed:]
-                self._park(topic, item, error)
+                if isinstance(error, Declined):
+                    for emission in error.instead:
+                        self.emit(*emission)
+                else:
+                    self._park(topic, item, error)
             state.keep()
 
     def handed_over(self) -> Batch:

@@ -30,7 +30,7 @@ class Seals:
     def __init__(self, keys: Mapping[str, bytes], active: str) -> None:
         """Seals with the `active` key, and accepts any of `keys`."""
         self._keys = {name.encode(): key for name, key in keys.items()}
-        self._active = active.encode()
+        self.active, self._active = active, active.encode()
         self._primed = cache(self._prime)
 
     def seal(self, topic: str, partition: int, key: bytes, value: bytes | None, sequence: int = 0) -> Headers:
@@ -51,9 +51,9 @@ class Seals:
             raise NewerFormat(f"{topic} holds records of format {version}; this release reads up to {FORMAT_VERSION}")
         return int(sequence)
 
-    def derive(self, purpose: str, data: bytes) -> bytes:
+    def derive(self, purpose: str, data: bytes, key_id: str | None = None) -> bytes:
         """32 bytes that only this lane can work out from `data`, and always the same ones."""
-        mac = self._primed(self._active, "derive " + purpose).copy()
+        mac = self._primed(key_id.encode() if key_id else self._active, "derive " + purpose).copy()
         mac.update(data)
         return mac.finalize()
 

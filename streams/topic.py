@@ -18,7 +18,7 @@ FOR_EVER = -1
 
 class Kind(Enum):
     STAGE = auto()  # A stage's input. It has the lane's partition count, and the generation in its name.
-    OUTSIDE = auto()  # Written by others, so unsealed. Its handler gets each `Record` as it is.
+    OUTSIDE = auto()  # Written from outside the worker. Its handler gets each `Record` as it is.
     OUTPUT = auto()  # Read by others or by an edge. It keeps its name and partitions when the lane is scaled.
     SINGLE = auto()  # An output with one partition, so that it has one owner.
     COMPACTED = auto()  # An output with one partition that keeps each key's latest value.

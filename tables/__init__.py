@@ -3,9 +3,20 @@
 from pix import funnel
 from pix.operation import Operation
 from pix.policy import Timing
-from pix.time import DAY
+from pix.time import DAY, MINUTE
 from streams.app import App
-from tables.rows import Age, AgeCount, EarlyEvidence, OrderRow, QueuedQuery, Reference, SeenMessage
+from tables.rows import (
+    Age,
+    AgeCount,
+    EarlyEvidence,
+    OrderRow,
+    QueuedQuery,
+    Reference,
+    Request,
+    Schedule,
+    SeenCommand,
+    SeenMessage,
+)
 
 # An admi.002 comes within seconds of its message.
 REFERENCE_RETENTION_MS = 2 * DAY
@@ -36,7 +47,11 @@ class Tables:
             ),
         )
 
-        # General. All under one routing key, so that the lane has one count.
+        # General. Ages are all under one routing key, so that the lane has one count.
         ended_ms = min(ENDED_AGE_RETENTION_MS, retention_ms)
         self.ages = app.table("age", Age, lambda row: row.at + ended_ms if row.ended else None)
         self.age_count = app.table("ages", AgeCount, lambda row: row.alert_at)
+        # By command id, by our MsgId, and by name. A proposal lapses with its row.
+        self.commands = app.table("command", SeenCommand, lambda row: row.seen_at + DAY)
+        self.requests = app.table("request", Request, lambda row: row.asked_at + 2 * MINUTE)
+        self.schedules = app.table("schedule", Schedule, lambda row: row.next_at)

@@ -63,3 +63,24 @@ class AgeCount(Stored):
 
     counts: list[int]
     alert_at: Instant | None
+
+
+class SeenCommand(Stored):
+    seen_at: Instant
+    # The command itself, while it waits for a second operator.
+    proposal: bytes | None = None
+
+
+class Request(Stored, tag=True):
+    """A message of ours that belongs to no operation."""
+
+    purpose: str
+    subject: str
+    asked_at: Instant
+    command: bytes | None = None
+
+
+class Schedule(Stored):
+    next_at: Instant
+    # The last subject that was answered.
+    done: str | None = None

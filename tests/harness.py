@@ -6,11 +6,13 @@ from datetime import UTC, datetime
 from functools import cache
 from random import Random
 
+from msgspec import to_builtins
 from sortedcontainers import SortedDict
 
 from agents import topics, topology
+from agents.actions import ROLES, Command, Confirm
 from agents.records import Arrived, LinkReport
-from agents.stage import Setup
+from agents.setup import Setup
 from pix import ids
 from pix.facts import SendReported
 from pix.policy import Policy, Timing
@@ -207,6 +209,26 @@ class MemoryLane(MemoryKafka):
         self.submit(order_id, transfer or self.payment(), **options)
         self.settle()
         return next((event["operation_id"] for event in self.read("events", order_id=order_id)), None)
+
+    # The operators.
+
+    def command(self, action, actor="first", roles=ROLES, **attached):
+        """What the lane says of it, or None if it has not said yet."""
+        command = Command(
+            self.random.randbytes(10).hex(), action.name, to_builtins(action), actor, list(roles), self.now, **attached
+        )
+        self.last_command = self.lane.output(topics.commands, command.id, command)
+        self.write(self.last_command)
+        self.settle()
+        return self.views("command").get(command.id)
+
+    def by_two(self, action, **attached):
+        return self.command(Confirm(self.command(action, **attached)["proposal_id"]), "second")
+
+    def views(self, kind):
+        latest = {record.key.decode(): record for record in self.log[topics.views]}
+        found = ((key.partition("/"), record) for key, record in latest.items() if record.value)
+        return {name: self.lane.open(topics.views, record) for (each, _, name), record in found if each == kind}
 
     # The link.
 

@@ -13,6 +13,10 @@ from cabine.cli.common import FILE, command, progress, report, wants_json, with_
 if TYPE_CHECKING:
     from cabine.settings import Settings
 
+_with_probes = click.option(
+    "--probes", envvar="CABINE_PROBES", metavar="[HOST:]PORT", help="Serve /healthz, /readyz and /metrics there."
+)
+
 
 @command("topics")
 @with_settings
@@ -32,20 +36,33 @@ def topics(settings: "Settings") -> None:
 @command("worker")
 @with_lane
 @click.option("--data-dir", type=click.Path(file_okay=False, path_type=Path), help="Overrides the settings' data_dir.")
-def worker(settings: "Settings", ispb: str, data_dir: Path | None) -> None:
+@_with_probes
+def worker(settings: "Settings", ispb: str, data_dir: Path | None, probes: str | None) -> None:
     """Run a lane's stages."""
     from cabine import processes
 
-    processes.serve(partial(processes.worker, settings, ispb, data_dir))
+    processes.serve(partial(processes.worker, settings, ispb, data_dir), probes)
 
 
 @command("link")
 @with_lane
-def link(settings: "Settings", ispb: str) -> None:
-    """Run a lane's link to ICOM, and its credit check."""
+@_with_probes
+def link(settings: "Settings", ispb: str, probes: str | None) -> None:
+    """Run a lane's link to ICOM, and its other edges."""
     from cabine import processes
 
-    processes.serve(partial(processes.edges, settings, ispb))
+    processes.serve(partial(processes.edges, settings, ispb), probes)
+
+
+@command("api")
+@with_settings
+@_with_probes
+def api(settings: "Settings", probes: str | None) -> None:
+    """Serve the HTTP API and the console, for every lane."""
+    from cabine import processes
+    from cabine.api import server
+
+    processes.serve(partial(server.run, settings), probes)
 
 
 @command("send")
@@ -99,20 +116,43 @@ def tail(settings: "Settings", ispb: str, topic: str, last: int | None, follow: 
         report({}, "")
 
 
-@command("echo")
+@command("doctor")
 @with_lane
-@click.option("--timeout", type=click.FloatRange(0, 600), default=15, show_default=True, help="In seconds.")
-def echo(settings: "Settings", ispb: str, timeout: float) -> None:
-    """Send the SPI a pibr.001 through the running lane, and wait for its echo."""
-    from cabine import echo
+@click.option("--timeout", type=click.FloatRange(1, 600), default=15, show_default=True, help="Seconds for the echo.")
+def doctor(settings: "Settings", ispb: str, timeout: float) -> None:
+    """Check a lane's topics, certificates, catalogue and clock, and echo the SPI through it."""
+    from cabine import doctor
 
-    elapsed_ms = echo.round_trip_ms(settings, ispb, timeout)
-    text = (
-        f"The SPI answered in {elapsed_ms} ms." if elapsed_ms is not None else "No echo came: see `cabine tail alerts`."
-    )
-    report({"answered": elapsed_ms is not None, "round_trip_ms": elapsed_ms}, text)
-    if elapsed_ms is None:
+    findings = []
+    for finding in doctor.examine(settings, ispb, timeout):
+        findings.append(finding._asdict())
+        click.echo(
+            f"{finding.state:<8}{finding.check:<14}{finding.text}"
+            + (f"\n{'':<22}{finding.mend}" if finding.mend else "")
+        )
+    healthy = all(finding["state"] != "failed" for finding in findings)
+    report({"healthy": healthy, "findings": findings}, "The lane is healthy." if healthy else "The lane needs mending.")
+    if not healthy:
         raise SystemExit(1)
 
 
-COMMANDS = (topics, worker, link, send, tail, echo)
+@command("export")
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@with_lane
+def export(settings: "Settings", ispb: str, folder: Path) -> None:
+    """Write a lane's events as Parquet, going on from the last export to the same folder."""
+    from cabine import lanes
+    from cabine.export import Export
+
+    with progress() as bars:
+        bar = bars.add_task("Exporting")
+        counts = Export(lanes.attached(settings, ispb), folder).run(
+            lambda n, of: bars.update(bar, completed=n, total=of)
+        )
+    forged = " {unsealed} records without the lane's seal were left out." if counts["unsealed"] else ""
+    report(
+        counts, ("Exported {events} events, and added {settled} settlements to the totals." + forged).format(**counts)
+    )
+
+
+COMMANDS = (topics, worker, link, api, doctor, send, tail, export)

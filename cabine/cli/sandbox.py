@@ -90,15 +90,18 @@ def sandbox() -> None:
     """Run a sandbox until SIGTERM or Ctrl-C."""
     from sandbox.system import Options
 
-    with _running(Options(), stop_status=0) as system:
+    with _running(Options(api=True), stop_status=0) as system:
         found = {
             "kafka": system.kafka.bootstrap,
             "lanes": list(system.options.lanes),
             "config": str(system.config),
+            "api": system.api_url,
+            "api_key": system.api_key(system.ispb),
             "simulator": system.control_url,
         }
         lines = [f"{name}: {' '.join(value) if isinstance(value, list) else value}" for name, value in found.items()]
-        report(found, "\n".join([*lines, f"\nReady. In another shell: export CABINE_CONFIG={system.config}"]))
+        lines += ["", f"The console is at {system.api_url}/console/", f"Next: export CABINE_CONFIG={system.config}"]
+        report(found, "\n".join(lines))
         while True:
             system.tend()
             time.sleep(0.5)

@@ -9,6 +9,7 @@ from itertools import count
 from pix import ids
 from pix.time import DAY, HOUR, Instant
 from pix.transfers import Payment, Return, Transfer
+from sandbox.spi import reports
 from sandbox.spi.ledger import OPENING_BALANCE_CENTS, Entry, Ledger
 from sandbox.spi.mail import Mail
 from sandbox.spi.switches import Switches
@@ -89,6 +90,10 @@ class Clearing:
                 return 0.2 * len(body.transactions)
             case camt060.Question(wanted="camt.054"):
                 self._query(ispb, body)
+            case camt060.Question(wanted="camt.053"):
+                reports.balance(self.ledger, self.mail, ispb, body, now)
+            case camt060.Question(report_type="REL"):
+                reports.statement(self.ledger, self.mail, switches, ispb, body)
             case pibr001.Echo():
                 self.mail.send(ispb, pibr002.TYPE, partial(pibr002.EchoReply, data=body.data))
             case _:

@@ -32,6 +32,8 @@ class Ledger:
     balances: dict[str, int]
     entries: dict[str, Entry] = field(default_factory=dict)
     blocked: dict[str, int] = field(default_factory=dict)
+    # What ARQ serves, by path: whose it is, and its bytes.
+    files: dict[str, tuple[str, bytes]] = field(default_factory=dict)
     # What a participant did against the protocol.
     violations: list[str] = field(default_factory=list)
 

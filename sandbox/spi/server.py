@@ -12,7 +12,7 @@ from aiohttp import web
 
 from sandbox.spi.clearing import Clearing
 from sandbox.spi.pulling import Pulling
-from spi import body
+from spi import body, messages
 from spi.body import Part
 from spi.xml import BadMessage
 from streams.processor import wall_clock
@@ -27,6 +27,11 @@ def _problem(status: int, name: str, retry_after_s: int | None = None) -> web.Re
     text = f'<problem xmlns="urn:ietf:rfc:7807"><type>/api/v1/error/{name}</type><title>{name}</title></problem>'
     headers = {"Retry-After": str(retry_after_s)} if retry_after_s else None
     return web.Response(status=status, text=text, content_type="application/problem+xml", headers=headers)
+
+
+def _caller(request: web.Request) -> str | None:
+    subject = request.get_extra_info("peercert", {}).get("subject", ())
+    return dict(pair for name in subject for pair in name).get("commonName")
 
 
 def _resource_id() -> str:
@@ -47,6 +52,8 @@ class IcomServer:
             web.post("/api/v1/in/{ispb}/msgs", self._guarded),
             web.get("/api/v1/out/{ispb}/stream/{stream}", self._guarded, allow_head=False),
             web.delete("/api/v1/out/{ispb}/stream/{stream}", self._guarded),
+            web.get("/api/v1/{direction:in|out}/catalog", self._catalog),
+            web.get("/{file:.*}", self._file),
         ]
 
     def deliver(self, ispb: str, data: bytes) -> None:
@@ -78,10 +85,17 @@ class IcomServer:
         self._buckets[ispb] = tokens, now_s
         return tokens
 
+    async def _catalog(self, request: web.Request) -> web.Response:
+        names = (f"<Message>{name}.spi.{v}</Message>" for name, kind in messages.types().items() for v in kind.versions)
+        return web.Response(text=f"<Catalog>{''.join(names)}</Catalog>", content_type="application/xml")
+
+    async def _file(self, request: web.Request) -> web.Response:
+        owner, content = self.clearing.ledger.files.get(request.path, ("", b""))
+        return web.Response(body=content) if owner == _caller(request) else _problem(404, "not-found")
+
     async def _guarded(self, request: web.Request) -> web.Response:
         ispb, one_way_s = request.match_info["ispb"], self._switches.network_delay_ms / 2000
-        subject = dict(pair for name in request.get_extra_info("peercert", {}).get("subject", ()) for pair in name)
-        if subject.get("commonName") != ispb or ispb not in self.pulling:
+        if _caller(request) != ispb or ispb not in self.pulling:
             return _problem(403, "forbidden")
         if ":" in request.host or not _ALLOWED_HEADERS.issuperset(name.lower() for name in request.headers):
             self.clearing.ledger.violations.append(f"{ispb} sent a header that ICOM does not allow")

@@ -22,6 +22,8 @@ class Switches(Struct, forbid_unknown_fields=True):
     redelivery_ms: int = 3000
     old_pull_next: Literal["replay", "gone"] = "replay"
     transactions_per_message: int = 10
+    statement_path: str = "/api/v1/download/{ispb}/extrato/{name}.zip"
+    statement_columns: tuple[str, str, str] = ("id", "amount", "side")
 
     # The SPI's own limits.
     limit_ms: int = 40_000
@@ -30,7 +32,7 @@ class Switches(Struct, forbid_unknown_fields=True):
 
     # Faults.
     down: bool = False
-    # Of the POSTs that it stores, every so many get no answer. Of those that it would not, none.
+    # Of the POSTs that it stores, every so many get no answer.
     lose_every_nth_201: int = 0
     deliver_twice: bool = False
     late_answer_ms: int = 60_000

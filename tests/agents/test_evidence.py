@@ -3,8 +3,9 @@
 import pytest
 
 from agents import topics
+from agents.actions import Close, Confirm, ReleaseOrphan
 from pix import lifecycle
-from pix.facts import OperatorsDecided, Taken
+from pix.facts import Taken
 from pix.time import DAY, HOUR, MINUTE, SECOND
 from tests.harness import ISPB, MemoryLane
 
@@ -22,11 +23,6 @@ def stuck(lane, **changes):
     name = lane.order("a", lane.payment(amount_cents=100, **changes))
     lane.advance(50 * MINUTE)
     return name
-
-
-def decide(lane, name, settled, operators=("ana", "bia")):
-    lane.publish(topics.operations, name, OperatorsDecided(settled, operators, "statement of 2027-01-04, line 7"))
-    lane.settle()
 
 
 @pytest.mark.parametrize("direction", ["outgoing", "incoming"])
@@ -263,10 +259,12 @@ def test_an_orphan_reaches_settled_only_when_two_operators_release_it(lane):
         lane.entry(name, payment.amount_cents, "CRDT", "BOOK")
     lane.receive(payment)
     lane.status(name, "ACCC")
-    decide(lane, name, True, ("ana", "ana"))
-    decide(lane, name, False)
-    assert (lane.outcomes(), lane.alerts().count("orphan"), lane.causes()) == ([], 1, ["not_allowed"] * 2)
-    decide(lane, name, True)
+    proposal = lane.command(ReleaseOrphan(name, "line 7"), operation_key=name)["proposal_id"]
+    assert lane.command(Confirm(proposal))["reason"] == "whoever proposed it cannot confirm it"
+    assert "takes the role `approve`" in lane.command(Confirm(proposal), "second", ["operate"])["reason"]
+    assert (lane.outcomes(), lane.alerts(), list(lane.views("proposal"))) == ([], ["orphan"], [proposal])
+    assert lane.command(Confirm(proposal), "second")["status"] == "settled"
+    assert (lane.command(Confirm(proposal), "third")["state"], lane.views("proposal")) == ("refused", {})
     assert [(each["amount_cents"], each["accounting_date"]) for each in lane.read("settled")] == [
         (payment.amount_cents, 20823)
     ]
@@ -275,10 +273,12 @@ def test_an_orphan_reaches_settled_only_when_two_operators_release_it(lane):
 def test_with_no_answer_ever_two_operators_may_close_it_after_twelve_hours(lane):
     name = lane.order("a")
     lane.advance(12 * HOUR)
-    decide(lane, name, False)
-    assert (lane.outcomes(), lane.causes()) == ([], ["not_allowed"])
+    close = Close(name, False, "not in the statement of 2027-01-04")
+    assert "may still settle" in lane.by_two(close, operation_key=name)["reason"]
     lane.advance(MINUTE)
-    decide(lane, name, False)
+    assert "accounting date" in lane.by_two(Close(name, True, "line 7"), operation_key=name)["reason"]
+    assert lane.outcomes() == []
+    lane.by_two(close, operation_key=name)
     assert lane.outcomes(rejected_by="operators") == [("rejected", None)]
 
 

@@ -3,10 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from agents import topics
+from agents.actions import Redrive
 from pix.time import DAY, HOUR, MINUTE, SECOND
 from schemas import orders
-from streams.lane import Refused
 from tests.harness import INDIRECT, ISPB, KEY, MemoryLane
 
 
@@ -138,9 +137,8 @@ def test_a_stale_order_is_rejected_here_and_costs_no_token(lane, priority, good_
 
 def test_a_redrive_checks_the_key_and_the_staleness_again(lane):
     def redrive():
-        lane.processor.redrive(lane.parked()[0], topics.orders)
-        lane.transact({(topics.general, 0): 0})
-        lane.settle()
+        [parked] = lane.parked()
+        assert lane.command(Redrive(parked.id), parked=parked)["state"] == "done"
 
     keys = lane.setup.client_keys
     lane.submit("a", lane.payment())
@@ -157,8 +155,8 @@ def test_a_redrive_checks_the_key_and_the_staleness_again(lane):
 def test_a_record_cut_short_cannot_be_redriven(lane):
     lane.put_on_orders(b"x" * 5_000_000, [])
     lane.settle()
-    with pytest.raises(Refused, match="only the start"):
-        lane.processor.redrive(lane.parked()[0], topics.orders)
+    [parked] = lane.parked()
+    assert "only the start" in lane.command(Redrive(parked.id), parked=parked)["reason"]
 
 
 def test_an_aborted_transaction_mints_the_same_id_again():

@@ -2,9 +2,25 @@ import json
 import os
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import httpx
 import pytest
+
+from agents.actions import ROLES
+from cabine import credentials
+from cabine.service.access import Directory
+from cabine.settings import KeyPair, Secret
+from pix import ids
+from sandbox import people
+from sandbox.children import HOST, wait_for
+from sandbox.system import Options, Sandbox
+from sandbox.traffic import Traffic
+from spi import envelope
+from spi.messages import camt054, pacs002
+from streams.processor import wall_clock
 
 CABINE = Path(sys.executable).with_name("cabine")
 
@@ -19,3 +35,97 @@ def cabine():
         return result.returncode, [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
 
     return run
+
+
+class Bank:
+    """Two lanes with the API running, shared by the tests of the API, the console and the tools."""
+
+    def __init__(self, sandbox, traffic, notices):
+        self.sandbox, self.traffic, self.ispb, self.notices = sandbox, traffic, sandbox.ispb, notices
+        self.core = self.client(sandbox.api_key(self.ispb))
+
+    def token(self, operator):
+        return Directory(self.sandbox.settings, self.sandbox.settings.api).issue_token(operator)
+
+    def client(self, token):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        return httpx.Client(
+            base_url=f"{self.sandbox.api_url}/v1/lanes/{self.ispb}", headers=headers, trust_env=False, timeout=30
+        )
+
+    def operator(self, name="operator"):
+        return self.client(self.token(name))
+
+    def order(self, **changes):
+        return people.payment(self.traffic.random, **{"order_id": os.urandom(6).hex()} | changes)
+
+    def pay(self, **changes):
+        return self.core.post("/payments", params={"wait": 20}, json=self.order(**changes)).json()
+
+    def rows(self, name, wanted=lambda rows: rows):
+        """The list, once it is as wanted."""
+        with self.operator() as operator:
+            assert wait_for(lambda: wanted(operator.get(f"/lists/{name}").json()["rows"]), 20)
+            return operator.get(f"/lists/{name}").json()["rows"]
+
+    def from_spi(self, kind, compose):
+        """Delivers a message that the simulator would never send."""
+        folder, now = self.sandbox.folder, wall_clock()
+        [signer] = credentials.signers(
+            [KeyPair(certificate=folder / "spi-signing.pem", key=Secret(file=folder / "spi-signing.key"))]
+        ).values()
+        message_id = ids.mint_message_id(ids.SPI_ISPB, now, os.urandom(11))
+        unsigned = envelope.write(
+            kind, kind.versions[-1], compose(message_id, now), ids.SPI_ISPB, self.ispb, message_id, now
+        )
+        self.sandbox.control(f"/raw/{self.ispb}", signer.sign(unsigned))
+
+    def orphan(self):
+        name = ids.mint_operation_id("E", people.OTHER_BANK, wall_clock(), os.urandom(11))
+        entry = camt054.Entry(
+            "M" + "0" * 31,
+            self.ispb,
+            4200,
+            "CRDT",
+            "BOOK",
+            "PMNT",
+            "RRCT",
+            "DMCT",
+            "PACS.008",
+            name,
+            "2027-01-04",
+            wall_clock(),
+            payer_ispb=people.OTHER_BANK,
+        )
+        self.from_spi(camt054.TYPE, lambda *head: camt054.Entries(*head, [entry]))
+        return name
+
+    def contradict(self, name):
+        status = pacs002.Status(name, name, "RJCT", [pacs002.Reason("AB03")])
+        self.from_spi(pacs002.TYPE, lambda *head: pacs002.Statuses(*head, [status]))
+
+
+class _Webhook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.notices.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(scope="module")
+def bank(kafka, new_ispb, tmp_path_factory):
+    lanes, hook = (new_ispb(), new_ispb()), tmp_path_factory.mktemp("hook") / "url"
+    with HTTPServer((HOST, 0), _Webhook) as server:
+        server.notices = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hook.write_text(f"json://{HOST}:{server.server_port}/")
+        settings = {"notify": {"urls": [{"file": str(hook)}], "group_for": "1s"}, "timing": {"stuck_after": "1m"}}
+        outsider = {"operators": {"outsider": {"subject": "outsider", "roles": {lanes[1]: list(ROLES)}}}}
+        options = Options(lanes, settings=settings, api=True, shared_settings=outsider)
+        with Sandbox(options, kafka) as sandbox, Traffic(sandbox) as traffic:
+            yield Bank(sandbox, traffic, server.notices)
+            assert all(child.alive for child in sandbox.children), [child.last_words() for child in sandbox.children]
+        server.shutdown()

@@ -6,6 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
@@ -74,7 +75,7 @@ def test_sending_the_example_twice_gives_each_row_one_outcome(cabine, sandbox):
             [{"orders": 4, "sent": 4, "total_cents": 147946}],
         )
         assert wait_for(lambda: len(outcomes()) >= 4, 20)
-    assert cabine("echo", "--config", sandbox["config"])[0] == 0
+    assert cabine("doctor", "--config", sandbox["config"])[0] == 0
     assert outcomes() == [
         ("example-1", "settled", None),
         ("example-2", "settled", None),
@@ -84,6 +85,10 @@ def test_sending_the_example_twice_gives_each_row_one_outcome(cabine, sandbox):
     _, [last] = cabine("tail", f"pix.{sandbox['lanes'][0]}.orders", "-n", 1, "--config", sandbox["config"])
     assert (last["order_id"], last["transfer"]["amount_cents"]) == ("example-4", 7500)
     assert cabine("tail", "parked", "--config", sandbox["config"]) == (0, [{}])
+
+
+def test_the_sandbox_serves_the_api(sandbox):
+    assert "/v1/lanes/{ispb}/payments" in httpx.get(sandbox["api"] + "/openapi.json", trust_env=False).json()["paths"]
 
 
 def test_topics_is_safe_to_repeat_and_mistakes_are_named(cabine, sandbox):

@@ -1,12 +1,9 @@
-"""General: everything that is not a payment. It is served last, so it never delays one."""
+"""One alert for all the operations that are open too long."""
 
 from agents import topics
-from agents.records import EchoRequested, Unread
 from agents.stage import Stage
 from pix.policy import AGES_MS
 from pix.time import MINUTE, Instant
-from spi.messages import pibr001
-from streams.lane import Refused
 from tables import ENDED_AGE_RETENTION_MS
 from tables.rows import Age, AgeCount
 
@@ -20,18 +17,13 @@ def age_key(operation_key: str) -> str:
     return f"{_AGES}/{operation_key}"
 
 
-class General(Stage):
-    def handle(self, key: str, record: topics.GeneralInput) -> None:
-        match record:
-            case Age():
-                self._count(key, record)
-            case EchoRequested(data, send_by):
-                message_id = self.mint_message_id()
-                self.post(pibr001.TYPE, pibr001.Echo(message_id, self.now, data), message_id, "echo", send_by, [])
-            case Unread():
-                raise Refused("unsupported_message", f"this release does not act on {record.definition}")
+class Ageing(Stage):
+    def register(self) -> None:
+        self.takes(topics.general, Age, self._count)
+        self.tables.ages.expire(topics.general)
+        self.tables.age_count.on_due(topics.general, self._report)
 
-    def report_ages(self, key: str, row: AgeCount, as_of: Instant) -> None:
+    def _report(self, key: str, row: AgeCount, as_of: Instant) -> None:
         if not any(row.counts):
             del self.tables.age_count[key]
             return

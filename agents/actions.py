@@ -1,0 +1,130 @@
+"""What operators can tell a lane to do. The API, the console and the command line are all generated from this file."""
+
+import re
+from datetime import date
+from typing import Annotated, Any, ClassVar
+
+from msgspec import Meta, Struct, convert
+
+from pix import ids
+from pix.time import Instant
+from pix.transfers import Stored
+from streams.parking import Parked
+
+ROLES = ("view", "operate", "approve", "administer")
+
+
+def shaped(pattern: str) -> Meta:
+    """A whole-text pattern that Python and JSON Schema read alike: in Python, `$` would let a line feed by."""
+    return Meta(pattern=rf"^(?:{pattern})(?![\s\S])")
+
+
+OperationId = Annotated[str, shaped(ids.OPERATION_ID.pattern)]
+Handle = Annotated[str, shaped("[0-9a-f]{20}")]
+Words = Annotated[str, Meta(min_length=1, max_length=500)]
+
+ACTIONS: dict[str, type["Action"]] = {}
+
+
+class Action(Struct, forbid_unknown_fields=True):
+    """A subclass's name, in kebab case, is the action's; its docstring is the help."""
+
+    name: ClassVar[str]
+    role: ClassVar[str] = "operate"
+    # Whether it waits, as a proposal, for a second operator with the same role to confirm it.
+    takes_two: ClassVar[bool] = False
+    # Whether a core may ask for it too.
+    for_clients: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        cls.name = re.sub("(?<!^)(?=[A-Z])", "-", cls.__name__).lower()
+        ACTIONS[cls.name] = cls
+
+
+class Ask(Action):
+    """Ask the SPI now about one operation."""
+
+    for_clients = True
+    operation_id: Annotated[str, Meta(max_length=64)]
+
+
+class Redrive(Action):
+    """Give a parked record another try."""
+
+    parked_id: Handle
+
+
+class Dismiss(Action):
+    """Give up on a parked record. An authentic order that was never sent is rejected."""
+
+    parked_id: Handle
+    reason: Words
+
+
+class ReleaseOrphan(Action):
+    """Publish an orphan's outcome, as the SPI reported it."""
+
+    role, takes_two = "approve", True
+    operation_id: OperationId
+    statement: Words
+
+
+class Close(Action):
+    """End an operation that no answer will end, from the SPI's statement."""
+
+    role, takes_two = "approve", True
+    operation_id: OperationId
+    settled: bool
+    statement: Words
+    accounting_date: date | None = None
+
+
+class ResolveBreak(Action):
+    """Take a reconciliation break off the queue, once it has been dealt with."""
+
+    operation_id: OperationId
+    reason: Words
+
+
+class CheckBalance(Action):
+    """Ask the SPI for the balance of the Conta PI now."""
+
+
+class FetchStatement(Action):
+    """Fetch the SPI's statement of one day in Brasília, and compare it with ours."""
+
+    day: date
+
+
+class Confirm(Action):
+    """Be the second operator of a proposal. It takes the proposal's own role."""
+
+    role = "view"
+    proposal_id: Handle
+
+
+class Withdraw(Action):
+    """Drop a proposal. It takes the proposal's own role."""
+
+    role = "view"
+    proposal_id: Handle
+
+
+class Command(Stored, tag=True):
+    """An action, as the API passes it on under the lane's seal."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    actor: str
+    roles: list[str]
+    issued_at: Instant
+    # What the API looked up for it: the key of its operation, or its parked record.
+    operation_key: str | None = None
+    parked: Parked | None = None
+    # Who proposed it, if `actor` is the second operator.
+    proposer: str | None = None
+
+    @property
+    def action(self) -> Any:
+        return convert(self.arguments, ACTIONS[self.name])

@@ -1,0 +1,161 @@
+"""What we ask the SPI outside any operation's own life: an echo, one operation now, the balance, the statement."""
+
+from collections.abc import Callable
+from datetime import date, timedelta
+from typing import Any
+
+from agents import actions, topics
+from agents.actions import Command
+from agents.records import Download, Reply, Start, Unanswerable
+from agents.stage import Result, Stage
+from pix import brasilia, ids
+from pix.time import DAY, MINUTE, Instant, to_text
+from spi import envelope
+from spi.messages import camt052, camt053, camt054, camt060, pibr001
+from streams.lane import Refused
+from tables.rows import Request, Schedule
+
+_SEND_WITHIN_MS = MINUTE
+_STATEMENT_RETRY_MS = 60 * MINUTE
+
+
+class Requests(Stage):
+    def register(self) -> None:
+        self.takes(topics.general, Start, self._start)
+        self.takes(topics.general, Request, self._send)
+        self.takes(topics.general, Reply, self._reply)
+        self.takes(topics.general, Unanswerable, self._unanswerable)
+        self.obeys(actions.Ask, topics.general, self._ask)
+        self.obeys(actions.CheckBalance, topics.general, lambda _, command: self._request("balance", "", command))
+        self.obeys(actions.FetchStatement, topics.general, self._fetch_statement)
+        self.tables.requests.on_due(topics.general, lambda key, row, _: self._end(key, row, {"answer": "timed_out"}))
+        self.tables.schedules.on_due(topics.general, self._scheduled)
+        conta_pi = self.setup.conta_pi
+        for name, setting in (("balance", conta_pi.balance_every_ms), ("statement", conta_pi.statement_after_ms)):
+            if setting is not None:
+                self.processor.greetings.append((topics.general, f"schedule/{name}", Start()))
+
+    def _start(self, key: str, start: Start) -> None:
+        done = start.done or (self.tables.schedules.find(key) or Schedule(0)).done
+        self.tables.schedules[key] = Schedule(self.now, done)
+
+    def _scheduled(self, key: str, row: Schedule, as_of: Instant) -> None:
+        conta_pi = self.setup.conta_pi
+        if key.endswith("balance") and conta_pi.balance_every_ms:
+            self._request("balance", "")
+            self.tables.schedules[key] = Schedule(self.now + conta_pi.balance_every_ms)
+        elif key.endswith("statement") and conta_pi.statement_after_ms is not None:
+            day = brasilia.day_of(self.now - conta_pi.statement_after_ms) - timedelta(days=1)
+            next_at = brasilia.midnight(day) + 2 * DAY + conta_pi.statement_after_ms
+            if row.done != str(day):
+                self._request("statement", str(day))
+                next_at = min(next_at, self.now + _STATEMENT_RETRY_MS)
+            self.tables.schedules[key] = Schedule(next_at, row.done)
+        else:
+            del self.tables.schedules[key]
+
+    def _ask(self, _: str, command: Command) -> Result:
+        operation_id = command.action.operation_id
+        if not ids.OPERATION_ID.fullmatch(operation_id) or ids.time_of(operation_id) is None:
+            return {"answer": "invalid_id"}
+        return self._request("operation", operation_id, command)
+
+    def _fetch_statement(self, _: str, command: Command) -> Result:
+        if self.setup.conta_pi.statement_after_ms is None:
+            raise Refused("not_allowed", "this lane's settings have no `statement`")
+        if not 2020 <= command.action.day.year <= 2999:
+            raise Refused("not_allowed", "there was no Pix on that day")
+        return self._request("statement", str(command.action.day), command)
+
+    def _request(self, purpose: str, subject: str, command: Command | None = None) -> Result:
+        """The request goes to the partition of its own MsgId, where its answer will be routed."""
+        self.emit(topics.general, self.mint_message_id(), Request(purpose, subject, self.now, _pack(command)))
+        return None
+
+    def _send(self, key: str, request: Request) -> None:
+        if key in self.tables.requests or abs(self.now - request.asked_at) > _SEND_WITHIN_MS:
+            return
+        head, ispb, send_by = (key, request.asked_at), self.policy.ispb, request.asked_at + _SEND_WITHIN_MS
+        if request.purpose == "echo":
+            self.post(pibr001.TYPE, pibr001.Echo(*head, request.subject), key, "request", send_by, [])
+            return
+        if request.purpose == "operation":
+            question = camt060.Question(*head, "camt.054", ispb, request.subject)
+        elif request.purpose == "balance":
+            question = camt060.Question(*head, "camt.053", ispb, report_type="CSA")
+        else:
+            start = brasilia.midnight(date.fromisoformat(request.subject))
+            (from_day, from_time), (to_day, to_time) = (to_text(at).split("T") for at in (start, start + DAY - 1))
+            question = camt060.Question(*head, "camt.052", ispb, None, from_day, to_day, from_time, to_time, "REL")
+        self.tables.requests[key] = request
+        self.post(camt060.TYPE, question, key, "request", send_by, [])
+
+    def _unanswerable(self, key: str, record: Unanswerable) -> None:
+        if request := self.tables.requests.find(key):
+            self._end(key, request, {"answer": "not_found"} if record.no_such_entry else _error(record.reason))
+
+    def _reply(self, key: str, reply: Reply) -> None:
+        request = self.tables.requests.find(key)
+        if request is None:
+            return  # An operation's own query, an answer that came twice or too late, or a notice.
+        body = envelope.read(reply.data).body()
+        readers: dict[tuple[str, type], Callable[[str, Request, Any], dict[str, Any]]] = {
+            ("operation", camt054.Entries): self._entry,
+            ("balance", camt053.Statements): self._balance,
+            ("statement", camt052.Reports): self._statement,
+        }
+        reader = readers.get((request.purpose, type(body)))
+        self._end(key, request, reader(key, request, body) if reader else _error("the answer is of another kind"))
+
+    def _entry(self, key: str, request: Request, body: camt054.Entries) -> dict[str, Any]:
+        """Only reports. The inbox has given the same entry to the status funnel, which alone acts on it."""
+        for entry in body.transactions:
+            if entry.query_id == key and entry.transfer and entry.transfer.operation_id == request.subject:
+                names = ("amount_cents", "side", "status", "code", "accounting_date", "payer_ispb", "receiver_ispb")
+                found = {name: getattr(entry, name) for name in names}
+                settled_at = entry.settled_at and to_text(entry.settled_at)
+                return {"answer": "found", "message_id": body.message_id, "settled_at": settled_at} | found
+        return _error("the answer is about another operation")
+
+    def _balance(self, key: str, request: Request, body: camt053.Statements) -> dict[str, Any]:
+        balances = {each.kind: each for line in body.transactions if line.query_id == key for each in line.balances}
+        if "SADP" not in balances:
+            return _error("the answer has no available balance")
+        available = balances["SADP"].amount_cents
+        found = {
+            "available_cents": available,
+            "blocked_cents": balances["SABK"].amount_cents if "SABK" in balances else 0,
+        }
+        # One view for each hour of the day, so that a day's readings are kept and no more.
+        self.show("balance", to_text(self.now)[11:13], found | {"as_of": balances["SADP"].as_of})
+        if available < self.setup.conta_pi.low_balance_cents:
+            self.alert("low_balance", f"The Conta PI has {available} centavos available.")
+        return {"answer": "found"} | found
+
+    def _statement(self, key: str, request: Request, body: camt052.Reports) -> dict[str, Any]:
+        report = next(each for each in body.transactions if each.query_id == key)
+        self.emit(
+            topics.downloads,
+            request.subject,
+            Download(request.subject, report.file_name, report.entries, key, request.asked_at),
+        )
+        if request.command is None:
+            self.emit(topics.general, "schedule/statement", Start(request.subject))
+        return {"answer": "found", "entries": report.entries}
+
+    def _end(self, key: str, request: Request, result: dict[str, Any]) -> None:
+        del self.tables.requests[key]
+        if request.command is not None:
+            self.conclude(topics.commands.decode(request.command), "done", result)
+        elif result["answer"] != "found":
+            self.alert(
+                "conta_pi_unknown", f"The SPI gave no {request.purpose}: {result.get('reason', result['answer'])}."
+            )
+
+
+def _pack(command: Command | None) -> bytes | None:
+    return None if command is None else topics.commands.encode(command)
+
+
+def _error(reason: str) -> dict[str, Any]:
+    return {"answer": "error", "reason": reason}

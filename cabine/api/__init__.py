@@ -1,0 +1,1 @@
+"""The HTTP API. Its routes are thin: the service layer decides."""

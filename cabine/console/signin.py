@@ -1,0 +1,50 @@
+"""Signing operators in with OpenID Connect. Authlib checks the state, the nonce, PKCE and the ID token."""
+
+import secrets
+import time
+
+from authlib.common.errors import AuthlibBaseError
+from authlib.integrations.starlette_client import OAuth
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from cabine import credentials
+from cabine.service.access import SESSION_S, Directory, Principal, Problem
+from cabine.settings import ApiSettings
+
+
+class SignIn:
+    def __init__(self, api: ApiSettings, directory: Directory) -> None:
+        self._directory, self._callback_url, oidc = directory, api.public_url + "/console/callback", api.oidc
+        options = {"scope": "openid", "code_challenge_method": "S256", "verify": credentials.client_tls(oidc.ca, None)}
+        self._provider = OAuth().register(
+            "provider",
+            client_id=oidc.client_id,
+            client_secret=oidc.client_secret.read().decode(),
+            server_metadata_url=oidc.issuer.rstrip("/") + "/.well-known/openid-configuration",
+            client_kwargs=options | {"trust_env": False},
+        )
+
+    def operator(self, request: Request) -> Principal | None:
+        fresh = time.time() - request.session.get("since", 0) < SESSION_S
+        return self._directory.operator(request.session.get("subject")) if fresh else None
+
+    async def begin(self, request: Request) -> Response:
+        try:
+            response: Response = await self._provider.authorize_redirect(request, self._callback_url)
+        except Exception as error:
+            raise Problem(
+                503, "no_provider", f"The identity provider did not answer: {type(error).__name__}."
+            ) from None
+        return response
+
+    async def finish(self, request: Request) -> Response:
+        try:
+            subject = (await self._provider.authorize_access_token(request))["userinfo"]["sub"]
+        except (AuthlibBaseError, KeyError):
+            raise Problem(401, "unauthenticated", "The identity provider did not sign you in.") from None
+        if self._directory.operator(subject) is None:
+            raise Problem(403, "forbidden", f"No operator in the settings has the subject {subject}.")
+        request.session.clear()
+        request.session.update(subject=subject, since=int(time.time()), csrf=secrets.token_hex(16))
+        return RedirectResponse("/console/", 303)

@@ -1,0 +1,73 @@
+"""/healthz, /readyz and /metrics, on a port of their own. They need no token, and hold no personal data."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import REGISTRY, Metric
+from prometheus_client.aiohttp import make_aiohttp_handler
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from cabine.errors import UserError
+from streams.app import App
+
+Metrics = Callable[[], Iterable[Metric]]
+
+
+class _Process(Collector):
+    def __init__(self) -> None:
+        self.watched: list[tuple[Metrics, Callable[[], bool]]] = []
+
+    def collect(self) -> Iterator[Metric]:
+        for metrics, _ in self.watched:
+            yield from metrics()
+
+    def ready(self) -> bool:
+        return bool(self.watched) and all(ready() for _, ready in self.watched)
+
+
+_process = _Process()
+REGISTRY.register(_process)
+
+
+def watch(metrics: Metrics, ready: Callable[[], bool]) -> None:
+    _process.watched.append((metrics, ready))
+
+
+@asynccontextmanager
+async def serving(address: str | None) -> AsyncIterator[None]:
+    """`address` is a port on loopback, or host:port. It is served by the process's own loop, so a hang shows."""
+
+    async def probe(request: web.Request) -> web.Response:
+        well = request.path == "/healthz" or _process.ready()
+        return web.Response(status=200 if well else 503, text="ok\n" if well else "not ready\n")
+
+    app = web.Application()
+    app.add_routes([web.get("/healthz", probe), web.get("/readyz", probe), web.get("/metrics", make_aiohttp_handler())])
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    if address:
+        host, _, port = address.rpartition(":")
+        try:
+            await web.TCPSite(runner, host or "127.0.0.1", int(port)).start()
+        except (OSError, ValueError, OverflowError) as error:
+            raise UserError(f"cannot serve the probes on {address}: {error}") from None
+    try:
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def worker_metrics(ispb: str, app: App) -> Metrics:
+    def metrics() -> Iterator[Metric]:
+        labels = ["lane", "topic", "partition"]
+        handled = CounterMetricFamily("cabine_records_handled", "Records read from each input.", labels=labels)
+        waiting = GaugeMetricFamily("cabine_records_waiting", "Records fetched and not yet handled.", labels=labels)
+        if app.inputs:
+            for family, counts in ((handled, dict(app.inputs.handled)), (waiting, app.inputs.waiting())):
+                for (topic, partition), count in counts.items():
+                    family.add_metric([ispb, topic, str(partition)], count)
+        yield from (handled, waiting)
+
+    return metrics

@@ -1,0 +1,81 @@
+"""Follows a lane's topics into its projection, in a thread of its own."""
+
+import logging
+import sqlite3
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from agents import alerts
+from cabine.projection import database, reconciliation
+from cabine.projection.writer import Writer
+from pix.time import HOUR, MINUTE, SECOND
+from streams import admin, reading
+from streams.app import crash
+from streams.lane import Lane
+from streams.processor import wall_clock
+from streams.seal import BrokenSeal
+
+log = logging.getLogger(__name__)
+
+_LAG_WHEN_BEHIND_MS = 5 * SECOND
+# Outcomes that settled just before a statement was asked for may reach us just after it.
+_COMPARE_AFTER_MS = SECOND
+
+
+class Projector(threading.Thread):
+    def __init__(self, lane: Lane, ispb: str, folder: Path, retention_ms: int) -> None:
+        super().__init__(name=f"projector-{ispb}", daemon=True)
+        self._lane, self._ispb, self._retention_ms = lane, ispb, retention_ms
+        self._topics = {lane.name(topic): topic for topic in Writer.SOURCES}
+        self._found = admin.describe(lane.cluster, list(self._topics))
+        self.path = database.path_for(folder, ispb, [each.id for each in self._found.values()])
+        self.behind = True
+        self.stopping = False
+        # Both are called from this thread.
+        self.on_change: Callable[[set[str]], object] = lambda keys: None
+        self.on_alert: Callable[[alerts.Alert], object] = lambda alert: None
+
+    def run(self) -> None:
+        try:
+            self._follow()
+        except Exception as error:
+            crash(error)
+
+    def _follow(self) -> None:
+        lane, connection = self._lane, database.connect(self.path)
+        places = [(name, number) for name, found in self._found.items() for number in range(found.partitions)]
+        ends = reading.watermarks(lane.cluster, lane.group("reader"), places)
+        stored = {(topic, number): at for topic, number, at in connection.execute("SELECT * FROM positions")}
+        starts = {place: max(low, stored.get(place, 0)) for place, (low, _) in ends.items()}
+        writer, purge_at, compare_at = Writer(connection), 0, 0
+        with closing(reading.Reader(lane.cluster, lane.group("reader"), starts)) as reader, closing(connection):
+            while not self.stopping:
+                written_at = None
+                for name, message in reader.read(0.5, 2000):
+                    record, topic, written_at = reading.record_of(message), self._topics[name], message.timestamp()[1]
+                    try:
+                        lane.seals.check(name, record)
+                    except BrokenSeal:
+                        log.warning("ignored a record without the lane's seal at %s[%d] %d", name, *record[:2])
+                    else:
+                        writer.handlers[topic](record.value and topic.decode(record.value), record)
+                now = wall_clock()
+                lagging = written_at is not None and now - written_at > _LAG_WHEN_BEHIND_MS
+                changed = writer.commit(reader.positions) if written_at is not None else set()
+                self.behind = lagging or not reader.reached(ends)
+                if changed:
+                    self.on_change(changed)
+                if now >= purge_at:
+                    purge_at = now + (0 if writer.purge(now - self._retention_ms) else min(MINUTE, self._retention_ms))
+                if not self.behind and now >= compare_at:
+                    compare_at = now + _COMPARE_AFTER_MS
+                    self._compare(connection, now)
+
+    def _compare(self, connection: sqlite3.Connection, now: int) -> None:
+        for day, fetched_at, count in reconciliation.compare_statements(connection, now - _COMPARE_AFTER_MS):
+            # A rebuild compares old statements again, and must not raise their alerts again.
+            if count and now - fetched_at < HOUR:
+                text = f"The SPI's statement of {day} differs from ours in {count} entries."
+                self.on_alert(alerts.alert(self._ispb, fetched_at, "statement_differs", text, day))

@@ -1,0 +1,46 @@
+-- The next offset of each partition, committed with the rows that it led to.
+CREATE TABLE IF NOT EXISTS positions (topic TEXT, partition INTEGER, next INTEGER, PRIMARY KEY (topic, partition));
+
+-- Each operation as its latest event shows it.
+CREATE TABLE IF NOT EXISTS operations (
+    operation_id TEXT PRIMARY KEY, end_to_end_id TEXT, client_id TEXT, order_id TEXT, order_digest TEXT,
+    kind TEXT, direction TEXT, amount_cents INTEGER, payer_ispb TEXT, receiver_ispb TEXT, status TEXT,
+    sequence INTEGER, created_at INTEGER, occurred_at INTEGER, settled_at INTEGER, finished_at INTEGER
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS by_order ON operations (order_id, client_id) WHERE order_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS returns ON operations (end_to_end_id) WHERE kind = 'return';
+CREATE INDEX IF NOT EXISTS open ON operations (created_at) WHERE finished_at IS NULL;
+CREATE INDEX IF NOT EXISTS by_settlement ON operations (settled_at) WHERE status = 'settled';
+
+-- `data` is the record in Avro, as it was on its topic. Outcomes are the only rows with personal data.
+CREATE TABLE IF NOT EXISTS events (
+    operation_id TEXT, sequence INTEGER, message_id TEXT, resource_id TEXT, data BLOB
+);
+CREATE UNIQUE INDEX IF NOT EXISTS timeline ON events (operation_id, sequence);
+CREATE INDEX IF NOT EXISTS events_by_message ON events (message_id) WHERE message_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS events_by_resource ON events (resource_id) WHERE resource_id IS NOT NULL;
+CREATE TABLE IF NOT EXISTS outcomes (operation_id TEXT UNIQUE, state TEXT, finished_at INTEGER, data BLOB);
+CREATE INDEX IF NOT EXISTS outcomes_by_time ON outcomes (finished_at);
+
+-- Where each signed message is on `archive`. The XML itself is fetched from Kafka when someone asks.
+CREATE TABLE IF NOT EXISTS archive (
+    message_id TEXT, resource_id TEXT, definition TEXT, direction TEXT, at INTEGER, partition INTEGER, offset INTEGER
+);
+CREATE UNIQUE INDEX IF NOT EXISTS archive_by_message ON archive (message_id);
+CREATE INDEX IF NOT EXISTS archive_by_resource ON archive (resource_id) WHERE resource_id IS NOT NULL;
+CREATE INDEX IF NOT EXISTS archive_by_time ON archive (at);
+
+-- Counts by minute, under names such as `settled outgoing`. Minute 0 holds the count over all time.
+CREATE TABLE IF NOT EXISTS minutes (
+    minute INTEGER, name TEXT, count INTEGER, total INTEGER, PRIMARY KEY (minute, name)
+) WITHOUT ROWID;
+
+CREATE TABLE IF NOT EXISTS alerts (event_id TEXT UNIQUE, at INTEGER, kind TEXT, severity TEXT, text TEXT, subject TEXT);
+CREATE INDEX IF NOT EXISTS alerts_by_time ON alerts (at);
+CREATE TABLE IF NOT EXISTS parked (id TEXT UNIQUE, at INTEGER, topic TEXT, cause TEXT, text TEXT, data BLOB);
+CREATE TABLE IF NOT EXISTS views (kind TEXT, name TEXT, at INTEGER, data BLOB, PRIMARY KEY (kind, name)) WITHOUT ROWID;
+
+-- A statement's lines are kept only until they have been compared with ours.
+CREATE TABLE IF NOT EXISTS statements (day TEXT PRIMARY KEY, request_id TEXT, at INTEGER, entries INTEGER, differences INTEGER);
+CREATE TABLE IF NOT EXISTS statement_lines (day TEXT, id TEXT, cents INTEGER, PRIMARY KEY (day, id)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS differences (day TEXT, id TEXT, ours_cents INTEGER, theirs_cents INTEGER);

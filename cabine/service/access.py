@@ -1,0 +1,77 @@
+"""Who is asking, and the ways in which they can be refused."""
+
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+from itsdangerous import BadData, URLSafeTimedSerializer
+
+from cabine.errors import UserError
+from cabine.settings import ApiSettings, Settings
+
+SESSION_S = 8 * 3600
+
+
+class Problem(Exception):
+    """An RFC 9457 problem. `name` is a stable word, and `field` the part of the request at fault."""
+
+    def __init__(self, status: int, name: str, detail: str, field: str | None = None) -> None:
+        super().__init__(detail)
+        self.status, self.name, self.field = status, name, field
+
+
+@dataclass(frozen=True)
+class Principal:
+    name: str
+    # By lane. A core has the one role `client`, in its own lane.
+    roles: dict[str, list[str]] = field(default_factory=dict)
+    client_id: str | None = None
+
+    def has(self, ispb: str, *roles: str) -> bool:
+        held = self.roles.get(ispb, [])
+        # Any operator's role includes viewing.
+        return any(role in held or (role == "view" and held and not self.client_id) for role in roles)
+
+    def require(self, ispb: str, *roles: str) -> None:
+        if not self.has(ispb, *roles):
+            raise Problem(403, "forbidden", f"This takes the role {' or '.join(roles)} in the lane.")
+
+
+class Directory:
+    """Everyone who may use the API. Roles are looked up on each request, so a token outlives no change of settings."""
+
+    def __init__(self, settings: Settings, api: ApiSettings) -> None:
+        self._operators = {
+            each.subject: Principal(
+                name, {ispb: list(roles) for ispb, roles in each.roles.items() if ispb in settings.lanes}
+            )
+            for name, each in settings.operators.items()
+        }
+        keys = [
+            (sha256(secret.read_key()).digest(), Principal(f"client:{name}", {ispb: ["client"]}, name))
+            for ispb, lane in settings.lanes.items()
+            for name, client in lane.clients.items()
+            for secret in client.api_keys
+        ]
+        self._clients = dict(keys)
+        if len(self._clients) < len(keys):
+            raise UserError("two of the settings' `api_keys` are the same: each core needs a key of its own")
+        self._tokens = URLSafeTimedSerializer(
+            api.session_key.read_key(), "api token", signer_kwargs={"digest_method": sha256}
+        )
+
+    def operator(self, subject: str | None) -> Principal | None:
+        return self._operators.get(subject or "")
+
+    def issue_token(self, subject: str) -> str:
+        return self._tokens.dumps(subject)
+
+    def bearer(self, authorization: str) -> Principal:
+        scheme, _, token = authorization.partition(" ")
+        found = self._clients.get(sha256(token.encode()).digest())
+        try:
+            found = found or self.operator(self._tokens.loads(token, max_age=SESSION_S))
+        except BadData:
+            found = None
+        if found is None or scheme.lower() != "bearer":
+            raise Problem(401, "unauthenticated", "Send a core's API key, or an operator's token, as a bearer token.")
+        return found

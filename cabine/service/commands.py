@@ -1,0 +1,46 @@
+"""Passes an action to its lane as a command, and waits to hear what came of it."""
+
+import secrets
+
+from msgspec import to_builtins
+
+from agents import actions, topics
+from agents.actions import Action, Command
+from cabine.service import operations
+from cabine.service.access import Principal, Problem
+from cabine.service.lane import Json, LaneService
+from pix.transfers import operation_key
+from streams.parking import PARKED
+from streams.processor import wall_clock
+
+
+async def give(service: LaneService, who: Principal, action: Action, wait_s: float) -> Json:
+    """The result's `state` is done, proposed, or pending if the lane has not said by then."""
+    arguments = to_builtins(action)
+    try:
+        who.require(service.ispb, action.role, *["client"] * action.for_clients)
+    except Problem:
+        await service.audit(who, action.name, None, "denied", {"arguments": arguments})
+        raise
+    command = Command(secrets.token_hex(10), action.name, arguments, who.name, who.roles[service.ispb], wall_clock())
+    if parked_id := arguments.get("parked_id"):
+        row = service.row("SELECT data FROM parked WHERE id = ?", parked_id)
+        if row is None:
+            raise service.absent("that parked record")
+        command.parked = PARKED.decode(row["data"])
+    elif isinstance(action, actions.Ask):
+        # Anything may be asked about, known here or not, except by a core about another core's operation.
+        if who.client_id and service.row("SELECT 1 FROM operations WHERE operation_id = ?", action.operation_id):
+            operations.find(service, who, action.operation_id)
+    elif operation_id := arguments.get("operation_id"):
+        command.operation_key = operation_key(
+            operations.find(service, who, operation_id)["end_to_end_id"], operation_id
+        )
+
+    await service.write([service.lane.output(topics.commands, command.id, command)])
+    result = await service.wait(f"command/{command.id}", lambda: service.view("command", command.id), wait_s)
+    if result is None:
+        result = {"state": "pending"} | ({"answer": "timed_out"} if isinstance(action, actions.Ask) else {})
+    if result["state"] == "refused":
+        raise Problem(409, "refused", f"The lane refused: {result['reason']}.")
+    return {"command_id": command.id} | {name: value for name, value in result.items() if name not in ("at", "by")}

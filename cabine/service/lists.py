@@ -1,0 +1,156 @@
+"""The lists that operators work from. Each is a page of the console, a route of the API and a CSV."""
+
+import csv
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cabine.projection import reconciliation
+from cabine.service.access import Principal
+from cabine.service.lane import Json, LaneService
+from pix import ids, lifecycle
+from pix.time import DAY, Instant, to_text
+from schemas import contract
+from streams.processor import wall_clock
+
+MAX_ROWS = 1000
+
+# Takes the service, a limit and an offset.
+Source = Callable[[LaneService, int, int], list[Json]]
+
+
+@dataclass(frozen=True)
+class Listing:
+    title: str
+    columns: tuple[str, ...]
+    source: Source
+    # Offered on each row, with the arguments that it has columns for; and offered once, for the whole page.
+    row_actions: tuple[str, ...] = ()
+    page_actions: tuple[str, ...] = ()
+    personal: bool = False
+
+
+def _query(sql: str, *arguments: Callable[[], object]) -> Source:
+    return lambda service, *page: service.rows(sql + " LIMIT ? OFFSET ?", *(each() for each in arguments), *page)
+
+
+def _views(kind: str, name_column: str) -> Source:
+    return lambda service, *page: [each | {name_column: each["name"]} for each in service.views(kind, *page)]
+
+
+def _outcomes(service: LaneService, limit: int, offset: int) -> list[Json]:
+    rows = service.rows("SELECT state, data FROM outcomes ORDER BY finished_at DESC LIMIT ? OFFSET ?", limit, offset)
+    return [{"status": row["state"]} | contract(row["state"]).decode(row["data"]) for row in rows]
+
+
+def _balances(service: LaneService, limit: int, offset: int) -> list[Json]:
+    """Our figure runs from the oldest reading of the last day, so a drift shows for a day."""
+    now: Instant = wall_clock()
+    readings = [each for each in service.views("balance") if each["at"] > now - DAY]
+    if not readings:
+        return []
+    first, rows = readings[0], []
+    for reading in reversed(readings):
+        moved = reconciliation.moved_cents(service.database, first["as_of"], reading["as_of"])
+        ours = first["available_cents"] + first["blocked_cents"] + moved
+        theirs = reading["available_cents"] + reading["blocked_cents"]
+        rows.append(reading | {"at": reading["as_of"], "ours_cents": ours, "difference_cents": theirs - ours})
+    ours_now = rows[0]["ours_cents"] + reconciliation.moved_cents(service.database, rows[0]["at"], now)
+    return [{"at": now, "ours_cents": ours_now}, *rows][offset : offset + limit]
+
+
+_OPEN = "SELECT * FROM operations WHERE finished_at IS NULL"
+_WITH_THE_SPI = ", ".join(f"'{status}'" for status in lifecycle.WITH_THE_SPI)
+_OPERATION = ("operation_id", "created_at", "kind", "direction", "amount_cents", "status", "order_id")
+
+LISTS = {
+    "outcomes": Listing(
+        "Latest outcomes",
+        ("operation_id", "finished_at", "direction", "amount_cents", "status", "code", "payer_name", "order_id"),
+        _outcomes,
+        personal=True,
+    ),
+    "open": Listing("Open operations", _OPERATION, _query(f"{_OPEN} ORDER BY created_at"), ("ask",)),
+    "alerts": Listing(
+        "Alerts", ("at", "severity", "kind", "text", "subject"), _query("SELECT * FROM alerts ORDER BY at DESC")
+    ),
+    "parked": Listing(
+        "Parked records",
+        ("parked_id", "at", "topic", "cause", "text"),
+        _query("SELECT id AS parked_id, at, topic, cause, text FROM parked ORDER BY rowid"),
+        ("redrive", "dismiss"),
+    ),
+    "orphans": Listing(
+        "Orphans", _OPERATION, _query(f"{_OPEN} AND status = 'orphan' ORDER BY created_at"), ("release-orphan",)
+    ),
+    "unanswered": Listing(
+        "Never answered",
+        _OPERATION,
+        _query(
+            f"{_OPEN} AND created_at < ? AND status IN ({_WITH_THE_SPI}) ORDER BY created_at",
+            lambda: wall_clock() - ids.ID_LIFETIME_MS,
+        ),
+        ("ask", "close"),
+    ),
+    "breaks": Listing("Breaks", ("operation_id", "at", "text"), _views("break", "operation_id"), ("resolve-break",)),
+    "proposals": Listing(
+        "Proposals",
+        ("proposal_id", "at", "action", "by", "arguments"),
+        _views("proposal", "proposal_id"),
+        ("confirm", "withdraw"),
+    ),
+    "balance": Listing(
+        "Conta PI",
+        ("at", "available_cents", "blocked_cents", "ours_cents", "difference_cents"),
+        _balances,
+        page_actions=("check-balance",),
+    ),
+    "statements": Listing(
+        "Statements",
+        ("day", "at", "entries", "differences"),
+        _query("SELECT * FROM statements ORDER BY day DESC"),
+        page_actions=("fetch-statement",),
+    ),
+    "differences": Listing(
+        "Statement differences",
+        ("day", "operation_id", "difference", "ours_cents", "theirs_cents"),
+        _query(
+            "SELECT *, id AS operation_id, CASE WHEN ours_cents IS NULL THEN 'only_theirs' "
+            "WHEN theirs_cents IS NULL THEN 'only_ours' ELSE 'different' END AS difference "
+            "FROM differences ORDER BY rowid DESC"
+        ),
+    ),
+}
+
+
+async def page(service: LaneService, who: Principal, name: str, limit: int, offset: int) -> list[Json]:
+    who.require(service.ispb, "view")
+    listing = LISTS[name]
+    rows = [{column: row.get(column) for column in listing.columns} for row in listing.source(service, limit, offset)]
+    if listing.personal and rows:
+        await service.audit(
+            who, "view", name, "done", {"what": "list", "rows": [row[listing.columns[0]] for row in rows]}
+        )
+    return rows
+
+
+def is_instant(column: str) -> bool:
+    return column == "at" or column.endswith("_at")
+
+
+def with_instants_as_text(row: Json) -> Json:
+    return {
+        name: to_text(value) if is_instant(name) and isinstance(value, int) else value for name, value in row.items()
+    }
+
+
+def as_csv(name: str, rows: list[Json]) -> str:
+    def as_text(cell: object) -> object:
+        # A spreadsheet would run text that starts like a formula.
+        return "'" + cell if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") else cell
+
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(LISTS[name].columns)
+    writer.writerows(map(as_text, with_instants_as_text(row).values()) for row in rows)
+    return "\ufeff" + text.getvalue()

@@ -1,0 +1,20 @@
+"""BCB's service levels, each as the time between two instants of an operation. They are known at second hand."""
+
+from typing import NamedTuple
+
+
+class ServiceLevel(NamedTuple):
+    name: str
+    direction: str
+    start: str
+    end: str
+    # Milliseconds, by percentile.
+    targets: dict[int, int]
+
+
+SERVICE_LEVELS = (
+    ServiceLevel("payer_side", "outgoing", "accepted_at", "sent_at", {50: 900, 95: 1500}),
+    ServiceLevel("receiver_side", "incoming", "received_at", "sent_at", {50: 1400, 95: 2300}),
+    ServiceLevel("spi", "outgoing", "sent_at", "settled_at", {50: 2800, 99: 4600}),
+    ServiceLevel("whole", "outgoing", "accepted_at", "finished_at", {99: 10_000}),
+)
