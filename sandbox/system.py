@@ -16,7 +16,7 @@ import tomli_w
 from agents import topics
 from cabine import echo, lanes, settings
 from cabine.errors import UserError
-from sandbox import world
+from sandbox import provider, world
 from sandbox.authority import Authority
 from sandbox.children import HOST, Child, free_port
 from sandbox.kafka import Kafka
@@ -132,7 +132,7 @@ class Sandbox:
         options = self.options
         settlers = dict.fromkeys(options.settings.get("indirect_participants", ()), self.ispb)
         catalog = str(self.catalog) if self.catalog else None
-        ports = free_port(), free_port(), free_port()
+        ports = free_port(), free_port(), free_port(), free_port(), free_port()
         plan = world.Plan(*ports, list(options.lanes), settlers, catalog, options.switches)
         self.control_url = f"http://{HOST}:{plan.control_port}"
         (self.folder / "world.json").write_bytes(msgspec.json.encode(plan))
@@ -143,7 +143,7 @@ class Sandbox:
             "lanes": {ispb: merged(self._lane(ispb, plan), options.settings) for ispb in options.lanes},
         }
         if options.api:
-            document |= self._api_settings()
+            document |= self._api_settings(plan)
         self.config.write_text(tomli_w.dumps(merged(document, options.shared_settings)))
         self.settings = settings.load(self.config)
 
@@ -153,7 +153,6 @@ class Sandbox:
         self.workers = [self.add_worker(ispb) for ispb in options.lanes for _ in range(options.workers)]
         self.links = [self.add_link(ispb) for ispb in options.lanes]
         if options.api:
-            self._spawn("provider", ["sandbox.provider", str(self._provider_port)], "the provider is listening")
             self.api = self._spawn(
                 "api",
                 ["cabine", "api", "--config", str(self.config), "--probes", str(self.probe_port)],
@@ -169,19 +168,20 @@ class Sandbox:
     def api_key(self, ispb: str) -> str:
         return (self.folder / f"{ispb}-api.key").read_text()
 
-    def _api_settings(self) -> dict[str, Any]:
-        from sandbox.provider import OPERATORS
-
-        self._provider_port, self.probe_port, port = free_port(), free_port(), free_port()
-        self.api_url = f"http://{HOST}:{port}"
+    def _api_settings(self, plan: world.Plan) -> dict[str, Any]:
+        self.api_url, self.probe_port = f"http://{HOST}:{plan.api_port}", free_port()
         (self.folder / "session.key").write_text(secrets.token_hex(32))
         secret = {"file": "session.key"}
-        oidc = {"issuer": f"http://{HOST}:{self._provider_port}", "client_id": "cabine", "client_secret": secret}
+        oidc = {
+            "issuer": f"http://{HOST}:{plan.provider_port}",
+            "client_id": provider.CLIENT_ID,
+            "client_secret": secret,
+        }
         operators = {
             name: {"subject": name, "roles": dict.fromkeys(self.options.lanes, roles)}
-            for name, roles in OPERATORS.items()
+            for name, roles in provider.OPERATORS.items()
         }
-        return {"api": {"port": port, "session_key": secret, "oidc": oidc}, "operators": operators}
+        return {"api": {"port": plan.api_port, "session_key": secret, "oidc": oidc}, "operators": operators}
 
     def _issue_credentials(self) -> None:
         self.authority = authority = Authority()

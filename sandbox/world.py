@@ -1,4 +1,4 @@
-"""The process that plays everyone but the cabine: the SPI, the other banks and the core. It has a control port."""
+"""The process that plays everyone but the cabine: the SPI, the other banks, the core and an identity provider."""
 
 import asyncio
 import os
@@ -17,6 +17,7 @@ from pix import ids
 from pix.transfers import Payment, Return, Transfer
 from sandbox.children import HOST
 from sandbox.core import DemoCore
+from sandbox.provider import Provider
 from sandbox.spi.clearing import Clearing
 from sandbox.spi.mail import Mail
 from sandbox.spi.server import IcomServer
@@ -32,6 +33,8 @@ class Plan(msgspec.Struct):
     icom_port: int
     core_port: int
     control_port: int
+    provider_port: int
+    api_port: int
     lanes: list[str]
     settlers: dict[str, str]
     catalog: str | None
@@ -132,6 +135,8 @@ async def main(folder: Path, stopping: asyncio.Event) -> None:
     await _listen(web.Application(), core.routes(), plan.core_port, tls)
     control = web.Application(client_max_size=roomy, middlewares=[_explain])
     await _listen(control, Control(icom, core).routes(), plan.control_port, None)
+    provider = Provider(f"http://{HOST}:{plan.provider_port}", f"http://{HOST}:{plan.api_port}/console/callback")
+    await _listen(web.Application(), provider.routes(), plan.provider_port, None)
     running = vital(icom.run())
     print(READY, flush=True)
     await stopping.wait()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, TypeVar
@@ -50,6 +51,15 @@ class Endpoint:
     statuses: tuple[int, ...] = (200,)
 
 
+def _number(text: str) -> int | float:
+    """To JSON Schema, 1.0 is an integer. It is read exactly, never by way of a float."""
+    number = Decimal(text) if len(text) < 30 and (1 <= abs(float(text)) < 1e19 or not text.strip("-0.")) else None
+    return int(number) if number is not None and number == number.to_integral_value() else float(text)
+
+
+_decode = msgspec.json.Decoder(float_hook=_number).decode
+
+
 def respond(content: Any, status: int = 200, media_type: str = "application/json") -> Response:
     return Response(msgspec.json.encode(content), status, media_type=media_type)
 
@@ -90,7 +100,8 @@ def lane_of(services: Mapping[str, LaneService], who: Principal, ispb: str) -> L
 
 
 def route(endpoint: Endpoint, services: Mapping[str, LaneService], directory: Directory) -> Route:
-    decode = msgspec.json.Decoder(endpoint.body or Any).decode
+    def decode(raw: bytes) -> Any:
+        return msgspec.convert(_decode(raw), endpoint.body or Any)
 
     async def serve(request: Request) -> Response:
         try:

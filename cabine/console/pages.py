@@ -48,7 +48,7 @@ def _wording(request: Request) -> Wording:
     return Wording("en" if wanted.startswith("en") else "pt")
 
 
-def _render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+def _render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
     page = _TEMPLATES.get_template(f"{template}.html").render(_=_wording(request), request=request, **values)
     return HTMLResponse(page, status, _HEADERS)
 
@@ -59,7 +59,7 @@ class Visit:
     service: LaneService
     who: Principal
 
-    def render(self, template: str, status: int = 200, **values: Any) -> Response:
+    def render(self, template: str, status: int = 200, /, **values: Any) -> Response:
         service = self.service
         lane = {"ispb": service.ispb, "home": f"/console/{service.ispb}", "behind": service.projector.behind}
         return _render(self.request, template, status, who=self.who, **lane, **values)
@@ -132,7 +132,7 @@ class Console:
     async def _home(self, request: Request) -> Response:
         who = self._signin.operator(request)
         if who is None:
-            return _render(request, "welcome")
+            return await self._signin.begin(request)
         if not (lanes := [ispb for ispb, roles in who.roles.items() if roles]):
             raise Problem(403, "forbidden", "You have no role in any lane.")
         return RedirectResponse(f"/console/{lanes[0]}/", 303)
@@ -146,7 +146,7 @@ class Console:
     async def _sign_out(self, visit: Visit) -> Response:
         await visit.form()
         visit.request.session.clear()
-        return RedirectResponse("/console/", 303)
+        return _render(visit.request, "welcome")
 
     async def _token(self, visit: Visit) -> Response:
         await visit.form()

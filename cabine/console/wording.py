@@ -1,6 +1,7 @@
 """The console's two languages. English is the text itself, and pt.toml translates it."""
 
 import json
+import re
 import tomllib
 from datetime import date, datetime
 from importlib.resources import files
@@ -24,6 +25,7 @@ _WORDS = (
     "rejected_by",
     "action",
 )
+_ACRONYMS = re.compile(r"\b(spi|ispb|cnpj|cbs|ibs|lpi)\b")
 
 
 class Wording:
@@ -35,7 +37,8 @@ class Wording:
 
     def word(self, name: str) -> str:
         """One of our identifiers, such as send_error or release-orphan."""
-        return self(name.replace("_", " ").replace("-", " "))
+        text = self(name.replace("_", " ").replace("-", " "))
+        return _ACRONYMS.sub(lambda found: found[0].upper(), text)
 
     def label(self, column: str) -> str:
         text = self.word(column.removesuffix("_cents"))

@@ -281,10 +281,10 @@ def test_the_export_resumes_and_its_query_ties_to_settled(bank, cabine, tmp_path
     assert {row[1] for row in levels} == {"payer_side", "receiver_side", "spi", "whole"}
     assert {row[-2:] for row in ties} == {(0, 0)}
     genuine = [each for each in bank.traffic.read("settled") if each["operation_id"] != "forged"]
-    assert duckdb.sql("SELECT sum(amount_cents) FROM 'totals.csv'").fetchone()[0] == sum(
+    assert duckdb.sql("SELECT sum(amount_cents) FROM 'totals.csv'").fetchall()[0][0] == sum(
         each["amount_cents"] for each in genuine
     )
-    assert duckdb.sql("SELECT count(*) - count(DISTINCT event_id) FROM 'events/*/*.parquet'").fetchone() == (0,)
+    assert duckdb.sql("SELECT count(*) - count(DISTINCT event_id) FROM 'events/*/*.parquet'").fetchall() == [(0,)]
 
 
 @pytest.mark.parametrize("language", ["python", "java"])

@@ -38,7 +38,6 @@ def sign_in(browser, bank):
         page.set_default_timeout(10_000)
         page.on("request", lambda request: fetched.append(request.url))
         page.goto("/")
-        page.locator(".primary").click()
         page.get_by_role("button", name=operator, exact=True).click()
         page.wait_for_url(f"**/console/{bank.ispb}/")
         return page
