@@ -6,17 +6,14 @@ from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta, Struct, convert
 
-from pix import ids
+from pix import documents, ids
+from pix.controls import Cents, Controls, Ispb, shaped
+from pix.limits import Limit
 from pix.time import Instant
 from pix.transfers import Stored
 from streams.parking import Parked
 
 ROLES = ("view", "operate", "approve", "administer")
-
-
-def shaped(pattern: str) -> Meta:
-    """A whole-text pattern that Python and JSON Schema read alike: in Python, `$` would let a line feed by."""
-    return Meta(pattern=rf"^(?:{pattern})(?![\s\S])")
 
 
 OperationId = Annotated[str, shaped(ids.OPERATION_ID.pattern)]
@@ -27,7 +24,7 @@ ACTIONS: dict[str, type["Action"]] = {}
 
 
 class Action(Struct, forbid_unknown_fields=True):
-    """A subclass's name, in kebab case, is the action's; its docstring is the help."""
+    """A subclass's name, in kebab case, is the action's; its docstring is the help. One with none is only a base."""
 
     name: ClassVar[str]
     role: ClassVar[str] = "operate"
@@ -38,7 +35,8 @@ class Action(Struct, forbid_unknown_fields=True):
 
     def __init_subclass__(cls) -> None:
         cls.name = re.sub("(?<!^)(?=[A-Z])", "-", cls.__name__).lower()
-        ACTIONS[cls.name] = cls
+        if cls.__doc__:
+            ACTIONS[cls.name] = cls
 
 
 class Ask(Action):
@@ -94,6 +92,72 @@ class FetchStatement(Action):
     """Fetch the SPI's statement of one day in Brasília, and compare it with ours."""
 
     day: date
+
+
+class OnHold(Action):
+    operation_id: OperationId
+
+
+class Approve(OnHold):
+    """Approve a held order. Its maker cannot."""
+
+    role = "approve"
+
+
+class Refuse(OnHold):
+    """Refuse a held order."""
+
+    role = "approve"
+    reason: Words
+
+
+class Cancel(OnHold):
+    """Cancel an order that is held or scheduled."""
+
+    for_clients = True
+
+
+class OnAccount(Action, kw_only=True):
+    for_clients = True
+    payer_document: Annotated[str, shaped(documents.DOCUMENT.pattern)]
+    payer_account: Annotated[str, shaped("[0-9A-Z]{1,20}")]
+    payer_branch: Annotated[str, shaped("[0-9]{1,4}")] | None = None
+    payer_ispb: Ispb | None = None
+
+
+class RemainingLimits(OnAccount):
+    """Look up what an account has left of each limit."""
+
+    role = "view"
+
+
+class SetCustomerLimit(OnAccount, kw_only=True):
+    """Set one of a customer's own limits. Lowering applies at once, and raising after a wait."""
+
+    limit: Limit
+    # In centavos; for late_night, 1 or 0.
+    value: Cents
+
+
+class SetControls(Action):
+    """Replace the lane's rules, limits and brake."""
+
+    role, takes_two = "administer", True
+    controls: Controls
+
+
+class Stop(Action):
+    """Stop all money from leaving the lane. Pix still come in."""
+
+    role = "view"
+    reason: Words
+
+
+class Resume(Action):
+    """Let money leave the lane again."""
+
+    takes_two = True
+    reason: Words
 
 
 class Confirm(Action):

@@ -6,13 +6,11 @@ from msgspec.structs import replace
 from agents import actions, topics
 from agents.actions import ACTIONS, Command
 from agents.records import CommandReceived
-from agents.stage import Result, Stage
-from pix.time import MINUTE, Instant
+from agents.stage import COMMAND_LIFETIME_MS, Result, Stage
+from pix.time import Instant
 from streams.lane import Refused
 from streams.topic import Record
 from tables.rows import SeenCommand
-
-_LIFETIME_MS = 10 * MINUTE
 
 
 class Commands(Stage):
@@ -31,13 +29,11 @@ class Commands(Stage):
         command = record.command
         if key in self.tables.commands:
             return
-        takes_two = ACTIONS[command.name].takes_two
-        if abs(self.now - command.issued_at) > _LIFETIME_MS:
-            self.tables.commands[key] = SeenCommand(self.now)
-            self.conclude(command, "refused", {"reason": "the command came too late to be obeyed: give it again"})
-        elif takes_two:
+        # One that is too old goes straight to its stage, which refuses it.
+        if ACTIONS[command.name].takes_two and abs(self.now - command.issued_at) <= COMMAND_LIFETIME_MS:
             self.tables.commands[key] = SeenCommand(self.now, msgpack.encode(command))
             self.show("proposal", key, {"action": command.name, "by": command.actor, "arguments": command.arguments})
+            self.alert("approval_needed", f"A proposal to {command.name} waits for a second operator.", key)
             self.conclude(command, "proposed", {"proposal_id": key})
         else:
             self.tables.commands[key] = SeenCommand(self.now)

@@ -3,11 +3,15 @@
 import asyncio
 import heapq
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from agents.outpost import backoff_s
 from agents.records import Outgoing
+from pix.brake import LaneState
+from pix.controls import Hours
 from spi.body import MAX_PARTS
 from spi.bucket import Bucket
 from spi.icom import MAX_POSTS, Icom, IcomError
@@ -20,7 +24,11 @@ _RESERVES = (0, 0.1, 0.5)
 
 
 class Expired(Exception):
-    """The message's `send_by` came before its turn."""
+    """The message may no longer be sent, and the text says why."""
+
+
+# The most payments a second in each part of the day. The first whose hours fit applies.
+Rates = Sequence[tuple[Hours, Bucket]]
 
 
 @dataclass(order=True)
@@ -34,8 +42,8 @@ class Attempt:
 
 
 class Dispatcher:
-    def __init__(self, icom: Icom, bucket: Bucket) -> None:
-        self._icom, self._bucket = icom, bucket
+    def __init__(self, icom: Icom, bucket: Bucket, rates: Rates, lane_state: Callable[[], LaneState]) -> None:
+        self._icom, self._bucket, self._rates, self._lane_state = icom, bucket, rates, lane_state
         self._waiting: list[Attempt] = []
         self._arrival = asyncio.Event()
         self._not_before_s = 0.0
@@ -44,6 +52,13 @@ class Dispatcher:
 
     def state(self) -> dict[str, int | None]:
         return {"waiting": len(self._waiting), "failed_posts": self._failures, "posted_at": self._posted_at}
+
+    def barred(self, message: Outgoing) -> str | None:
+        """Why a message may not be sent. Money that was in the outbox during a stop stays unsent after it too."""
+        state = self._lane_state()
+        if message.role == "transfer" and (state.stopped or message.created_at < state.braked_at):
+            return "the lane was stopped"
+        return "send_by has passed" if wall_clock() >= message.send_by else None
 
     async def post(self, rank: int, message: Outgoing, xml: bytes, alone: bool) -> str | None:
         """One attempt. Returns the PI-ResourceId, or raises IcomError or Expired."""
@@ -76,7 +91,7 @@ class Dispatcher:
                 first = self._waiting[0]
                 if group and (first.alone or group[0].alone):
                     break
-                wait_s = self._bucket.take(first.message.tokens, _RESERVES[first.rank], now_s)
+                wait_s = self._take_tokens(first, now_s)
                 if not wait_s:
                     group.append(heapq.heappop(self._waiting))
             if group:
@@ -85,11 +100,21 @@ class Dispatcher:
                 async with asyncio.timeout(min(wait_s, 1) if self._waiting else None):
                     await self._arrival.wait()
 
+    def _take_tokens(self, attempt: Attempt, now_s: float) -> float:
+        message = attempt.message
+        costs = [(self._bucket, message.tokens, _RESERVES[attempt.rank])]
+        if message.role == "transfer":
+            paces = (pace for hours, pace in self._rates if hours.day_of(wall_clock()))
+            costs += [(pace, len(message.operation_keys), 0) for pace in islice(paces, 1)]
+        wait_s = max(bucket.wait_s(tokens, reserve, now_s) for bucket, tokens, reserve in costs)
+        for bucket, tokens, _ in costs if not wait_s else ():
+            bucket.take(tokens)
+        return wait_s
+
     def _drop_expired(self) -> None:
-        now = wall_clock()
         for attempt in self._waiting:
-            if attempt.send_by <= now and not attempt.result.done():
-                attempt.result.set_exception(Expired())
+            if (why := self.barred(attempt.message)) and not attempt.result.done():
+                attempt.result.set_exception(Expired(why))
         self._waiting = [attempt for attempt in self._waiting if not attempt.result.done()]
         heapq.heapify(self._waiting)
 

@@ -12,7 +12,7 @@ from pix import ids, rules
 from pix.codes import Rejection, invalid
 from pix.facts import Ordered, OrderReference
 from pix.policy import CLOCK_SKEW_MS
-from pix.transfers import Payment, Return, Transfer, key_of
+from pix.transfers import Context, Payment, Return, Transfer, key_of
 from schemas import orders
 from spi.messages import pacs008
 from streams.lane import Refused
@@ -65,7 +65,9 @@ class Intake(Stage):
         prefix = "D" if isinstance(record.transfer, Return) else "E"
         minted_id = ids.mint_operation_id(prefix, self.policy.ispb, order.issued_at, entropy)
         transfer = rules.completed(record.transfer, minted_id, order.issued_at, self.policy)
-        fault = record.fault or self._fault(order, transfer)
+        fault = (
+            record.fault or self._fault(order, transfer) or rules.context_fault(transfer, record.context or Context())
+        )
         # An invalid payment does not use up an EndToEndId that it supplied, which may not even be one.
         if fault and (isinstance(transfer, Payment) or not ids.END_TO_END_ID.fullmatch(transfer.end_to_end_id)):
             transfer = replace(transfer, end_to_end_id="E" + minted_id[1:])

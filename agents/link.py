@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from agents import topics
-from agents.dispatcher import Dispatcher
+from agents.dispatcher import Dispatcher, Rates
+from agents.lane_state import Follower
 from agents.outpost import Outpost
 from agents.reader import Reader
 from agents.sender import Sender
@@ -21,8 +22,13 @@ _MESSAGES_IN_HAND = 120
 SHOW_EVERY_S = 5
 
 
-async def run(outpost: Outpost, icom: Icom, signers: Mapping[str, Signer], bucket: Bucket) -> None:
-    dispatcher, reader = Dispatcher(icom, bucket), Reader(outpost, icom)
+async def run(outpost: Outpost, icom: Icom, signers: Mapping[str, Signer], bucket: Bucket, rates: Rates) -> None:
+    follower = Follower(outpost.publisher.lane)
+    dispatcher, reader = Dispatcher(icom, bucket, rates, lambda: follower.state), Reader(outpost, icom)
+
+    async def follow() -> None:
+        while True:
+            await asyncio.to_thread(follower.follow)
 
     async def show_state() -> None:
         while True:
@@ -37,4 +43,8 @@ async def run(outpost: Outpost, icom: Icom, signers: Mapping[str, Signer], bucke
             yield
             await cancel(tasks)
 
+    # Before anything is sent, the link knows whether the lane is stopped.
+    await asyncio.to_thread(follower.__enter__)
+    following = vital(follow())
     await outpost.serve("link", topics.OUTBOXES, Sender(outpost, signers, dispatcher).send, _MESSAGES_IN_HAND, active)
+    await cancel([following])

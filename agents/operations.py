@@ -6,11 +6,12 @@ from agents import actions, topics
 from agents.actions import Command
 from agents.ageing import age_key
 from agents.packer import Packer
-from agents.records import CreditCheck, Draft, OperationForgotten
+from agents.records import CreditCheck, Draft, GiveBack, OperationForgotten
 from agents.setup import order_key
 from agents.stage import Result, Stage
-from pix import funnel, inquiry
-from pix.facts import Evidence, Fact
+from agents.treasury import TREASURY
+from pix import funnel, inquiry, limits, screening
+from pix.facts import Evidence, Fact, Gate, Screening
 from pix.lifecycle import Status
 from pix.operation import Operation
 from pix.step import Step
@@ -18,6 +19,7 @@ from pix.time import SECOND, Instant
 from pix.transfers import Return, key_of
 from schemas import published
 from streams.lane import Refused
+from streams.processor import AnyTopic
 from tables.rows import Age, EarlyEvidence, QueuedQuery
 
 _MAX_EARLY_EVIDENCE = 100
@@ -25,6 +27,14 @@ _MAX_EARLY_EVIDENCE = 100
 
 def _unknown(key: str) -> Refused:
     return Refused("unknown_operation", f"this lane has no operation {key}")
+
+
+def _gate(gate: Gate, order: Screening) -> tuple[AnyTopic, str]:
+    if gate == "antifraud":
+        return topics.fraud_checks, order.operation_key
+    if gate == "limits":
+        return topics.limits, f"{limits.account_key(order.payer)}/{order.operation_key}"
+    return topics.treasury, f"{TREASURY}/{order.operation_key}"
 
 
 class Operations(Stage):
@@ -109,7 +119,10 @@ class Operations(Stage):
     def _step(self, operation: Operation) -> Step:
         transfer = operation.transfer
         payment = self.tables.operations.find(transfer.end_to_end_id) if isinstance(transfer, Return) else None
-        return Step(operation, payment, self.now, self.policy, self._packer.reserve)
+        state = self.lane_state()
+        return Step(
+            operation, payment, self.now, self.policy, self._packer.reserve, self.controls(state), state.stopped
+        )
 
     def _store(self, key: str, step: Step) -> None:
         operation, payment = step.operation, step.payment
@@ -131,7 +144,12 @@ class Operations(Stage):
             self.tables.query_queue[key_of(asked.transfer)] = QueuedQuery(0 if urgent else self.now // SECOND * SECOND)
         if step.checks_credit:
             request = published.credit_check(operation, payment)
-            self.emit(topics.credit_checks, key, CreditCheck(request, operation.deadline_at))
+            self.emit(topics.credit_checks, key, CreditCheck(request, operation.deadline_at, step.checks_credit))
+        if step.visits:
+            order = screening.describe(operation, payment)
+            if step.visits == "antifraud":
+                order.deadline_at = screening.due_at(operation)
+            self.emit(*_gate(step.visits, order), order)
         if step.sends:
             self._packer.place(operation)
 
@@ -142,5 +160,8 @@ class Operations(Stage):
             self.emit(topics.settled, end_to_end_id, published.settled(operation, step.payment))
         else:
             self.emit(topics.rejected, end_to_end_id, published.rejected(operation))
+            for gate in operation.visited:
+                if gate != "antifraud":
+                    self.emit(*_gate(gate, screening.describe(operation, step.payment)), GiveBack(self.now))
         if operation.ages_passed:
             self.emit(topics.general, age_key(key), Age(operation.ages_passed, True, self.now))

@@ -51,6 +51,7 @@ class Outgoing(_Record):
     operation_keys: list[str]
     # Whether the SPI would still settle a late copy, so that a link must say when it takes the message.
     needs_taking: bool
+    created_at: Instant = 0
 
 
 class Arrived(_Record):
@@ -69,6 +70,13 @@ class LinkReport(_Record):
 class CreditCheck(_Record):
     request: dict[str, Any]
     deadline_at: Instant
+    validator: str
+
+
+class GiveBack(_Record):
+    """An order that passed a gate has failed."""
+
+    at: Instant
 
 
 class Unread(_Record):

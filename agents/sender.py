@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from typing import Literal
 
@@ -13,12 +14,13 @@ from agents.outpost import Outpost, backoff_s
 from agents.records import LinkReport, Outgoing
 from pix.facts import SendReported, Taken
 from spi.icom import IcomError
-from spi.signature import Signer
+from spi.signature import Signer, SigningUnavailable
 from streams.processor import wall_clock
 from streams.topic import Topic
 
 _FAILURES_BEFORE_ALERT = 3
-_TOO_LATE = "send_by has passed"
+# Its own, so that an HSM that hangs takes no thread from anything else.
+_HSM_THREAD = ThreadPoolExecutor(1, "hsm")
 
 
 class Sender:
@@ -34,15 +36,17 @@ class Sender:
             fact = SendReported(result, message_id, message.role, taker, wall_clock(), resource_id, detail)
             await outpost.publish((topics.inbox, message_id, LinkReport(fact, message.operation_keys)))
 
-        if wall_clock() >= message.send_by:
-            return await report("gave_up", detail=_TOO_LATE)
+        if why := self._dispatcher.barred(message):
+            return await report("gave_up", detail=why)
         signer = self._signers.get(message.certificate_id)
         if signer is None:
             text = f"A message names the certificate {message.certificate_id}, which the link's settings lack."
             await outpost.alert("unknown_signing_certificate", text, message_id)
             return await report("gave_up", detail="no key for its certificate")
 
-        xml = signer.sign(message.unsigned)
+        xml = await self._sign(signer, message)
+        if xml is None:
+            return await report("gave_up", detail="it could not be signed in time")
         takings = [(topics.operations, key, Taken(taker)) for key in message.operation_keys if message.needs_taking]
         definition = message.unsigned.definition
         await outpost.publish(
@@ -55,8 +59,8 @@ class Sender:
                 return await report(
                     "posted", await self._dispatcher.post(topics.OUTBOXES.index(outbox), message, xml, alone)
                 )
-            except Expired:
-                return await report("gave_up", detail=_TOO_LATE)
+            except Expired as error:
+                return await report("gave_up", detail=str(error))
             except IcomError as error:
                 if error.malformed and alone:
                     await outpost.alert("icom_refused", f"ICOM will not take a message: {error}.", message_id)
@@ -67,6 +71,18 @@ class Sender:
                     await report("failed", detail=str(error))
                 await alert_on(outpost, error, failures)
             await asyncio.sleep(backoff_s(failures))
+        return None
+
+    async def _sign(self, signer: Signer, message: Outgoing) -> bytes | None:
+        if not signer.blocks:
+            return signer.sign(message.unsigned)
+        failures = 0
+        while not self._dispatcher.barred(message):
+            try:
+                return await asyncio.get_running_loop().run_in_executor(_HSM_THREAD, signer.sign, message.unsigned)
+            except SigningUnavailable as error:
+                await self._outpost.alert("signing_failing", f"The HSM does not sign: {error}.")
+                await asyncio.sleep(backoff_s(failures := failures + 1))
         return None
 
 

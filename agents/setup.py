@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from agents.records import AuthenticOrder
+from pix.controls import Controls
 from pix.facts import OrderReference
 from pix.policy import Policy
 from schemas import NotAvro, orders
@@ -38,6 +39,7 @@ class Setup:
     versions: Mapping[str, str]
     no_such_entry: tuple[str, ...]
     queries_per_second: float
+    controls: Controls
     conta_pi: ContaPi = ContaPi()
 
     def version(self, kind: AnyType) -> str:

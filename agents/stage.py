@@ -2,21 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from agents import alerts, topics
-from agents.actions import Action, Command
+from agents.actions import ACTIONS, Action, Command
 from agents.audit import audited
 from agents.records import Outgoing
 from agents.setup import Setup
 from pix import ids
+from pix.brake import LaneState
+from pix.controls import Controls
 from pix.facts import Inadmissible, Role
-from pix.time import Instant
+from pix.time import MINUTE, Instant
 from spi import bucket, envelope
 from spi.messages.common import AnyType
-from streams.lane import Refused
+from streams.lane import EVERYWHERE, Refused
 from streams.processor import AnyTopic, Declined, Emission, Processor
 from tables import Tables
 from tables.rows import SentMessage
@@ -26,6 +29,11 @@ R = TypeVar("R")
 Result: TypeAlias = dict[str, Any] | None
 
 _OUTBOXES = {"answer": topics.answers_outbox, "transfer": topics.payments_outbox}
+LANE_STATE = EVERYWHERE + "state"
+_UNTOUCHED = LaneState()
+_decode_controls = lru_cache(maxsize=2)(json.Decoder(Controls).decode)
+# A command that is older than this, or a replay of one, is not obeyed.
+COMMAND_LIFETIME_MS = 10 * MINUTE
 
 
 class _Route(NamedTuple):
@@ -82,6 +90,12 @@ class Stage:
     def now(self) -> Instant:
         return self.processor.now
 
+    def lane_state(self) -> LaneState:
+        return self.tables.lane_state.find(LANE_STATE) or _UNTOUCHED
+
+    def controls(self, state: LaneState) -> Controls:
+        return _decode_controls(state.controls) if state.controls else self.setup.controls
+
     def alert(self, kind: str, text: str, subject: str | None = None) -> None:
         self.emit(*alerts.alert(self.policy.ispb, self.now, kind, text, subject))
 
@@ -114,12 +128,18 @@ class Stage:
         version, tokens = self.setup.version(kind), bucket.cost(kind.name, len(operation_keys))
         unsigned = envelope.write(kind, version, body, self.policy.ispb, ids.SPI_ISPB, message_id, self.now)
         certificate_id = self.setup.certificate_id
-        message = Outgoing(message_id, role, unsigned, certificate_id, send_by, tokens, operation_keys, needs_taking)
+        message = Outgoing(
+            message_id, role, unsigned, certificate_id, send_by, tokens, operation_keys, needs_taking, self.now
+        )
         self.emit(_OUTBOXES.get(role, topics.general_outbox), message_id, message)
         self.emit(topics.inbox, message_id, SentMessage(message_id, role, operation_keys))
 
     def _obey(self, key: str, command: Command) -> None:
         try:
+            if abs(self.now - command.issued_at) > COMMAND_LIFETIME_MS:
+                raise Refused("too_old", "the command came too late to be obeyed: give it again")
+            if ACTIONS[command.name].takes_two and command.proposer is None:
+                raise Refused("not_allowed", "it takes two operators")
             result = self._wiring.routes[command.name].handler(key, command)
         except (Refused, Inadmissible) as error:
             raise Declined(self._conclusion(command, "refused", {"reason": error.args[-1]})) from None

@@ -4,7 +4,8 @@ from typing import Any
 
 from agents import records as r
 from agents.actions import Command
-from pix.facts import Fact
+from pix.brake import LaneState
+from pix.facts import Fact, Screening
 from pix.time import DAY
 from schemas import contract
 from streams.parking import PARKED
@@ -35,12 +36,17 @@ def _stage(name: str, records: Any) -> Topic[Any]:
 
 
 intake = _stage("intake", r.AuthenticOrder | r.OperationForgotten)
-operations = _stage("operations", Fact | r.Draft)
+operations = _stage("operations", Fact | r.Draft | LaneState)
+limits = _stage("limits", Screening | r.GiveBack)
+treasury = _stage("treasury", Screening | r.GiveBack | r.Start)
 inbox = _stage("inbox", r.Arrived | SentMessage | r.LinkReport | Refusal)
 general = _stage("general", Age | r.Unread | r.CommandReceived | r.Start | Request | r.Reply | r.Unanswerable)
 
 commands: Topic[Command] = internal("commands", Kind.OUTSIDE, _INTERNAL_MS, Command)
 credit_checks: Topic[r.CreditCheck] = internal("credit-checks", Kind.OUTPUT, DAY, r.CreditCheck)
+fraud_checks: Topic[Screening] = internal("fraud-checks", Kind.OUTPUT, DAY, Screening)
+# For the link, which must know of a stop.
+lane_state: Topic[LaneState] = internal("state", Kind.COMPACTED, FOR_EVER, LaneState)
 downloads: Topic[r.Download] = internal("downloads", Kind.SINGLE, DAY, r.Download)
 # For the API's projection: the SPI's statements, and the latest state of whatever else the console shows.
 statements: Topic[r.StatementLines] = internal("statements", Kind.SINGLE, _PUBLIC_MS, r.StatementLines)
@@ -53,7 +59,18 @@ OUTBOXES: tuple[Topic[r.Outgoing], ...] = tuple(
 )
 answers_outbox, payments_outbox, general_outbox = OUTBOXES
 
-_STAGES: tuple[Topic[Any], ...] = intake, operations, inbox, general
-_INTERNAL: tuple[Topic[Any], ...] = commands, credit_checks, downloads, statements, views, *OUTBOXES, PARKED, CHANGELOG
+_STAGES: tuple[Topic[Any], ...] = intake, limits, treasury, operations, inbox, general
+_INTERNAL: tuple[Topic[Any], ...] = (
+    commands,
+    credit_checks,
+    fraud_checks,
+    lane_state,
+    downloads,
+    statements,
+    views,
+    *OUTBOXES,
+    PARKED,
+    CHANGELOG,
+)
 ALL: tuple[Topic[Any], ...] = (*PUBLIC, *_STAGES, *_INTERNAL)
 BY_NAME = {topic.name: topic for topic in ALL}

@@ -1,27 +1,30 @@
 """A lane's stages, top to bottom.
 
-     core                                              ICOM
-      |                                               ^    |
-    orders                                     (sender)    (reader)
-      v                                               |    v
-   [intake] --------> [operations] -------------> outboxes [inbox] --> [general]
-                       |   ^    ^                            |
-    settled, rejected, |   |    +----------------------------+
-    events, alerts  <--+   +--> (credit check)
+     core      (antifraud) [limits] [treasury]         ICOM
+      |                 ^     ^     ^                 ^    |
+    orders              |     |     |          (sender)    (reader)
+      v                 v     v     v                 |    v
+   [intake] --------> [    operations    ] -----> outboxes [inbox] --> [general] <-- commands
+                        |     ^     ^                        |
+    settled, rejected,  |     v     +------------------------+
+    events, alerts  <---+  (credit check)
 
-[Stages] are Faust agents in a worker, and touch no network. (Edges) run in the link: see link.py.
+[Stages] are Faust agents in a worker, and touch no network. (Edges) run in the link's process.
 """
 
 from agents import alerts, topics
 from agents.ageing import Ageing
+from agents.approvals import Approvals
 from agents.commands import Commands
 from agents.inbox import Inbox
 from agents.intake import Intake
+from agents.limits import Limits
 from agents.operations import Operations
 from agents.queues import Queues
 from agents.requests import Requests
 from agents.setup import Setup
 from agents.stage import Wiring
+from agents.treasury import Treasury
 from streams.app import App
 from tables import Tables
 
@@ -30,13 +33,15 @@ def build(app: App, setup: Setup) -> Tables:
     processor, tables, wiring = app.processor, Tables(app, setup.policy.timing), Wiring()
     given = processor, tables, setup, wiring
     intake, commands = Intake(*given), Commands(*given)
-    for stage in (Operations, Inbox, Ageing, Requests, Queues):
+    for stage in (Limits, Approvals, Treasury, Operations, Inbox, Ageing, Requests, Queues):
         stage(*given)
 
     # Served in this order, so that a burst going out never times out the Pix coming in.
     app.stage(topics.operations, wiring.dispatcher(topics.operations))
     app.stage(topics.inbox, wiring.dispatcher(topics.inbox))
     app.stage(topics.commands, commands.receive)
+    app.stage(topics.treasury, wiring.dispatcher(topics.treasury))
+    app.stage(topics.limits, wiring.dispatcher(topics.limits))
     app.stage(topics.intake, wiring.dispatcher(topics.intake))
     app.stage(topics.orders, intake.receive)
     app.stage(topics.general, wiring.dispatcher(topics.general))

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from cabine.errors import UserError
-from cabine.settings import KeyPair, read_file
+from cabine.settings import KeyPair, SigningSettings, read_file
 from spi.signature import Signer, Trust, certificate_id
 
 
@@ -27,10 +27,16 @@ def trust(paths: list[Path]) -> Trust:
         raise UserError(str(error)) from None
 
 
-def signers(pairs: list[KeyPair]) -> dict[str, Signer]:
+def signers(pairs: list[SigningSettings]) -> dict[str, Signer]:
     found = {}
     for pair in pairs:
         certificate = certificates(pair.certificate)[0]
+        if pair.hsm is not None:
+            from cabine.hsm import HsmKey
+
+            found[certificate_id(certificate)] = Signer(certificate, HsmKey(pair.hsm))
+            continue
+        assert pair.key is not None
         try:
             key = load_pem_private_key(pair.key.read(), None)
         except (ValueError, TypeError):

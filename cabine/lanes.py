@@ -5,7 +5,7 @@ from agents.setup import ContaPi, Setup
 from cabine import credentials, registry
 from cabine.errors import UserError
 from cabine.settings import LaneSettings, Settings
-from pix.policy import Policy
+from pix.policy import Policy, Validator
 from spi import messages
 from spi.catalog import Catalog
 from spi.signature import certificate_id
@@ -37,8 +37,19 @@ def attached(settings: Settings, ispb: str) -> Lane:
 
 def policy(ispb: str, lane: LaneSettings) -> Policy:
     by_priority = {priority: duration.ms for priority, duration in lane.timing.stuck_after_by_priority.items()}
-    checks_credits = not lane.accept_every_credit
-    return Policy(ispb, frozenset(lane.indirect_participants), lane.timing.resolved(), by_priority, checks_credits)
+    timing, antifraud = lane.timing.resolved(), lane.antifraud
+    validators = tuple(
+        Validator(
+            name,
+            v.deadline.ms if v.deadline else timing.credit_deadline_ms,
+            v.receiver_ispbs,
+            v.branches,
+            v.account_types,
+        )
+        for name, v in lane.all_validators.items()
+    )
+    fraud = (antifraud.deadline.ms, antifraud.fail_open) if antifraud else (None, False)
+    return Policy(ispb, frozenset(lane.indirect_participants), timing, by_priority, validators, *fraud)
 
 
 def stage_setup(ispb: str, lane: LaneSettings) -> Setup:
@@ -66,6 +77,7 @@ def stage_setup(ispb: str, lane: LaneSettings) -> Setup:
         lane.icom.versions,
         lane.icom.no_such_entry,
         lane.icom.queries_per_second,
+        lane.controls,
         ContaPi(
             conta_pi.balance_every.ms, conta_pi.low_balance_cents, statement.after_midnight.ms if statement else None
         ),

@@ -40,7 +40,7 @@ def _text(cell: Any) -> str:
     return str(cell).encode().decode()
 
 
-def _reais(cell: Any) -> int:
+def reais(cell: Any) -> int:
     if isinstance(cell, float):
         # Excel keeps 15 digits, and what lies beyond them is only binary noise.
         return money.from_text(format(Decimal(f"{cell:.15g}"), "f"))
@@ -94,7 +94,7 @@ def _instant(cell: Any) -> int:
 
 def _reader(column: str) -> Callable[[Any], Any]:
     readers: dict[str | tuple[str, ...], Callable[[Any], Any]] = {
-        "amount": _reais,
+        "amount": reais,
         "_cents": _cents,
         "_at": _instant,
         "_branch": _branch,

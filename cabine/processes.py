@@ -6,8 +6,8 @@ import logging
 import signal
 import socket
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -16,7 +16,9 @@ import aiohttp
 import uvloop
 from pythonjsonlogger.json import JsonFormatter
 
-from agents import credit_check, link, notifier, topics, topology
+from agents import calls, link, notifier, topics, topology
+from agents.antifraud import Antifraud
+from agents.credit_check import CreditChecker
 from agents.downloader import Downloader
 from agents.outpost import Outpost
 from cabine import credentials, lanes, probes
@@ -68,10 +70,14 @@ async def worker(
     await app.serve(name, folder, stopping)
 
 
-def https_session(endpoint: EndpointSettings, connections: int) -> aiohttp.ClientSession:
-    connector = aiohttp.TCPConnector(ssl=credentials.client_tls(endpoint.ca, endpoint.tls), limit=connections)
+@asynccontextmanager
+async def _service(endpoint: EndpointSettings) -> AsyncIterator[calls.Service]:
+    connector = aiohttp.TCPConnector(ssl=credentials.client_tls(endpoint.ca, endpoint.tls), limit=calls.CONNECTIONS)
     headers = {"Authorization": f"Bearer {endpoint.token.read().decode()}"} if endpoint.token else {}
-    return aiohttp.ClientSession(connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar())
+    async with aiohttp.ClientSession(
+        connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar()
+    ) as session:
+        yield calls.Service(session, endpoint.url)
 
 
 def icom_client(ispb: str, lane: LaneSettings, make_icom: Callable[..., Icom] = Icom) -> "aclosing[Icom]":
@@ -97,13 +103,14 @@ async def edges(settings: Settings, ispb: str, stopping: asyncio.Event, make_ico
         enter = stack.enter_async_context
         icom = await enter(icom_client(ispb, lane, make_icom))
         outpost = Outpost(ispb, await enter(Publisher(lanes.attached(settings, ispb))), stopping)
-        running = [partial(link.run, outpost, icom, signers, bucket)]
-        if lane.credit_check:
-            session = await enter(https_session(lane.credit_check, credit_check.CONCURRENCY))
-            check = credit_check.CreditChecker(outpost, session, lane.credit_check.url).check
-            running.append(
-                partial(outpost.serve, "credit-check", [topics.credit_checks], check, credit_check.CONCURRENCY)
-            )
+        rates = [(hours, Bucket(max(hours.per_second, 10), hours.per_second, 0)) for hours in lane.icom.send_rates]
+        running = [partial(link.run, outpost, icom, signers, bucket, rates)]
+        if validators := {name: await enter(_service(each)) for name, each in lane.all_validators.items()}:
+            check = CreditChecker(outpost, validators).check
+            running.append(partial(outpost.serve, "credit-check", [topics.credit_checks], check, calls.CONCURRENCY))
+        if lane.antifraud:
+            screen = Antifraud(outpost, await enter(_service(lane.antifraud))).check
+            running.append(partial(outpost.serve, "antifraud", [topics.fraud_checks], screen, calls.CONCURRENCY))
         if file := lane.conta_pi.statement:
             columns = Columns(file.id_column, file.amount_column, file.side_column, file.credit, file.debit)
             fetch = Downloader(outpost, icom, file.url, columns).fetch

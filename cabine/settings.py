@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from cabine.errors import UserError
-from pix import ids
+from pix.controls import Cents, Controls, Hours, Ispb
 from pix.policy import RETURN_WINDOW_MS, Timing
 from pix.time import DAY, HOUR, MINUTE, SECOND
 
@@ -19,13 +19,11 @@ MAX_FILE_BYTES = 1024 * 1024
 MIN_KEY_BYTES = 32
 
 Name = Annotated[str, Meta(pattern=r"\A[a-zA-Z0-9_.-]{1,64}\Z")]
-Ispb = Annotated[str, Meta(pattern=rf"\A{ids.ISPB.pattern}\Z")]
 HttpsUrl = Annotated[str, Meta(pattern=r"\Ahttps://[^\s/]+\S*\Z")]
 # HTTPS, or plain HTTP on loopback.
 _URL = r"\A(https://[^\s/]+|http://(127\.0\.0\.1|localhost)(:[0-9]+)?)(/\S*)?\Z"
 Url = Annotated[str, Meta(pattern=_URL)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
-Cents = Annotated[int, Meta(ge=0, le=10**18)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 
 _UNITS = {"ms": 1, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
@@ -73,6 +71,23 @@ class Secret(Section):
 class KeyPair(Section):
     certificate: Path
     key: Secret
+
+
+class HsmSettings(Section):
+    library: Path
+    token: str
+    label: str
+    pin: Secret
+
+
+class SigningSettings(Section):
+    certificate: Path
+    key: Secret | None = None
+    hsm: HsmSettings | None = None
+
+    def __post_init__(self) -> None:
+        if (self.key is None) == (self.hsm is None):
+            raise ValueError("A signing certificate needs either a `key` or an `hsm`")
 
 
 class KafkaSettings(Section):
@@ -129,6 +144,10 @@ class ClientSettings(Section):
     api_keys: list[Secret] = []
 
 
+class SendRate(Hours, kw_only=True):
+    per_second: Positive
+
+
 class IcomSettings(Section):
     url: HttpsUrl
     ca: Path
@@ -136,6 +155,7 @@ class IcomSettings(Section):
     spi_certificates: Annotated[list[Path], Meta(min_length=1)]
     bucket_capacity: Positive = 3750
     bucket_refill_per_second: Positive = 750
+    send_rates: list[SendRate] = []
     post_timeout: Duration = Duration("5s")
     queries_per_second: Positive = 50
     no_such_entry: Annotated[tuple[Annotated[str, Meta(min_length=10)], ...], Meta(min_length=1)] = (
@@ -151,6 +171,18 @@ class EndpointSettings(Section):
     ca: Path | None = None
     tls: KeyPair | None = None
     token: Secret | None = None
+
+
+class ValidatorSettings(EndpointSettings, kw_only=True):
+    deadline: Duration | None = None
+    receiver_ispbs: list[Ispb] = []
+    branches: list[Annotated[int, Meta(ge=0, le=9999)]] = []
+    account_types: list[Literal["CACC", "SVGS", "TRAN", "SLRY", "OTHR"]] = []
+
+
+class AntifraudSettings(EndpointSettings, kw_only=True):
+    deadline: Duration = Duration("2s")
+    fail_open: bool = False
 
 
 class TimingSettings(Section):
@@ -198,9 +230,12 @@ class LaneSettings(Section):
     seal: SealSettings
     icom: IcomSettings
     # The first signs new messages. The others sign what is already in the outbox under their name.
-    signing: Annotated[list[KeyPair], Meta(min_length=1)]
+    signing: Annotated[list[SigningSettings], Meta(min_length=1)]
     clients: dict[Name, ClientSettings] = {}
     credit_check: EndpointSettings | None = None
+    validators: dict[Name, ValidatorSettings] = {}
+    antifraud: AntifraudSettings | None = None
+    controls: Controls = field(default_factory=Controls)
     accept_every_credit: bool = False
     catalog: Path | None = None
     partitions: Annotated[int, Meta(ge=1, le=256)] = 1
@@ -212,6 +247,12 @@ class LaneSettings(Section):
     def __post_init__(self) -> None:
         if (self.credit_check is None) != self.accept_every_credit:
             raise ValueError("A lane needs either a [credit_check] or `accept_every_credit = true`, and not both")
+
+    @property
+    def all_validators(self) -> dict[str, ValidatorSettings]:
+        """In the order in which they are tried. `credit_check` is the last, and fits every credit."""
+        last = self.credit_check and {"credit check": ValidatorSettings(**msgspec.structs.asdict(self.credit_check))}
+        return self.validators | (last or {})
 
 
 class Settings(Section):
@@ -254,8 +295,11 @@ def _unsafe(lane: LaneSettings) -> str | None:
         official.priority_send_within_ms,
     ):
         return "`spi_limit` and `priority_send_within` follow the SPI's own limits, and change only in the sandbox"
-    if timing.credit_deadline_ms > 30 * SECOND:
-        return "`credit_deadline` must be at most 30s, since the SPI gives up at 40s"
+    if (
+        max([timing.credit_deadline_ms, *(each.deadline.ms for each in lane.validators.values() if each.deadline)])
+        > 30 * SECOND
+    ):
+        return "a credit check's deadline must be at most 30s, since the SPI gives up at 40s"
     if timing.send_within_ms > 50 * MINUTE:
         return "`send_within` must be at most 50m, so that an order's id cannot expire in the outbox"
     return None

@@ -1,8 +1,8 @@
-"""How an operation begins: an order up to its point of no return, and a credit up to our answer."""
+"""How an operation begins: an order up to the lane's controls, and a credit up to our answer."""
 
 from msgspec.structs import replace
 
-from pix import inquiry, lifecycle, returns
+from pix import inquiry, lifecycle, returns, screening
 from pix.codes import Rejection
 from pix.facts import Ordered, Received
 from pix.lifecycle import Status, Trigger
@@ -10,30 +10,20 @@ from pix.operation import MAX_IDS
 from pix.step import Step
 from pix.transfers import Payment, Return, key_of
 
-_STALE = Rejection("cabine", "stale", "AB11", "the order was too old to send by the time it was read")
 _SILENT_CORE = Rejection("cabine", "core_silent", "AB09", "the core gave no verdict by the deadline")
 _NOT_OURS = Rejection("cabine", "unknown_participant", "AC03", "this lane does not settle for receiver_ispb")
 
 
 def order(step: Step, fact: Ordered) -> None:
-    operation, timing = step.operation, step.policy.timing
-    transfer, fault = operation.transfer, fact.fault
-    if isinstance(transfer, Payment) and transfer.priority == "PAGPRI":
-        operation.deadline_at = transfer.accepted_at + timing.priority_send_within_ms
-    else:
-        operation.deadline_at = fact.order.issued_at + timing.send_within_ms
-    if isinstance(transfer, Return) and fault is None:
+    operation, fault = step.operation, fact.fault
+    operation.context = fact.context
+    if isinstance(operation.transfer, Return) and fault is None:
         if step.payment is not None:
             original = step.payment.transfer
-            operation.transfer = replace(transfer, payer_ispb=original.receiver_ispb, receiver_ispb=original.payer_ispb)
+            reversed_parties = {"payer_ispb": original.receiver_ispb, "receiver_ispb": original.payer_ispb}
+            operation.transfer = replace(operation.transfer, **reversed_parties)
         fault = returns.fault(operation, step.payment, step.now)
-    if fault or step.now >= operation.deadline_at:
-        operation.deadline_at = 0
-        step.move(Trigger.REFUSED_HERE, rejection=fault or _STALE)
-        return
-    operation.ask_at = step.now + step.policy.stuck_after_ms(transfer.priority)
-    step.move(Trigger.ORDERED, step.send("transfer"))
-    returns.reserve(step)
+    screening.begin(step, fault, fact.order.issued_at)
 
 
 def credit(step: Step, fact: Received) -> None:
@@ -62,17 +52,27 @@ def check(step: Step, message_id: str | None = None, resource_id: str | None = N
         answer(step, fault)
         return
     returns.reserve(step)
-    if step.policy.checks_credits:
-        step.checks_credit = True
-    else:
+    credited = _credited_account(step)
+    validator = next((each for each in step.policy.validators if each.fits(*credited)), None)
+    if validator is None:
         answer(step, None)
+    else:
+        step.checks_credit, operation.deadline_at = validator.name, step.now + validator.deadline_ms
+
+
+def _credited_account(step: Step) -> tuple[str, str | None, str]:
+    payment = (step.payment or step.operation).transfer
+    assert isinstance(payment, Payment)
+    if step.payment:
+        return payment.payer_ispb, payment.payer_branch, payment.payer_account_type
+    return payment.receiver_ispb, payment.receiver_branch, payment.receiver_account_type
 
 
 def answer(step: Step, rejection: Rejection | None) -> None:
     """Decides our pacs.002. The first verdict wins, and our own RJCT is final at once."""
     operation = step.operation
     trigger = Trigger.REFUSED_HERE if rejection else Trigger.CREDIT_ACCEPTED
-    if lifecycle.after(operation.status, trigger) is None:
+    if operation.status not in lifecycle.UNANSWERED:
         return
     operation.answer = rejection.code if rejection else "ACSP"
     received_at = operation.received_at or step.now

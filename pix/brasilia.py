@@ -1,6 +1,7 @@
 """The clock in Brasília, by which limits and statements count, whatever the machine's own time zone."""
 
 from datetime import date, datetime, time
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from pix.time import Instant, from_datetime, to_datetime
@@ -14,6 +15,14 @@ def local(instant: Instant) -> datetime:
 
 def day_of(instant: Instant) -> date:
     return local(instant).date()
+
+
+@lru_cache(maxsize=64)
+def is_business_day(day: date) -> bool:
+    """By the national bank holidays, which include Carnival and Corpus Christi."""
+    from holidays import financial_holidays
+
+    return day.weekday() < 5 and day not in financial_holidays("BVMF", years=day.year)
 
 
 def midnight(day: date) -> Instant:

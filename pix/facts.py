@@ -11,6 +11,9 @@ Direction: TypeAlias = Literal["outgoing", "incoming"]
 Role: TypeAlias = Literal["transfer", "answer", "query", "request"]
 
 
+Gate: TypeAlias = Literal["antifraud", "limits", "treasury"]
+
+
 class Inadmissible(Exception):
     """A fact that must neither be acted on nor dropped. Its arguments are a cause and a sentence."""
 
@@ -34,6 +37,45 @@ class Ordered(_Fact):
     minted_id: str
     fault: Rejection | None = None
     context: Context | None = None
+
+
+class Party(Stored):
+    ispb: str
+    document: str
+    branch: str | None
+    account: str
+
+
+class Screening(_Fact):
+    """Not a fact, but the question that each gate answers with one: may this order go?"""
+
+    operation_key: str
+    transfer: Transfer
+    payer: Party
+    receiver: Party
+    client_id: str
+    context: Context
+    deadline_at: Instant
+
+    @property
+    def kind(self) -> str:
+        return type(self.transfer).__name__.lower()
+
+
+class Screened(_Fact):
+    """A gate's verdict. `released_at` is set if the order has been waiting."""
+
+    gate: Gate
+    rejection: Rejection | None = None
+    released_at: Instant | None = None
+    approved: bool = False
+
+
+class Held(_Fact):
+    """The order waits: for approvers, for the rest of its batch, or for its date. `number` counts such news."""
+
+    why: str
+    number: int
 
 
 class Received(_Fact):
@@ -99,4 +141,15 @@ class PaymentDecided(_Fact):
     """Tells a return that was waiting for its payment to look again."""
 
 
-Fact: TypeAlias = Ordered | Received | CreditChecked | Evidence | Taken | SendReported | MessageRefused | PaymentDecided
+Fact: TypeAlias = (
+    Ordered
+    | Screened
+    | Held
+    | Received
+    | CreditChecked
+    | Evidence
+    | Taken
+    | SendReported
+    | MessageRefused
+    | PaymentDecided
+)

@@ -4,18 +4,20 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from pix import admission, inquiry, lifecycle, returns
+from pix import admission, inquiry, lifecycle, returns, screening
 from pix.codes import Rejection, invalid
 from pix.facts import (
     CreditChecked,
     Direction,
     Evidence,
     Fact,
+    Held,
     Inadmissible,
     MessageRefused,
     Ordered,
     PaymentDecided,
     Received,
+    Screened,
     SendReported,
     Taken,
 )
@@ -52,6 +54,10 @@ def advance(step: Step, fact: Fact) -> None:
             _evidence(step, fact)
         case Ordered():
             _ordered(step, fact)
+        case Screened():
+            screening.on_verdict(step, fact)
+        case Held():
+            screening.on_held(step, fact)
         case Received():
             _received(step, fact)
         case CreditChecked():
@@ -70,10 +76,11 @@ def advance(step: Step, fact: Fact) -> None:
 def on_time(step: Step) -> None:
     """No clock rejects what the SPI may hold: time only refuses what we have not answered, and prompts questions."""
     admission.on_time(step)
+    screening.on_time(step)
     inquiry.on_time(step)
     operation = step.operation
-    if not operation.final:
-        operation.ages_passed = sum(step.now - operation.created_at >= age for age in AGES_MS)
+    if _ages(operation):
+        operation.ages_passed = sum(step.now - operation.open_since >= age for age in AGES_MS)
     _conclude(step)
 
 
@@ -117,10 +124,17 @@ def due_at(operation: Operation, timing: Timing) -> Instant | None:
     """When the operation next needs `on_time`, or to be forgotten."""
     if operation.status in lifecycle.UNANSWERED:
         return operation.deadline_at
+    if operation.status is Status.SCREENING:
+        return screening.due_at(operation)
     times = [inquiry.due_at(operation, timing), expires_at(operation, timing)]
-    if not operation.final and operation.ages_passed < len(AGES_MS):
-        times.append(operation.created_at + AGES_MS[operation.ages_passed])
+    if _ages(operation) and operation.ages_passed < len(AGES_MS):
+        times.append(operation.open_since + AGES_MS[operation.ages_passed])
     return min((time for time in times if time is not None), default=None)
+
+
+def _ages(operation: Operation) -> bool:
+    """An order that waits for approvers or for its date is not stuck."""
+    return not operation.final and operation.status not in lifecycle.WAITING
 
 
 def _conclude(step: Step) -> None:

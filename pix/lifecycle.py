@@ -18,6 +18,9 @@ class StatusClass(StrEnum):
 
 class Status(StrEnum):
     NEW = auto()
+    SCREENING = auto()
+    HELD = auto()
+    SCHEDULED = auto()
     QUEUED = auto()
     SENT = auto()
     SEND_ERROR = auto()
@@ -35,6 +38,11 @@ class Status(StrEnum):
 
 class Trigger(StrEnum):
     ORDERED = auto()
+    SCREENED = auto()
+    HELD = auto()
+    SCHEDULED = auto()
+    RELEASED = auto()
+    CLEARED = auto()
     RECEIVED = auto()
     RECEIVED_EARLY = auto()
     REFUSED_HERE = auto()
@@ -62,6 +70,7 @@ CLASSES = {
 }
 FINAL = frozenset(status for status, kind in CLASSES.items() if kind in (StatusClass.SETTLED, StatusClass.REJECTED))
 
+WAITING = (S.HELD, S.SCHEDULED)
 UNANSWERED = (S.AWAITING_PAYMENT, S.CHECKING)
 _IN_TRANSIT = (S.QUEUED, S.SENT, S.SEND_ERROR, S.ACCEPTED, S.ANSWERED, S.ANSWER_ERROR)
 WITH_THE_SPI = (*_IN_TRANSIT, S.MESSAGE_REFUSED, S.UNCONFIRMED_REJECTION)
@@ -70,6 +79,12 @@ WITH_THE_SPI = (*_IN_TRANSIT, S.MESSAGE_REFUSED, S.UNCONFIRMED_REJECTION)
 TRANSITIONS: tuple[tuple[tuple[Status, ...], Trigger, Status], ...] = (
     # From                                Trigger                  To
     ((S.NEW,),                            T.ORDERED,               S.QUEUED),
+    ((S.NEW,),                            T.SCREENED,              S.SCREENING),
+    ((S.SCREENING,),                      T.HELD,                  S.HELD),
+    ((S.SCREENING, S.HELD),               T.SCHEDULED,             S.SCHEDULED),
+    (WAITING,                             T.RELEASED,              S.SCREENING),
+    ((S.SCREENING,),                      T.CLEARED,               S.QUEUED),
+    ((S.SCREENING, *WAITING),             T.REFUSED_HERE,          S.REJECTED),
     ((S.QUEUED, S.SEND_ERROR),            T.POSTED,                S.SENT),
     ((S.QUEUED,),                         T.SEND_FAILED,           S.SEND_ERROR),
 

@@ -4,10 +4,10 @@ from typing import Literal, TypeAlias
 
 from pix import lifecycle
 from pix.codes import Rejection
-from pix.facts import Direction, OrderReference
+from pix.facts import Direction, Gate, OrderReference
 from pix.lifecycle import Status
 from pix.time import Instant
-from pix.transfers import Stored, Transfer
+from pix.transfers import Context, Stored, Transfer
 
 # Of each kind, per operation. Real ones have a handful; the archive keeps any beyond this.
 MAX_IDS = 1000
@@ -59,10 +59,22 @@ class Operation(Stored):
     early_returns: list[str] = []
     # Whether a return is counted in its payment's `returning_cents`.
     reserved: bool = False
+    # While an order is screened: who asked, the gate that it is at, and when antifraud must have spoken.
+    context: Context | None = None
+    gate: Gate | None = None
+    verdict_by: Instant | None = None
+    holds: int = 0
+    # The gates that must be told if it fails.
+    visited: list[Gate] = []
+    released_at: Instant | None = None
 
     @property
     def final(self) -> bool:
         return self.status in lifecycle.FINAL
+
+    @property
+    def open_since(self) -> Instant:
+        return self.released_at or self.created_at
 
     @property
     def returnable_cents(self) -> int:

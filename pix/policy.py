@@ -1,5 +1,6 @@
 """What the rules need to know of a lane."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,12 +28,30 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Validator:
+    """One of the core's credit checks. An empty choice fits anything."""
+
+    name: str
+    deadline_ms: int
+    ispbs: Collection[str] = ()
+    branches: Collection[int] = ()
+    account_types: Collection[str] = ()
+
+    def fits(self, ispb: str, branch: str | None, account_type: str) -> bool:
+        choices = (self.ispbs, ispb), (self.branches, int(branch or -1)), (self.account_types, account_type)
+        return all(not wanted or actual in wanted for wanted, actual in choices)
+
+
+@dataclass(frozen=True)
 class Policy:
     ispb: str
     indirect_ispbs: frozenset[str]
     timing: Timing
     stuck_after_ms_by_priority: dict[str, int]
-    checks_credits: bool
+    # The first that fits a credit checks it. A credit that none fits is accepted.
+    validators: tuple[Validator, ...]
+    antifraud_deadline_ms: int | None = None
+    antifraud_fails_open: bool = False
 
     @cached_property
     def participants(self) -> frozenset[str]:

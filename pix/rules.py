@@ -13,7 +13,7 @@ from pix import documents, ids, money, text
 from pix.codes import Rejection, invalid
 from pix.policy import CLOCK_SKEW_MS, Policy
 from pix.time import HOUR, Instant
-from pix.transfers import SHAPES, TEXT_LENGTHS, URGENCY, Payment, Return, Transfer
+from pix.transfers import SHAPES, TEXT_LENGTHS, URGENCY, Context, Payment, Return, Transfer
 
 
 class _Form(NamedTuple):
@@ -34,6 +34,7 @@ _FORMS = {
 _CASH_FIELDS = ("cash_agent_type", "cash_facilitator_ispb", "cash_cents", "purchase_cents")
 _CASH_FIELDS_BY_PURPOSE = {"OTHR": _CASH_FIELDS[:3], "GSCB": _CASH_FIELDS}
 _TAX_FIELDS = ("tax_document", "tax_cbs_cents", "tax_ibs_cents")
+MAX_BATCH = 1000
 _CODES = {"end_to_end_id": "FF08", "payer_ispb": "RC09", "receiver_ispb": "RC10"}
 _FROM_THE_PAYMENT = ("payer_ispb", "receiver_ispb")
 _NATIONAL_TREASURY_CNPJ_ROOT = "00394460"
@@ -70,6 +71,16 @@ def first_fault(transfer: Transfer, now: Instant, policy: Policy) -> Rejection |
         _tax(transfer),
     )
     return next(chain(*checks), None)
+
+
+def context_fault(transfer: Transfer, context: Context) -> Rejection | None:
+    if (context.batch_id is None) != (context.batch_size is None) or not 1 <= (context.batch_size or 1) <= MAX_BATCH:
+        return invalid("batch_size", f"goes with batch_id, and must be 1 to {MAX_BATCH}")
+    if context.batch_size == 0 or len(context.batch_id or "") > 128:
+        return invalid("batch_id", "must have at most 128 characters, and at least one order")
+    if context.send_at is not None and transfer.priority != "PAGAGD":
+        return invalid("send_at", "is only for priority PAGAGD")
+    return None
 
 
 def _shapes(transfer: Transfer, skip: tuple[str, ...] = ()) -> Iterator[Rejection]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from pix import lifecycle
 from pix.codes import Rejection
-from pix.facts import Fact, Role
+from pix.controls import Controls
+from pix.facts import Fact, Gate, Role
 from pix.lifecycle import Status, Trigger
 from pix.operation import Operation
 from pix.policy import Policy
@@ -30,12 +31,15 @@ class Step:
         now: Instant,
         policy: Policy,
         reserve_message: Callable[[Operation, Role], str],
+        controls: Controls,
+        stopped: bool,
     ) -> None:
         """`payment` is the one that a return gives back, if we know it. Both are changed in place."""
         self.operation = operation
         self.payment = payment
         self.now = now
         self.policy = policy
+        self.controls, self.stopped = controls, stopped
         self._reserve_message = reserve_message
         self._was_final = operation.final
 
@@ -43,7 +47,9 @@ class Step:
         self.alerts: list[tuple[str, str]] = []
         self.follow_ups: list[tuple[str, Fact]] = []
         self.sends: Role | None = None
-        self.checks_credit = False
+        self.visits: Gate | None = None
+        # The name of the validator to ask, if any.
+        self.checks_credit: str | None = None
         # Operations that join the queue for a camt.060, and whether they go to its front.
         self.asks: list[tuple[Operation, bool]] = []
 

@@ -51,7 +51,7 @@ class Authority:
             .issuer_name(_name("Sandbox authority"))
             .public_key(key.public_key())
             .serial_number(x509.random_serial_number())
-            .not_valid_before(now - timedelta(days=30))
+            .not_valid_before(min(now - timedelta(days=30), datetime(2027, 1, 1, tzinfo=UTC)))
             .not_valid_after(now + timedelta(days=days))
             .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False)

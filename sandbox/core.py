@@ -1,4 +1,4 @@
-"""The demo core's credit check. It accepts every credit, except to the accounts that force another verdict."""
+"""The demo bank's credit check and antifraud. Both say yes, except to the accounts that force another verdict."""
 
 import asyncio
 
@@ -8,9 +8,19 @@ from aiohttp import web
 class DemoCore:
     def __init__(self) -> None:
         self.delay_ms = 0
+        self.antifraud_down = False
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post("/credit-check", self._check)]
+        return [web.post("/credit-check", self._check), web.post("/antifraud", self._screen)]
+
+    async def _screen(self, request: web.Request) -> web.Response:
+        account = (await request.json())["destination"]["account"]
+        if self.antifraud_down:
+            raise web.HTTPServiceUnavailable
+        if account == "SLOW":
+            await asyncio.sleep(60)
+        verdict = ("Reprovado", "F01", "Conta suspeita") if account == "FRAUD" else ("Aprovado", "00", "")
+        return web.json_response(dict(zip(("status", "codigo", "mensagem"), verdict, strict=True)))
 
     async def _check(self, request: web.Request) -> web.Response:
         account = (await request.json()).get("receiver_account", "")

@@ -1,13 +1,16 @@
-"""The demo: payments both ways, some refused, one whose answer is lost, and a return."""
+"""The demo: payments both ways, some refused, one whose answer is lost, one held, and a return."""
 
 from collections.abc import Callable
 
+from agents.actions import Approve
 from pix.transfers import Return
+from sandbox.desk import Desk
 from sandbox.system import Options
 from sandbox.traffic import Flow, Json, Traffic
 
 STUCK_AFTER = "2s"
-OPTIONS = Options(settings={"timing": {"stuck_after": STUCK_AFTER}})
+_RULE = {"name": "large payments", "maximum_cents": 10_000_00, "approvals": 1}
+OPTIONS = Options(settings={"timing": {"stuck_after": STUCK_AFTER}, "controls": {"rules": [_RULE]}}, antifraud={})
 
 
 def _refuse_some(code: str) -> Callable[[int], Json]:
@@ -23,6 +26,13 @@ def run(traffic: Traffic, payments: int) -> dict[str, str]:
         shown[title] = traffic.pay(receiver_account="LOSTANSWER")
     if payments > 2:
         traffic.order(Return(traffic.outcome(credit).get("amount_cents", 1), credit))
+    if payments > 3:
+        shown["A payment over its rule's maximum, held until an operator approved it"] = traffic.pay(
+            amount_cents=50_000_00
+        )
+        with Desk(traffic) as desk:
+            for name, key in desk.holds(1).items():
+                desk.do(Approve(name), operation_key=key)
     per_second = min(max(payments / 3, 10), 400)
     traffic.outgoing = Flow(per_second, payments - len(traffic.orders), _refuse_some("AC03"))
     traffic.arriving = Flow(per_second, payments - 1, _refuse_some("AC07"))

@@ -4,6 +4,7 @@ import os
 import secrets
 import sys
 import tempfile
+import tomllib
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,6 +50,8 @@ class Options:
     settings: dict[str, Any] = field(default_factory=dict)
     switches: Switches = field(default_factory=Switches)
     rigged: bool = False
+    # Changes to the settings of the demo antifraud, or None to go without it.
+    antifraud: dict[str, Any] | None = None
     # Whether to run the API, the console and a provider to sign in with.
     api: bool = False
     # Changes to the settings outside the lanes.
@@ -99,6 +102,11 @@ class Sandbox:
                 if child is self.world or child.starts > _MAX_RESTARTS:
                     raise UserError(f"{child.name} has stopped. Its log ends:\n{child.last_words()}")
                 child.start()
+
+    def reconfigure(self, ispb: str, changes: dict[str, Any]) -> None:
+        """Changes a lane's settings in the file. A process sees them when it next starts."""
+        document = merged(tomllib.loads(self.config.read_text()), {"lanes": {ispb: changes}})
+        self.config.write_text(tomli_w.dumps(document))
 
     def data_dir(self, worker: Child) -> Path:
         return self.folder / worker.name
@@ -187,10 +195,12 @@ class Sandbox:
         self.authority = authority = Authority()
         authority.root.save(self.folder, "ca")
         authority.issue("sandbox").save(self.folder, "server")
-        authority.issue("SPI").save(self.folder, "spi-signing")
+        for name in ("spi-signing", "spi-signing-next"):
+            authority.issue("SPI").save(self.folder, name)
         for ispb in self.options.lanes:
             authority.issue(ispb).save(self.folder, f"{ispb}-tls")
-            authority.issue(f"{ispb} signing").save(self.folder, f"{ispb}-signing")
+            for name in ("signing", "signing-next"):
+                authority.issue(f"{ispb} signing").save(self.folder, f"{ispb}-{name}")
             for name in ("seal", CLIENT_ID, "api"):
                 (self.folder / f"{ispb}-{name}.key").write_text(secrets.token_hex(32))
 
@@ -198,7 +208,12 @@ class Sandbox:
         def pair(name: str) -> dict[str, Any]:
             return {"certificate": f"{ispb}-{name}.pem", "key": {"file": f"{ispb}-{name}.key"}}
 
+        def service(path: str) -> dict[str, Any]:
+            return {"url": f"https://{HOST}:{plan.core_port}/{path}", "ca": "ca.pem", "tls": pair("tls")}
+
+        antifraud = self.options.antifraud
         return {
+            "antifraud": None if antifraud is None else service("antifraud") | antifraud,
             "catalog": plan.catalog,
             "seal": {"active": "1", "keys": {"1": {"file": f"{ispb}-seal.key"}}},
             "clients": {
@@ -226,9 +241,5 @@ class Sandbox:
                 "bucket_capacity": plan.switches.bucket_capacity,
                 "bucket_refill_per_second": plan.switches.bucket_refill_per_second,
             },
-            "credit_check": {
-                "url": f"https://{HOST}:{plan.core_port}/credit-check",
-                "ca": "ca.pem",
-                "tls": pair("tls"),
-            },
+            "credit_check": service("credit-check"),
         }

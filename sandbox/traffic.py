@@ -14,7 +14,7 @@ from agents import topics
 from cabine import lanes
 from cabine.client import OrderClient
 from pix.time import Instant
-from pix.transfers import Payment, Transfer
+from pix.transfers import Context, Payment, Transfer
 from sandbox import auditor, people
 from sandbox.system import CLIENT_ID, Sandbox
 from streams.processor import wall_clock
@@ -70,14 +70,14 @@ class Traffic:
         with closing(self._reader):
             self.client.close()
 
-    def order(self, transfer: Transfer, due_at: Instant | None = None) -> str:
+    def order(self, transfer: Transfer, due_at: Instant | None = None, context: Context | None = None) -> str:
         order_id, due_at = next(self._order_ids), due_at or wall_clock()
         self.orders[order_id], self._due_at[order_id] = transfer.amount_cents, due_at
-        self.client.submit(order_id, transfer, due_at)
+        self.client.submit(order_id, transfer, due_at, context)
         return order_id
 
-    def pay(self, due_at: Instant | None = None, **changes: Any) -> str:
-        return self.order(Payment(**people.payment(self.random, **changes)), due_at)
+    def pay(self, due_at: Instant | None = None, context: Context | None = None, **changes: Any) -> str:
+        return self.order(Payment(**people.payment(self.random, **changes)), due_at, context)
 
     def receive(self, **changes: Any) -> str:
         """Has another bank pay one of our customers, and returns the EndToEndId."""

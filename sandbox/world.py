@@ -12,7 +12,7 @@ import msgspec
 from aiohttp import web
 
 from cabine import credentials, processes
-from cabine.settings import KeyPair, Secret
+from cabine.settings import Secret, SigningSettings
 from pix import ids
 from pix.transfers import Payment, Return, Transfer
 from sandbox.children import HOST
@@ -23,6 +23,7 @@ from sandbox.spi.mail import Mail
 from sandbox.spi.server import IcomServer
 from sandbox.spi.switches import Switches
 from spi.catalog import Catalog
+from spi.signature import Signer
 from streams.edge import vital
 from streams.processor import wall_clock
 
@@ -44,13 +45,15 @@ class Plan(msgspec.Struct):
 class Control:
     """docs/sandbox.md lists these routes."""
 
-    def __init__(self, icom: IcomServer, core: DemoCore) -> None:
+    def __init__(self, icom: IcomServer, core: DemoCore, next_signer: Signer) -> None:
+        self._next_signer = next_signer
         self._icom, self._clearing, self._core = icom, icom.clearing, core
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.post("/switches", self._switch),
             web.post("/core", self._set_core),
+            web.post("/rotate", self._rotate),
             web.post("/incoming", self._originate),
             web.post("/raw/{ispb}", self._raw),
             web.get("/ledger/{ispb}", self._ledger),
@@ -65,7 +68,13 @@ class Control:
         return web.json_response(msgspec.to_builtins(self._clearing.switches))
 
     async def _set_core(self, request: web.Request) -> web.Response:
-        self._core.delay_ms = int((await request.json())["delay_ms"])
+        changes = await request.json()
+        self._core.delay_ms = int(changes.get("delay_ms", self._core.delay_ms))
+        self._core.antifraud_down = bool(changes.get("antifraud_down", self._core.antifraud_down))
+        return web.json_response({})
+
+    async def _rotate(self, request: web.Request) -> web.Response:
+        self._clearing.mail.signer = self._next_signer
         return web.json_response({})
 
     async def _originate(self, request: web.Request) -> web.Response:
@@ -108,8 +117,9 @@ async def _explain(request: web.Request, handler: Any) -> Any:
         raise web.HTTPBadRequest(text=f"{type(error).__name__}: {error}\n") from None
 
 
-def _pair(folder: Path, name: str) -> KeyPair:
-    return KeyPair(certificate=folder / f"{name}.pem", key=Secret(file=folder / f"{name}.key"))
+def signer_in(folder: Path, name: str) -> Signer:
+    pair = SigningSettings(certificate=folder / f"{name}.pem", key=Secret(file=folder / f"{name}.key"))
+    return next(iter(credentials.signers([pair]).values()))
 
 
 async def _listen(app: web.Application, routes: list[web.RouteDef], port: int, tls: ssl.SSLContext | None) -> None:
@@ -121,7 +131,7 @@ async def _listen(app: web.Application, routes: list[web.RouteDef], port: int, t
 
 async def main(folder: Path, stopping: asyncio.Event) -> None:
     plan = msgspec.json.decode((folder / "world.json").read_bytes(), type=Plan)
-    [signer] = credentials.signers([_pair(folder, "spi-signing")]).values()
+    signer = signer_in(folder, "spi-signing")
     trusts = {ispb: credentials.trust(sorted(folder.glob(f"{ispb}-signing*.pem"))) for ispb in plan.lanes}
     catalog = Catalog(Path(plan.catalog)) if plan.catalog else None
     icom = IcomServer(Clearing(trusts, plan.settlers, catalog, Mail(signer, plan.switches, os.urandom), plan.switches))
@@ -129,12 +139,12 @@ async def main(folder: Path, stopping: asyncio.Event) -> None:
 
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=folder / "ca.pem")
     tls.verify_mode = ssl.CERT_REQUIRED
-    credentials.present(tls, _pair(folder, "server"))
+    tls.load_cert_chain(folder / "server.pem", folder / "server.key")
     roomy = 64 * 1024 * 1024
     await _listen(web.Application(client_max_size=roomy), icom.routes(), plan.icom_port, tls)
     await _listen(web.Application(), core.routes(), plan.core_port, tls)
     control = web.Application(client_max_size=roomy, middlewares=[_explain])
-    await _listen(control, Control(icom, core).routes(), plan.control_port, None)
+    await _listen(control, Control(icom, core, signer_in(folder, "spi-signing-next")).routes(), plan.control_port, None)
     provider = Provider(f"http://{HOST}:{plan.provider_port}", f"http://{HOST}:{plan.api_port}/console/callback")
     await _listen(web.Application(), provider.routes(), plan.provider_port, None)
     running = vital(icom.run())

@@ -12,15 +12,15 @@ class Bucket:
         self._tokens = capacity
         self._counted_at_s = now_s
 
-    def take(self, tokens: float, reserve: float, now_s: float) -> float:
-        """Takes `tokens` and returns 0 if that leaves the share `reserve` of the bucket; else the seconds to wait."""
+    def wait_s(self, tokens: float, reserve: float, now_s: float) -> float:
+        """How long until `tokens` can be taken, and still leave the share `reserve` of the bucket."""
         self._tokens = min(self._capacity, self._tokens + (now_s - self._counted_at_s) * self._refill_per_second)
         self._counted_at_s = now_s
         lacking = min(tokens + reserve * self._capacity, self._capacity) - self._tokens
-        if lacking > 0:
-            return lacking / self._refill_per_second
+        return max(0, lacking) / self._refill_per_second
+
+    def take(self, tokens: float) -> None:
         self._tokens -= tokens
-        return 0
 
     def empty(self, now_s: float) -> None:
         """ICOM answered 429, so its bucket is emptier than we thought."""

@@ -10,7 +10,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import sha256
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
@@ -61,11 +61,22 @@ def _digest(text: str) -> str:
     return b64encode(sha256(text.encode()).digest()).decode()
 
 
+class SigningUnavailable(Exception):
+    pass
+
+
+class RemoteKey(Protocol):
+    def sign(self, data: bytes) -> bytes:
+        """RSA PKCS#1 v1.5 over SHA-256. Raises SigningUnavailable."""
+
+
 class Signer:
     """Signs what our own writer made. That is canonical already, so nothing is parsed."""
 
-    def __init__(self, certificate: x509.Certificate, key: RSAPrivateKey) -> None:
-        self._key = key
+    def __init__(self, certificate: x509.Certificate, key: RSAPrivateKey | RemoteKey) -> None:
+        self._key, self._public_key = key, certificate.public_key()
+        # Whether `sign` waits on a device, and so belongs in a thread.
+        self.blocks = not isinstance(key, RSAPrivateKey)
         issuer = ", ".join(part.rfc4514_string() for part in reversed(certificate.issuer.rdns))
         self._key_info = (
             ' Id="key-info-id"><ds:X509Data><ds:X509IssuerSerial>'
@@ -83,7 +94,7 @@ class Signer:
             _digest(f"<AppHdr{xmlns}>{message.header}<Sgntr></Sgntr></AppHdr>"),
             _digest(f"<Document{xmlns}>{message.document}</Document>"),
         )
-        value = self._key.sign(f"<ds:SignedInfo{_XMLNS}>{signed_info}</ds:SignedInfo>".encode(), _PADDING, _HASH)
+        value = self._sign(f"<ds:SignedInfo{_XMLNS}>{signed_info}</ds:SignedInfo>".encode())
         return (
             f'<?xml version="1.0" encoding="UTF-8"?><Envelope{xmlns}><AppHdr>{message.header}<Sgntr>'
             f"<ds:Signature{_XMLNS}><ds:SignedInfo>{signed_info}</ds:SignedInfo>"
@@ -91,6 +102,16 @@ class Signer:
             f"<ds:KeyInfo{self._key_info}</ds:Signature></Sgntr></AppHdr>"
             f"<Document>{message.document}</Document></Envelope>"
         ).encode()
+
+    def _sign(self, data: bytes) -> bytes:
+        if isinstance(self._key, RSAPrivateKey):
+            return self._key.sign(data, _PADDING, _HASH)
+        value = self._key.sign(data)
+        try:
+            cast(RSAPublicKey, self._public_key).verify(value, data, _PADDING, _HASH)
+        except InvalidSignature:
+            raise SigningUnavailable("the key is not that of the certificate") from None
+        return value
 
 
 class Signature(NamedTuple):

@@ -5,12 +5,12 @@ from contextlib import closing
 
 from streams import reading
 from streams.admin import COMPACTION_LAG_MS, TOMBSTONE_RETENTION_MS, Misconfigured
-from streams.disk import RocksDisk
+from streams.disk import Checkpoint, RocksDisk
 from streams.lane import Lane
 from streams.processor import wall_clock
 from streams.seal import BrokenSeal
 from streams.state import Rows
-from streams.topic import CHANGELOG
+from streams.topic import CHANGELOG, Record
 
 
 def restore(lane: Lane, disks: Mapping[int, RocksDisk]) -> dict[int, set[bytes]]:
@@ -32,10 +32,7 @@ def restore(lane: Lane, disks: Mapping[int, RocksDisk]) -> dict[int, set[bytes]]
             for _, message in reader.read(1):
                 record = reading.record_of(message)
                 partition = record.partition
-                try:
-                    sequence = lane.seals.check(name, record)
-                except BrokenSeal:
-                    sequence = 0
+                sequence = _sequence_of(lane, record)
                 if sequence > sequences[partition]:
                     sequences[partition] = sequence
                     rows.setdefault(partition, {})[record.key] = record.value
@@ -58,6 +55,26 @@ def restore(lane: Lane, disks: Mapping[int, RocksDisk]) -> dict[int, set[bytes]]
             )
         disk.checkpoint.sequence = sequences[partition]
     return {partition: set(keys) for partition, keys in foreign.items() if keys}
+
+
+def foreign_keys(lane: Lane, partition: int, checkpoint: Checkpoint, end: int) -> set[bytes]:
+    """The keys of the records between a checkpoint and `end` that the lane did not write there."""
+    place, sequence, keys = (lane.name(CHANGELOG), partition), checkpoint.sequence, set()
+    with closing(reading.Reader(lane.cluster, lane.group("reader"), {place: checkpoint.next_offset}, 10)) as reader:
+        while not reader.reached({place: (0, end)}):
+            for _, message in reader.read(1):
+                record = reading.record_of(message)
+                if (found := _sequence_of(lane, record)) <= sequence:
+                    keys.add(record.key)
+                sequence = max(sequence, found)
+    return keys
+
+
+def _sequence_of(lane: Lane, record: Record) -> int:
+    try:
+        return lane.seals.check(lane.name(CHANGELOG), record)
+    except BrokenSeal:
+        return 0
 
 
 def _check(name: str, disk: RocksDisk, low: int, high: int) -> None:

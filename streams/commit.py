@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
+from streams import changelog
 from streams.inputs import Inputs
 from streams.processor import Processor
 from streams.state import Rows
@@ -61,6 +62,7 @@ class Committer:
         _patiently(lambda: producer.commit_transaction(_TIMEOUT_S))  # 3
         self._after_step("committed")
 
+        before = {partition: inputs.disks[partition].checkpoint for partition in rows}
         for partition, written in rows.items():  # 4
             inputs.disks[partition].write(written, ends[partition], processor.states[partition].sequence)
             self._after_step("partly_stored")
@@ -68,6 +70,11 @@ class Committer:
         inputs.offsets.clear()
         inputs.touched.clear()
         self._after_step("stored")
+
+        # Our rows and the last commit's marker should be all that the changelog has gained.
+        for partition, checkpoint in before.items():
+            if ends[partition] > checkpoint.next_offset + len(rows[partition]) + 1:
+                inputs.mend(partition, changelog.foreign_keys(processor.lane, partition, checkpoint, ends[partition]))
 
     def flush(self) -> None:
         self._producer.flush(_TIMEOUT_S)

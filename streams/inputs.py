@@ -160,13 +160,16 @@ class Inputs:
         self._inputs = {each.place: each for each in inputs}
         self._processor.own(states)
         for number, keys in tampered.items():
-            self._mend(number, keys)
+            self.mend(number, keys)
         self.assigned = True
         log.info("owns partitions %s", sorted(owned))
 
-    def _mend(self, number: int, keys: set[bytes]) -> None:
+    def mend(self, number: int, keys: set[bytes]) -> None:
+        """Has the next commit write the true rows after the foreign ones, so that compaction keeps the true ones."""
+        if not keys:
+            return
         state = self._processor.states[number]
-        state.written.update({key: state.disk.get(key) for key in keys if key != b"#checkpoint"})
+        state.written.update({key: state.disk.get(key) for key in keys if key and key != b"#checkpoint"})
         anchor = self._inputs[self._anchor, number]
         self.offsets[anchor.place] = state.positions.get(anchor.label, 0)
         self.touched.add(number)

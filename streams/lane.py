@@ -8,6 +8,9 @@ from streams.cluster import Cluster
 from streams.seal import Seals
 from streams.topic import MAX_RECORD_BYTES, Kind, Output, Record, T, Topic
 
+# A record under such a key goes to every partition, and each may keep a row under it.
+EVERYWHERE = "*/"
+
 
 class Refused(Exception):
     """Parks the record at hand, under a one-word cause. The text must hold no personal data."""

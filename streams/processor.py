@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from streams import parking
-from streams.lane import Lane, Refused, partition_of
+from streams.lane import EVERYWHERE, Lane, Refused, partition_of
 from streams.parking import PARKED, Parked
 from streams.seal import NewerFormat
 from streams.state import NEVER, State, due_of, row_key
@@ -83,14 +83,18 @@ class Processor:
         self._timers: dict[str, _Timers] = {}
 
     def emit(self, topic: Topic[T], key: str, value: T | None) -> None:
-        if topic.kind is Kind.STAGE and self.belongs_here(key):
+        if topic.kind is Kind.STAGE and key.startswith(EVERYWHERE):
+            self._handed.append((topic, self.partition, HandOver(key, value)))
+            others = (number for number in range(self.lane.partitions) if number != self.partition)
+            self.outputs += [self.lane.output(topic, key, value, number) for number in others]
+        elif topic.kind is Kind.STAGE and self.belongs_here(key):
             self._handed.append((topic, self.partition, HandOver(key, value)))
         else:
             self.outputs.append(self.lane.output(topic, key, value))
 
     def belongs_here(self, key: str) -> bool:
         partitions = self.lane.partitions
-        return partitions == 1 or partition_of(key.encode(), partitions) == self.partition
+        return partitions == 1 or key.startswith(EVERYWHERE) or partition_of(key.encode(), partitions) == self.partition
 
     def park(self, topic: Topic[T], key: str, value: T, why: Refused) -> None:
         """Parks a record that a stage has been holding. To park the one at hand, raise `Refused`."""

@@ -1,6 +1,10 @@
 """Each table of a lane: its key, its row, and when a row falls due."""
 
-from pix import funnel
+from datetime import date
+
+from pix import brasilia, funnel
+from pix.brake import LaneState, Outflow
+from pix.limits import Account
 from pix.operation import Operation
 from pix.policy import Timing
 from pix.time import DAY, MINUTE
@@ -8,7 +12,10 @@ from streams.app import App
 from tables.rows import (
     Age,
     AgeCount,
+    Batch,
+    Drawn,
     EarlyEvidence,
+    Hold,
     OrderRow,
     QueuedQuery,
     Reference,
@@ -21,6 +28,14 @@ from tables.rows import (
 # An admi.002 comes within seconds of its message.
 REFERENCE_RETENTION_MS = 2 * DAY
 ENDED_AGE_RETENTION_MS = DAY
+
+
+def _account_expires_at(account: Account) -> int | None:
+    """Two days after its last period, unless its customer has chosen limits."""
+    if account.choices:
+        return None
+    last = max((counter[-10:] for counter in account.spent), default=None)
+    return brasilia.midnight(date.fromisoformat(last)) + 2 * DAY if last else 0
 
 
 class Tables:
@@ -36,6 +51,16 @@ class Tables:
         self.operations = app.table("op", Operation, lambda row: funnel.due_at(row, timing))
         self.early_evidence = app.table("early", EarlyEvidence, lambda row: row.give_up_at)
         self.query_queue = app.table("query", QueuedQuery, lambda row: row.queued_at)
+
+        # Limits. By payer account; then by operation, or by batch.
+        self.accounts = app.table("account", Account, _account_expires_at)
+        self.holds = app.table("hold", Hold, lambda row: row.due_at)
+        self.batches = app.table("batch", Batch, lambda row: row.expires_at)
+
+        # Treasury. All under one routing key, but for the copy of the lane's state that every partition has.
+        self.lane_state = app.table("state", LaneState, lambda row: None)
+        self.outflow = app.table("outflow", Outflow, lambda row: None)
+        self.drawn = app.table("drawn", Drawn, lambda row: row.expires_at)
 
         # Inbox. By the SPI's MsgId; and by our MsgId, or R and the PI-ResourceId.
         self.seen_messages = app.table("seen", SeenMessage, lambda row: row.seen_at + retention_ms)

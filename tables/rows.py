@@ -1,6 +1,8 @@
 """The rows of each table, other than an operation's."""
 
-from pix.facts import Evidence, Role
+from typing import Literal
+
+from pix.facts import Evidence, Role, Screening
 from pix.time import Instant
 from pix.transfers import Stored
 
@@ -84,3 +86,34 @@ class Schedule(Stored):
     next_at: Instant
     # The last subject that was answered.
     done: str | None = None
+
+
+class Hold(Stored):
+    """An order at the limits stage: what it was charged, and what it waits for."""
+
+    state: Literal["held", "ready", "scheduled", "cleared", "ended"]
+    due_at: Instant
+    charged: dict[str, int] = {}
+    # Dropped once it no longer waits.
+    order: Screening | None = None
+    rule: str | None = None
+    why: str | None = None
+    approvals: int = 0
+    approvers: list[str] = []
+    news: int = 0
+
+
+class Batch(Stored):
+    size: int
+    expires_at: Instant
+    # By hold key: whether it is ready.
+    members: dict[str, bool] = {}
+    over: bool = False
+
+
+class Drawn(Stored):
+    """An order that the treasury has seen. `at` is None if it took nothing, or has given it back."""
+
+    amount_cents: int
+    at: Instant | None
+    expires_at: Instant

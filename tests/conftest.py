@@ -1,4 +1,5 @@
 import os
+import time
 from itertools import count
 from pathlib import Path
 
@@ -57,3 +58,14 @@ def kafka(tmp_path_factory):
 def new_ispb():
     """Tests share one broker, each in a lane of its own."""
     return lambda: next(_ispbs)
+
+
+@pytest.fixture
+def time_zone(monkeypatch):
+    def set_zone(name):
+        monkeypatch.setenv("TZ", name)
+        time.tzset()
+
+    yield set_zone
+    monkeypatch.undo()
+    time.tzset()

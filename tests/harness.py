@@ -14,8 +14,9 @@ from agents.actions import ROLES, Command, Confirm
 from agents.records import Arrived, LinkReport
 from agents.setup import Setup
 from pix import ids
+from pix.controls import Controls, Regulatory
 from pix.facts import SendReported
-from pix.policy import Policy, Timing
+from pix.policy import Policy, Timing, Validator
 from pix.time import from_datetime
 from pix.transfers import Payment
 from sandbox import people
@@ -36,6 +37,7 @@ from streams.topic import Kind, Record
 ISPB, INDIRECT = "99999010", "99999011"
 KEY = b"k" * 32
 NO_SUCH_ENTRY = "Não existe lançamento com o identificador da operação solicitado"
+NO_CONTROLS = Controls(regulatory=Regulatory(enabled=False))
 # A whole hour, soon enough for the certificates to be valid.
 START = from_datetime(datetime.now(UTC).replace(minute=0, second=0, microsecond=0))
 
@@ -43,7 +45,7 @@ START = from_datetime(datetime.now(UTC).replace(minute=0, second=0, microsecond=
 @cache
 def issued(name):
     """Short keys, since these tests sign by the hundred thousand."""
-    return _authority().issue(name)
+    return _authority().issue(name, days=3650)
 
 
 @cache
@@ -139,13 +141,17 @@ class MemoryKafka:
 
 
 class MemoryLane(MemoryKafka):
-    def __init__(self, partitions=1, seed=0, checks_credits=False, start=START, policy=None, setup=None, **timing):
+    def __init__(
+        self, partitions=1, seed=0, checks_credits=False, start=START, policy=None, setup=None, controls=None, **timing
+    ):
         super().__init__(partitions, seed, start)
-        self.policy = replace(Policy(ISPB, frozenset({INDIRECT}), Timing(**timing), {}, checks_credits), **policy or {})
+        validators = (Validator("core", Timing(**timing).credit_deadline_ms),) * checks_credits
+        self.policy = replace(Policy(ISPB, frozenset({INDIRECT}), Timing(**timing), {}, validators), **policy or {})
         keys = {("core", "1"): KEY, ("core", "2"): KEY[::-1] + b"2", ("other", "1"): KEY + b"other"}
         trust, certificate = Trust([issued("SPI").certificate]), certificate_id(issued(ISPB).certificate)
         self.setup = replace(
-            Setup(self.policy, keys, trust, None, certificate, {}, (NO_SUCH_ENTRY,), 50), **setup or {}
+            Setup(self.policy, keys, trust, None, certificate, {}, (NO_SUCH_ENTRY,), 50, controls or NO_CONTROLS),
+            **setup or {},
         )
         self.tables = topology.build(App(self.processor), self.setup)
         self.spi_signer = Signer(*issued("SPI"))
@@ -192,8 +198,10 @@ class MemoryLane(MemoryKafka):
     def payment(self, **changes):
         return Payment(**people.payment(self.random, **changes))
 
-    def submit(self, order_id, transfer, issued_at=None, client="core", key_id="1", lane=ISPB, sign_as=None):
-        value = orders.encode(orders.Order(lane, client, order_id, issued_at or self.now, transfer))
+    def submit(
+        self, order_id, transfer, issued_at=None, client="core", key_id="1", lane=ISPB, sign_as=None, context=None
+    ):
+        value = orders.encode(orders.Order(lane, client, order_id, issued_at or self.now, transfer, context))
         signer = sign_as or client
         headers = orders.sign(value, signer, key_id, self.setup.client_keys.get((signer, key_id), b"wrong"))
         self.put_on_orders(value, headers)
@@ -212,15 +220,18 @@ class MemoryLane(MemoryKafka):
 
     # The operators.
 
-    def command(self, action, actor="first", roles=ROLES, **attached):
-        """What the lane says of it, or None if it has not said yet."""
-        command = Command(
-            self.random.randbytes(10).hex(), action.name, to_builtins(action), actor, list(roles), self.now, **attached
-        )
-        self.last_command = self.lane.output(topics.commands, command.id, command)
+    def give(self, action, actor="first", roles=ROLES, **attached):
+        command_id = self.random.randbytes(10).hex()
+        command = Command(command_id, action.name, to_builtins(action), actor, list(roles), self.now, **attached)
+        self.last_command = self.lane.output(topics.commands, command_id, command)
         self.write(self.last_command)
+        return command_id
+
+    def command(self, *arguments, **attached):
+        """What the lane says of it, or None if it has not said yet."""
+        command_id = self.give(*arguments, **attached)
         self.settle()
-        return self.views("command").get(command.id)
+        return self.views("command").get(command_id)
 
     def by_two(self, action, **attached):
         return self.command(Confirm(self.command(action, **attached)["proposal_id"]), "second")

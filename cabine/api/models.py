@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, defstruct
 from msgspec.structs import asdict
 
-from agents.actions import shaped
 from cabine.service.orders import Submission
 from pix import money
+from pix.controls import shaped
 from pix.time import from_datetime
 from pix.transfers import SHAPES, TEXT_LENGTHS, Context, Payment, Return
 from schemas import contract, orders

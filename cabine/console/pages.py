@@ -62,6 +62,7 @@ class Visit:
     def render(self, template: str, status: int = 200, /, **values: Any) -> Response:
         service = self.service
         lane = {"ispb": service.ispb, "home": f"/console/{service.ispb}", "behind": service.projector.behind}
+        lane["stopped"] = overview.stopped(service)
         return _render(self.request, template, status, who=self.who, **lane, **values)
 
     async def form(self) -> dict[str, str]:

@@ -24,6 +24,7 @@ _WORDS = (
     "meaning",
     "rejected_by",
     "action",
+    "source",
 )
 _ACRONYMS = re.compile(r"\b(spi|ispb|cnpj|cbs|ibs|lpi)\b")
 

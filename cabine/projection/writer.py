@@ -127,6 +127,7 @@ class Writer:
                 outcome["amount_cents"],
             )
         else:
+            self._count(outcome["finished_at"], f"cause {outcome['cause']}", 0)
             # A rejected order can be for any amount at all, which no sum could hold.
             self._count(
                 outcome["finished_at"], f"rejected {outcome['direction']} {outcome['code'] or outcome['cause']}", 0

@@ -28,6 +28,10 @@ async def give(service: LaneService, who: Principal, action: Action, wait_s: flo
         if row is None:
             raise service.absent("that parked record")
         command.parked = PARKED.decode(row["data"])
+    elif isinstance(action, actions.OnHold):
+        operations.find(service, who, action.operation_id)
+        # With no hold to find, the lane still answers, and says that the order is not waiting.
+        command.operation_key = (service.view("hold", action.operation_id) or {"key": action.operation_id})["key"]
     elif isinstance(action, actions.Ask):
         # Anything may be asked about, known here or not, except by a core about another core's operation.
         if who.client_id and service.row("SELECT 1 FROM operations WHERE operation_id = ?", action.operation_id):

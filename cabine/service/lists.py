@@ -71,6 +71,21 @@ LISTS = {
         personal=True,
     ),
     "open": Listing("Open operations", _OPERATION, _query(f"{_OPEN} ORDER BY created_at"), ("ask",)),
+    "held": Listing(
+        "Held orders",
+        ("operation_id", "amount_cents", "payer_account", "user", "waits_for", "text", "until_at"),
+        _views("hold", "operation_id"),
+        ("approve", "refuse", "cancel"),
+        ("remaining-limits", "set-customer-limit"),
+        personal=True,
+    ),
+    "controls": Listing(
+        "Controls and brake",
+        ("at", "state", "text", "source", "controls"),
+        _views("lane", "name"),
+        ("set-controls",),
+        ("stop", "resume"),
+    ),
     "alerts": Listing(
         "Alerts", ("at", "severity", "kind", "text", "subject"), _query("SELECT * FROM alerts ORDER BY at DESC")
     ),

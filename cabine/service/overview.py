@@ -39,6 +39,10 @@ def _link(service: LaneService) -> Json:
     return state | {"state": "down" if now - state["at"] > quiet_ms else "failing" if failing else "up"}
 
 
+def stopped(service: LaneService) -> bool:
+    return (service.view("lane", "state") or {}).get("state") == "stopped"
+
+
 def overview(service: LaneService, who: Principal) -> Json:
     who.require(service.ispb, "view")
     first = wall_clock() // MINUTE - MINUTES + 1
@@ -85,6 +89,7 @@ def metrics(services: Iterable[LaneService]) -> Iterator[Metric]:
     counters = {
         "settled": counter("settled", "Operations settled.", "direction"),
         "rejected": counter("rejected", "Operations rejected.", "direction", "code"),
+        "cause": counter("rejections_by_cause", "Rejections, by the control or party that caused them.", "cause"),
         "alert": counter("alerts", "Alerts raised.", "kind"),
     }
     cents = counter("settled_cents", "Centavos settled.", "direction")
@@ -95,6 +100,7 @@ def metrics(services: Iterable[LaneService]) -> Iterator[Metric]:
         gauge("link_up", "1 if ICOM is being read and written."),
         gauge("conta_pi_cents", "By the SPI.", "part"),
     )
+    held, braked = gauge("held_orders", "Orders that wait at the limits stage."), gauge("stopped", "1 while stopped.")
     for service in services:
         ispb = service.ispb
         rows = {row["name"]: row for row in service.rows("SELECT * FROM minutes WHERE minute = 0")}
@@ -115,6 +121,8 @@ def metrics(services: Iterable[LaneService]) -> Iterator[Metric]:
             for part in ("available", "blocked"):
                 balance.add_metric([ispb, part], reading[f"{part}_cents"])
         parked.add_metric([ispb], service.rows("SELECT count(*) AS n FROM parked")[0]["n"])
+        held.add_metric([ispb], service.rows("SELECT count(*) AS n FROM views WHERE kind = 'hold'")[0]["n"])
+        braked.add_metric([ispb], stopped(service))
         behind.add_metric([ispb], service.projector.behind)
         link.add_metric([ispb], _link(service)["state"] == "up")
-    yield from (*counters.values(), cents, latency, open_operations, parked, behind, link, balance)
+    yield from (*counters.values(), cents, latency, open_operations, parked, behind, link, balance, held, braked)

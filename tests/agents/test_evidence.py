@@ -262,7 +262,11 @@ def test_an_orphan_reaches_settled_only_when_two_operators_release_it(lane):
     proposal = lane.command(ReleaseOrphan(name, "line 7"), operation_key=name)["proposal_id"]
     assert lane.command(Confirm(proposal))["reason"] == "whoever proposed it cannot confirm it"
     assert "takes the role `approve`" in lane.command(Confirm(proposal), "second", ["operate"])["reason"]
-    assert (lane.outcomes(), lane.alerts(), list(lane.views("proposal"))) == ([], ["orphan"], [proposal])
+    assert (lane.outcomes(), lane.alerts(), list(lane.views("proposal"))) == (
+        [],
+        ["orphan", "approval_needed"],
+        [proposal],
+    )
     assert lane.command(Confirm(proposal), "second")["status"] == "settled"
     assert (lane.command(Confirm(proposal), "third")["state"], lane.views("proposal")) == ("refused", {})
     assert [(each["amount_cents"], each["accounting_date"]) for each in lane.read("settled")] == [

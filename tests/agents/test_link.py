@@ -15,6 +15,9 @@ from agents.dispatcher import Dispatcher, Expired
 from agents.records import Outgoing
 from cabine import credentials
 from cabine.settings import KeyPair, Secret
+from pix import brasilia
+from pix.brake import LaneState
+from pix.controls import Hours
 from sandbox.authority import Authority
 from sandbox.system import Options, Sandbox
 from sandbox.traffic import Traffic
@@ -59,7 +62,7 @@ def test_a_send_error_shows_on_events_and_the_payment_goes_when_icom_is_back(tra
     name = traffic.pay()
     traffic.run(0.7)
     traffic.sandbox.switch(down=False)
-    assert history(traffic, name)[:2] == ["ordered", "send_failed"]
+    assert history(traffic, name)[:3] == ["screened", "cleared", "send_failed"]
     assert settles(traffic, name)
 
 
@@ -156,6 +159,9 @@ def test_full_reads_open_more_streams_and_sigterm_closes_them_all(traffic):
     assert settles(traffic, traffic.receive())
 
 
+RUNNING = LaneState()
+
+
 class RecordingIcom:
     def __init__(self, errors=()):
         self.posts, self._errors = [], list(errors)
@@ -167,12 +173,21 @@ class RecordingIcom:
         return [None] * len(messages)
 
 
-def dispatch(icom, bucket, script):
+def dispatch(icom, bucket, script, rates=(), state=RUNNING):
     async def run():
-        dispatcher = Dispatcher(icom, bucket)
+        dispatcher = Dispatcher(icom, bucket, rates, lambda: state)
 
         def post(rank, name, tokens=1, within_ms=5000):
-            message = Outgoing(name, "transfer", None, "", wall_clock() + within_ms, tokens, [], False)
+            message = Outgoing(
+                name,
+                ("answer", "transfer", "query")[rank],
+                None,
+                "",
+                wall_clock() + within_ms,
+                tokens,
+                [""] * tokens,
+                False,
+            )
             return dispatcher.post(rank, message, name, False)
 
         running = asyncio.create_task(dispatcher.run())
@@ -204,3 +219,26 @@ def test_retry_after_holds_back_every_message():
     icom = RecordingIcom([IcomError(503, "", retry_after_s=0.5)])
     dispatch(icom, Bucket(100, 100, time.monotonic()), script)
     assert icom.posts[1][0] - icom.posts[0][0] >= 0.49
+
+
+def test_the_send_rate_of_this_time_of_day_paces_payments_and_not_answers():
+    async def script(post):
+        results = await asyncio.gather(
+            *(post(1, f"pay {n}", 10, 300 + n) for n in range(3)), post(0, "answer", 50), return_exceptions=True
+        )
+        return [isinstance(result, Expired) for result in results]
+
+    now = brasilia.local(wall_clock())
+    later = Hours(start=f"{(now.hour + 2) % 24:02d}:00", end=f"{(now.hour + 3) % 24:02d}:00")
+    rates = [(later, Bucket(1000, 1000, 0)), (Hours(), Bucket(20, 0.001, 0))]
+    assert dispatch(RecordingIcom(), Bucket(1000, 1000, 0), script, rates) == [False, False, True, False]
+
+
+@pytest.mark.parametrize("state", [LaneState(1, True, 5), LaneState(2, False, 5)], ids=["stopped", "since resumed"])
+def test_what_was_in_the_outbox_during_a_stop_stays_unsent_and_the_rest_goes_on(state):
+    async def script(post):
+        await asyncio.gather(post(0, "answer"), post(1, "payment"), post(2, "query"), return_exceptions=True)
+
+    icom = RecordingIcom()
+    dispatch(icom, Bucket(1000, 1000, 0), script, state=state)
+    assert [messages for _, messages in icom.posts] == [["answer", "query"]]

@@ -10,14 +10,13 @@ import httpx
 import pytest
 
 from agents.actions import ROLES
-from cabine import credentials
 from cabine.service.access import Directory
-from cabine.settings import KeyPair, Secret
 from pix import ids
 from sandbox import people
 from sandbox.children import HOST, wait_for
 from sandbox.system import Options, Sandbox
 from sandbox.traffic import Traffic
+from sandbox.world import signer_in
 from spi import envelope
 from spi.messages import camt054, pacs002
 from streams.processor import wall_clock
@@ -70,10 +69,7 @@ class Bank:
 
     def from_spi(self, kind, compose):
         """Delivers a message that the simulator would never send."""
-        folder, now = self.sandbox.folder, wall_clock()
-        [signer] = credentials.signers(
-            [KeyPair(certificate=folder / "spi-signing.pem", key=Secret(file=folder / "spi-signing.key"))]
-        ).values()
+        signer, now = signer_in(self.sandbox.folder, "spi-signing"), wall_clock()
         message_id = ids.mint_message_id(ids.SPI_ISPB, now, os.urandom(11))
         unsigned = envelope.write(
             kind, kind.versions[-1], compose(message_id, now), ids.SPI_ISPB, self.ispb, message_id, now

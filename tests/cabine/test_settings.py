@@ -47,7 +47,7 @@ def test_an_unsafe_or_mistyped_setting_is_refused_by_name(tmp_path, lane, messag
 
 def test_a_lane_may_say_in_so_many_words_that_it_accepts_every_credit(tmp_path):
     lane = load(tmp_path, {"credit_check": None, "accept_every_credit": True}).lanes[ISPB]
-    assert not lanes.policy(ISPB, lane).checks_credits
+    assert not lanes.policy(ISPB, lane).validators
 
 
 def test_the_sandbox_flag_cannot_be_used_against_a_real_icom(tmp_path):

@@ -13,7 +13,7 @@ from pix.transfers import Payment
 from sandbox import people
 
 NOW = 1_800_000_000_000
-POLICY = Policy("99999010", frozenset(), Timing(), {}, False)
+POLICY = Policy("99999010", frozenset(), Timing(), {}, ())
 KEY = {"pix_key": "a@example.com"}
 CNPJ = "12ABC34501DE35"
 CASH = {"cash_agent_type": "AGTEC", "cash_facilitator_ispb": "12345678"}

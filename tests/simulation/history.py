@@ -6,11 +6,17 @@ from itertools import count
 from random import Random
 from typing import get_args, get_type_hints
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from agents import topics
+from agents.actions import Approve, Cancel, Refuse
 from agents.records import LinkReport
-from pix.facts import CreditChecked, SendReported, Taken
+from pix import brasilia, limits
+from pix.codes import Rejection
+from pix.controls import Brake, Cap, Controls, Regulatory, Rule
+from pix.facts import CreditChecked, Party, Screened, SendReported, Taken
+from pix.limits import Account
 from pix.time import DAY, HOUR, MINUTE, SECOND
 from pix.transfers import Return
 from sandbox import auditor, people
@@ -22,7 +28,7 @@ from spi import envelope
 from spi.signature import Signer, Trust
 from streams.state import NEVER
 from streams.topic import Kind
-from tests.harness import ISPB, NO_SUCH_ENTRY, MemoryLane, issued
+from tests.harness import ISPB, NO_SUCH_ENTRY, START, MemoryLane, issued
 
 SCRIPTS = ["1"] * 6 + ["REJECTAC03", "REJECTED05", "TIMEOUT", "LOSTANSWER", "LOSTREJECTION", "NEVERARRIVES"]
 SCRIPTS += ["LATEANSWER", "RACING", "DOUBTFUL"]
@@ -30,6 +36,16 @@ DELAYS = [0, 0, 0, 20, SECOND, 10 * SECOND, 45 * SECOND, 7 * MINUTE]
 PAUSES = [35 * SECOND, 20 * MINUTE, 2 * HOUR, 13 * HOUR]
 # What a faulty world may rightly leave parked: word of a payment, or of a message id, that never reached us.
 EXPECTED_PARKING = {"unknown_operation", "unknown_message"}
+# Early enough that every order of a history is charged to one day.
+MORNING = brasilia.midnight(brasilia.day_of(START)) + 6 * HOUR
+# One account pays. Its own limit is 2,500 centavos a day, and past 1,500 two approvers are needed.
+ACCOUNT = {"payer_document": "00000000191", "payer_account": "77", "payer_branch": "1"}
+CONTROLS = Controls(
+    rules=[Rule(name="rule", kind="payment", daily_cents=1500, approvals=2)],
+    regulatory=Regulatory(company_daily_cents=2500),
+    hold_minutes=90,
+)
+CAPPED = Brake(caps=[Cap(window_seconds=86_400, amount_cents=2200)])
 
 
 def random_switches(random):
@@ -52,7 +68,10 @@ class History:
         self.lane = lane = MemoryLane(
             partitions=random.choice([1, 1, 3]),
             seed=seed,
+            start=MORNING,
             checks_credits=random.random() < 0.5,
+            controls=random.choice([None, CONTROLS, replace(CONTROLS, brake=CAPPED)]),
+            policy={"antifraud_deadline_ms": random.choice([None, 2 * SECOND])},
             stuck_after_ms=random.choice([SECOND, 20 * SECOND, 50 * MINUTE]),
             query_backoff_ms=random.choice([5 * SECOND, MINUTE, 10 * MINUTE]),
         )
@@ -62,9 +81,11 @@ class History:
         self.signer = Signer(*issued(ISPB))
         self.fault_rate = random.choice([0, 0.1, 0.3])
         self.faults_end_at = lane.now + random.choice([MINUTE, 70 * MINUTE])
+        self.account_row = b"account:" + limits.account_key(Party(ISPB, "00000000191", "1", "77")).encode()
+        self.spent_cents, self.day_ends_at = 0, MORNING + 40 * HOUR
         self.orders, self.seen_by_us, self.trace = {}, set(), []
         self._agenda, self._serial, self._read = [], count(), Counter()
-        for _ in range(random.randint(2, 5)):
+        for _ in range(random.randint(2, 7)):
             self.later(random.choice([0, 0, 5, 3 * SECOND]), random.choice([self.pay, self.be_paid]))
 
     def later(self, delay_ms, action, *arguments):
@@ -88,7 +109,7 @@ class History:
     def pay(self):
         random, end_to_end_id = self.random, self.lane.mint("E", ISPB)
         payment = self.lane.payment(
-            amount_cents=1000, receiver_account=random.choice(SCRIPTS), end_to_end_id=end_to_end_id
+            amount_cents=1000, receiver_account=random.choice(SCRIPTS), end_to_end_id=end_to_end_id, **ACCOUNT
         )
         self.order(replace(payment, priority=random.choice(["PAGPRI", "PAGFRD"])))
         if self.fault(0.3):
@@ -121,6 +142,17 @@ class History:
             self.lane.publish(topics.operations, key, CreditChecked(self.random.choice([None, None, None, "AC07"])))
         if self.fault():
             self.later(self.delay(), self.check_credit, key)
+
+    def screen(self, key):
+        if not self.fault():
+            refusal = Rejection("antifraud", "antifraud", "FRAD") if self.random.random() < 0.1 else None
+            self.lane.publish(topics.operations, key, Screened("antifraud", refusal))
+        if self.fault():
+            self.later(self.delay(), self.screen, key)
+
+    def decide(self, name, key):
+        action = self.random.choice([Approve(name)] * 6 + [Refuse(name, "no"), Cancel(name)])
+        self.lane.give(action, self.random.choice(["first", "second", "third"]), operation_key=key)
 
     # The link. It follows the real sender's steps, and may die or be paused between any two.
 
@@ -185,10 +217,17 @@ class History:
 
     def _dispatch(self):
         lane = self.lane
-        for topic in (*topics.OUTBOXES, topics.credit_checks):
+        for topic in (*topics.OUTBOXES, topics.credit_checks, topics.fraud_checks, topics.views):
             for record in lane.log[topic][self._read[topic] :]:
                 if topic is topics.credit_checks:
                     self.later(self.delay(), self.check_credit, record.key.decode())
+                elif topic is topics.fraud_checks:
+                    self.later(self.delay(), self.screen, record.key.decode())
+                elif topic is topics.views:
+                    if record.key.startswith(b"hold/") and record.value:
+                        hold = record.key[5:].decode(), lane.lane.open(topic, record)["key"]
+                        for _ in range(self.random.randint(0, 3)):
+                            self.later(self.random.choice([0, MINUTE, 90 * MINUTE]), self.decide, *hold)
                 else:
                     self.later(self.delay(), self.take, lane.lane.open(topic, record))
             self._read[topic] = len(lane.log[topic])
@@ -210,6 +249,12 @@ class History:
             if busy := bool(lane.waiting()):
                 self._work()
             self._dispatch()
+            if busy and lane.now < self.day_ends_at:
+                rows = (disk.get(self.account_row) for disk in lane.disks)
+                spent = [msgpack.decode(row[8:], type=Account).spent for row in rows if row]
+                self.spent_cents = sum(
+                    cents for each in spent for name, cents in each.items() if name.startswith("daily")
+                )
             if busy and not self.fault(0.1):
                 continue
             # Time passes, even over waiting records if the worker has stalled.
@@ -236,7 +281,26 @@ class History:
                 problems.append(f"{cents} centavos were returned of {name}, which is more than it paid")
         problems += [f"an alert: {kind}" for kind in lane.alerts() if kind in ("reconciliation_break", "orphan")]
         problems += [f"parked: {each.text}" for each in lane.parked() if each.cause not in EXPECTED_PARKING]
+        problems += self._limit_problems()
         if not problems:
             lane.advance(101 * DAY)
-            problems += [f"the row {key} outlives its retention" for key in lane.rows()]
+            problems += [
+                f"the row {key} outlives its retention"
+                for key in lane.rows()
+                if not key.startswith((b"state:", b"outflow:"))
+            ]
         return problems
+
+    def _limit_problems(self):
+        lane, controls = self.lane, self.lane.setup.controls
+        paid = lane.read("settled", direction="outgoing")
+        if controls.brake and sum(each["amount_cents"] for each in paid) > 2200:
+            yield "more than the cap has left"
+        approvers = Counter(each["subject"] for each in lane.read("audit", action="approve", result="done"))
+        payments = [each for each in paid if each["kind"] == "payment"]
+        if controls.rules and 1000 * len(payments) > 2500:
+            yield "the account's limit is overspent"
+        if controls.rules and 1000 * sum(approvers[each["operation_id"]] < 2 for each in payments) > 1500:
+            yield "the rule's limit is overspent without approval"
+        if controls.rules and self.spent_cents != 1000 * len(payments):
+            yield f"{self.spent_cents} centavos stay charged for {len(payments)} payments"

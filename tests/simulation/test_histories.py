@@ -2,7 +2,7 @@
 
 import pytest
 
-from pix import codes, inquiry, returns
+from pix import alcada, codes, inquiry, limits, returns
 from tests.simulation.history import History
 
 SHARDS = 4
@@ -40,8 +40,22 @@ def _forgets_paused_links(operation, timing):
         (codes, "needs_confirming", lambda code: False, "has state rejected, but at the SPI settled"),
         (returns, "reserve", lambda step: None, "more than it paid"),
         (inquiry, "on_time", lambda step: setattr(step.operation, "ask_at", None), "has no outcome"),
+        (
+            limits.Account,
+            "add",
+            lambda self, amounts, sign, now, add=limits.Account.add: add(self, amounts, max(sign, 0), now),
+            "stay charged",
+        ),
+        (alcada, "breach", lambda *arguments: None, "without approval"),
     ],
-    ids=["a paused link is forgotten", "a copy's RJCT is believed", "pending returns are not counted", "nobody asks"],
+    ids=[
+        "a paused link is forgotten",
+        "a copy's RJCT is believed",
+        "pending returns are not counted",
+        "nobody asks",
+        "a limit is not given back",
+        "no rule holds an order",
+    ],
 )
 def test_it_catches_a_planted_bug(monkeypatch, module, name, bug, symptom):
     monkeypatch.setattr(module, name, bug)

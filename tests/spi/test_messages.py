@@ -148,7 +148,7 @@ def valid_payments(draw):
     ]
     texts = {"payer_name": "N" + draw(st.text(max_size=200)), "description": draw(st.none() | st.text(min_size=1))}
     payment = Payment(**people.payment(Random(1), amount_cents=amount, **texts, **draw(st.sampled_from(shapes))))
-    policy = Policy("99999010", frozenset(), Timing(), {}, False)
+    policy = Policy("99999010", frozenset(), Timing(), {}, ())
     payment = rules.completed(payment, ids.mint_operation_id("E", "99999010", NOW, bytes(11)), NOW, policy)
     assert rules.first_fault(payment, NOW, policy) is None
     return payment
@@ -236,6 +236,6 @@ def test_a_body_that_is_cut_short_or_expands_too_far_is_refused():
 
 def test_the_bucket_keeps_a_reserve():
     bucket = Bucket(100, 10, 0)
-    assert [bucket.take(10, 0.5, 0) for _ in range(6)] == [0, 0, 0, 0, 0, 1]
-    assert (bucket.take(50, 0, 0), bucket.take(1, 0, 0), bucket.take(1, 0, 0.1)) == (0, 0.1, 0)
+    bucket.take(50)
+    assert (bucket.wait_s(10, 0.5, 0), bucket.wait_s(50, 0, 0), bucket.wait_s(10, 0.5, 1)) == (1, 0, 0)
     assert (cost("pacs.008", 10), cost("pacs.002", 10), cost("pacs.004", 10)) == (10, 2, 1)

@@ -1,0 +1,47 @@
+"""Explains which of a lane's rules applies to an order, and why."""
+
+from typing import Any
+
+import msgspec
+
+from agents.lane_state import Follower
+from cabine import lanes
+from cabine.settings import Settings
+from pix import alcada
+from pix.controls import Controls
+from pix.facts import Party, Screening
+from pix.time import Instant
+from pix.transfers import Context, Payment, Return
+
+
+def in_force(settings: Settings, ispb: str) -> Controls:
+    with Follower(lanes.attached(settings, ispb)) as follower:
+        stored = follower.state.controls
+    return msgspec.json.decode(stored, type=Controls) if stored else settings.lanes[ispb].controls
+
+
+def explain(
+    controls: Controls, kind: str, amount_cents: int, institution: str, client: str, context: Context, at: Instant
+) -> dict[str, Any]:
+    """For an account that has spent nothing in the period."""
+    payer = Party(institution, "", None, "")
+    order = Screening("", (Payment if kind == "payment" else Return)(amount_cents), payer, payer, client, context, 0)
+    winner = alcada.winner(controls.rules, order, at)
+    rules = []
+    for rule in controls.rules:
+        why = alcada.mismatch(rule, order, at)
+        if why is None and winner is not None and rule is not winner:
+            tie = alcada.precedence(rule) == alcada.precedence(winner)
+            why = f"it fits, but {winner.name} " + ("comes first in the list" if tie else "is more particular")
+        rules.append(
+            {"rule": rule.name, "applies": rule is winner, "why": why or "it is the most particular that fits"}
+        )
+    outside = winner and alcada.breach(winner, amount_cents, {}, at)
+    decision = "passes" if not (winner and outside) else "held" if winner.approvals else "rejected"
+    return {
+        "rule": winner and winner.name,
+        "decision": decision,
+        "why": outside or ("it is within the rule" if winner else "no rule fits"),
+        "approvals": winner.approvals if winner and outside else 0,
+        "rules": rules,
+    }

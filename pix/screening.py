@@ -1,0 +1,126 @@
+"""An order's way through the lane's controls, up to its point of no return.
+
+The operation is stored first, and then visits each gate that the lane uses: antifraud, limits, treasury. A gate that
+is not used is not visited. Until the last one lets it by, nothing has been sent, so the clock may still reject it.
+"""
+
+from msgspec.structs import replace
+
+from pix import brake, returns
+from pix.codes import Rejection
+from pix.facts import Gate, Held, Party, Screened, Screening
+from pix.lifecycle import Status, Trigger
+from pix.operation import Operation
+from pix.step import Step
+from pix.time import Instant
+from pix.transfers import Context, Payment, key_of
+
+_GATES: tuple[Gate, ...] = ("antifraud", "limits", "treasury")
+_STALE = Rejection("cabine", "stale", "AB11", "the order was too old to send")
+NO_VERDICT = Rejection("cabine", "antifraud_unavailable", "FRAD", "the antifraud service gave no verdict")
+
+
+def describe(operation: Operation, payment: Operation | None) -> Screening:
+    """A return is paid from the account that received its payment."""
+    original = (payment or operation).transfer
+    assert isinstance(original, Payment) and operation.order is not None
+    payer = Party(original.payer_ispb, original.payer_document, original.payer_branch, original.payer_account)
+    receiver = Party(
+        original.receiver_ispb, original.receiver_document, original.receiver_branch, original.receiver_account
+    )
+    parties = (receiver, payer) if payment else (payer, receiver)
+    context, key = operation.context or Context(), key_of(operation.transfer)
+    return Screening(key, operation.transfer, *parties, operation.order.client_id, context, operation.deadline_at)
+
+
+def begin(step: Step, fault: Rejection | None, issued_at: Instant) -> None:
+    _set_deadline(step, issued_at)
+    if fault:
+        step.move(Trigger.REFUSED_HERE, rejection=fault)
+        return
+    _go_on(step, after=None)
+    if not step.operation.final:
+        returns.reserve(step)
+
+
+def on_verdict(step: Step, fact: Screened) -> None:
+    """The first verdict of the gate that the order is at. Any other is late, or a repeat."""
+    operation = step.operation
+    if operation.final or operation.gate != fact.gate:
+        return
+    if fact.rejection == NO_VERDICT and step.policy.antifraud_fails_open:
+        step.note("antifraud_skipped")
+    elif fact.rejection:
+        step.move(Trigger.REFUSED_HERE, rejection=fact.rejection)
+        return
+    if fact.released_at is not None:
+        # An approval is the moment that the payment counts as asked for.
+        if isinstance(operation.transfer, Payment) and (fact.approved or operation.transfer.priority == "PAGPRI"):
+            operation.transfer = replace(operation.transfer, accepted_at=fact.released_at)
+        operation.released_at = fact.released_at
+        _set_deadline(step, fact.released_at)
+        step.move(Trigger.RELEASED)
+    _go_on(step, after=fact.gate)
+
+
+def on_held(step: Step, fact: Held) -> None:
+    """From here on it is the limits stage, and not our deadline, that ends the wait."""
+    operation = step.operation
+    if operation.gate != "limits" or operation.final or fact.number <= operation.holds:
+        return
+    operation.holds = fact.number
+    if not step.move(Trigger.SCHEDULED if fact.why == "scheduled" else Trigger.HELD, detail=fact.why):
+        step.note("still_held", detail=fact.why)
+
+
+def due_at(operation: Operation) -> Instant:
+    return min(operation.deadline_at, operation.verdict_by or operation.deadline_at)
+
+
+def on_time(step: Step) -> None:
+    operation = step.operation
+    if operation.status is not Status.SCREENING:
+        return
+    if step.now >= operation.deadline_at:
+        step.move(Trigger.REFUSED_HERE, rejection=_STALE)
+    elif step.now >= due_at(operation):
+        on_verdict(step, Screened("antifraud", NO_VERDICT))
+
+
+def _set_deadline(step: Step, since: Instant) -> None:
+    transfer, timing = step.operation.transfer, step.policy.timing
+    if isinstance(transfer, Payment) and transfer.priority == "PAGPRI":
+        step.operation.deadline_at = transfer.accepted_at + timing.priority_send_within_ms
+    else:
+        step.operation.deadline_at = since + timing.send_within_ms
+
+
+def _uses(step: Step, gate: Gate) -> bool:
+    operation, controls = step.operation, step.controls
+    if gate == "antifraud":
+        return step.policy.antifraud_deadline_ms is not None
+    if gate == "treasury":
+        return bool(controls.brake and controls.brake.caps)
+    waits = operation.context is not None and bool(operation.context.batch_id or operation.context.send_at)
+    return (
+        waits or bool(controls.rules) or (controls.customer_limits.enabled and isinstance(operation.transfer, Payment))
+    )
+
+
+def _go_on(step: Step, after: Gate | None) -> None:
+    operation = step.operation
+    fault = brake.fault(step.controls.brake, step.stopped, operation.transfer.amount_cents, step.now)
+    if fault or step.now >= operation.deadline_at:
+        step.move(Trigger.REFUSED_HERE, rejection=fault or _STALE)
+        return
+    remaining = _GATES[_GATES.index(after) + 1 :] if after else _GATES
+    operation.gate = gate = next((each for each in remaining if _uses(step, each)), None)
+    operation.verdict_by = step.now + (step.policy.antifraud_deadline_ms or 0) if gate == "antifraud" else None
+    if gate is None:
+        operation.context = None
+        operation.ask_at = step.now + step.policy.stuck_after_ms(operation.transfer.priority)
+        step.move(Trigger.CLEARED if after else Trigger.ORDERED, step.send("transfer"))
+    else:
+        operation.visited.append(gate)
+        step.visits = gate
+        step.move(Trigger.SCREENED)
