@@ -42,7 +42,7 @@ class Account(Stored):
     def choose(self, limit: Limit, value: int, regulatory: Regulatory, asked_at: Instant) -> Instant:
         """Returns when it takes effect. A later request replaces a raise that is waiting, and an older one is void."""
         previous, current = self.choices.get(limit), self.chosen(limit, regulatory, asked_at)
-        if previous and previous.asked_at >= asked_at:
+        if previous and previous.asked_at > asked_at:
             return previous.raised_at or previous.asked_at
         if current is None or value <= current:
             self.choices[limit] = Choice(value, asked_at)
@@ -95,10 +95,11 @@ def allowances(order: Screening, account: Account, regulatory: Regulatory, now: 
     yield chosen("daily", day)
     if len(payment.receiver_document) == 14:
         yield chosen("company_daily", day)
-    elif len(payment.payer_document) == 11 and payment.payer_document != payment.receiver_document:
-        # A scheduled payment counts only if it was also ordered in that night.
-        if night and night_hours.day_of(now) == night and not context.exempt_from_night_limit:
-            yield chosen("night", night)
+    between_people = len(payment.payer_document) == 11 and len(payment.receiver_document) != 14
+    exempt = context.exempt_from_night_limit or payment.payer_document == payment.receiver_document
+    # A scheduled payment counts only if it was also ordered in that night.
+    if between_people and not exempt and night and night_hours.day_of(now) == night:
+        yield chosen("night", night)
 
 
 def breach(order: Screening, counted: list[Allowance], account: Account, regulatory: Regulatory) -> Rejection | None:

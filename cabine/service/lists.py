@@ -39,7 +39,9 @@ def _views(kind: str, name_column: str) -> Source:
 
 
 def _outcomes(service: LaneService, limit: int, offset: int) -> list[Json]:
-    rows = service.rows("SELECT state, data FROM outcomes ORDER BY finished_at DESC LIMIT ? OFFSET ?", limit, offset)
+    rows = service.rows(
+        "SELECT state, data FROM outcomes ORDER BY finished_at DESC, operation_id LIMIT ? OFFSET ?", limit, offset
+    )
     return [{"status": row["state"]} | contract(row["state"]).decode(row["data"]) for row in rows]
 
 

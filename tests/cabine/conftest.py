@@ -36,6 +36,10 @@ def cabine():
     return run
 
 
+def act(client, name, **arguments):
+    return client.post(f"/actions/{name}", json=arguments)
+
+
 class Bank:
     """Two lanes with the API running, shared by the tests of the API, the console and the tools."""
 
@@ -54,6 +58,10 @@ class Bank:
 
     def operator(self, name="operator"):
         return self.client(self.token(name))
+
+    def by_two(self, name, **arguments):
+        proposal = act(self.operator(), name, **arguments).raise_for_status().json()["proposal_id"]
+        return act(self.operator("second-operator"), "confirm", proposal_id=proposal).raise_for_status().json()
 
     def order(self, **changes):
         return people.payment(self.traffic.random, **{"order_id": os.urandom(6).hex()} | changes)
@@ -119,6 +127,7 @@ def bank(kafka, new_ispb, tmp_path_factory):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         hook.write_text(f"json://{HOST}:{server.server_port}/")
         settings = {"notify": {"urls": [{"file": str(hook)}], "group_for": "1s"}, "timing": {"stuck_after": "1m"}}
+        settings["controls"] = {"rules": [{"name": "large", "maximum_cents": 10_000_00, "approvals": 1}]}
         outsider = {"operators": {"outsider": {"subject": "outsider", "roles": {lanes[1]: list(ROLES)}}}}
         options = Options(lanes, settings=settings, api=True, shared_settings=outsider)
         with Sandbox(options, kafka) as sandbox, Traffic(sandbox) as traffic:

@@ -24,6 +24,7 @@ from sandbox import programs
 from sandbox.children import HOST, free_port, wait_for
 from streams import commit
 from streams.processor import wall_clock
+from tests.cabine.conftest import act
 
 
 def test_the_same_order_gives_the_first_result_and_another_body_409(bank):
@@ -320,6 +321,49 @@ def test_the_api_does_not_start_without_a_provider(cabine):
     assert (status, "identity provider" in found["error"]) == (2, True)
 
 
+def test_controls_are_worked_through_the_api_and_explained(bank, cabine):
+    operator, second = bank.operator(), bank.operator("second-operator")
+
+    def explain(*options):
+        arguments = "rules", "explain", "--amount", "20.000,00", "--config", bank.sandbox.config, "--lane", bank.ispb
+        [found] = cabine(*arguments, *options)[1]
+        return found["rule"], found["decision"], [each["why"] for each in found["rules"]]
+
+    orders = [bank.order(amount_cents=20_000_00, context={"user": "operator"}) for _ in range(2)]
+    bank.core.post("/batches", json={"payments": orders})
+    kept, dropped = (each["operation_id"] for each in bank.rows("held", lambda rows: len(rows) == 2))
+    statuses = [
+        act(client, "approve", operation_id=kept).status_code for client in (bank.core, operator, second, second)
+    ]
+    assert (statuses, act(bank.core, "cancel", operation_id=dropped).status_code) == ([403, 409, 200, 409], 200)
+    assert {bank.core.get(f"/orders/{each['order_id']}?wait=10").json()["status"] for each in orders} == {
+        "settled",
+        "rejected",
+    }
+
+    account = {"payer_document": "00000000191", "payer_account": "5", "payer_branch": "1"}
+    act(bank.core, "set-customer-limit", limit="daily", value=100, **account)
+    assert bank.pay(amount_cents=101, **account)["outcome"]["cause"] == "limit"
+    assert act(bank.core, "remaining-limits", **account).json()["remaining_cents"]["daily"] == 100
+
+    assert act(bank.core, "stop", reason="x").status_code == 403
+    act(bank.operator("viewer"), "stop", reason="a drill")
+    assert bank.pay()["outcome"]["cause"] == "stopped"
+    rules = [
+        {"name": "all", "maximum_cents": 1},
+        {"name": "boss", "user": "boss"},
+        {"name": "returns", "kind": "return"},
+    ]
+    bank.by_two("resume", reason="over")
+    bank.by_two("set-controls", controls={"rules": rules})
+    assert bank.pay(context={"user": "boss"})["status"] == "settled"
+    assert explain("--offline")[:2] == ("large", "held")
+    whys = ["it fits, but boss is more particular", "it is the most particular that fits", "it is for the kind return"]
+    assert explain("--user", "boss") == ("boss", "passes", whys)
+    bank.by_two("set-controls", controls={})
+
+
+# Last, since it may stop the lane.
 @pytest.mark.parametrize("who", ["core", "operator"])
 def test_schemathesis_finds_no_fault(bank, who, tmp_path):
     token = bank.sandbox.api_key(bank.ispb) if who == "core" else bank.token(who)

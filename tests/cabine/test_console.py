@@ -87,7 +87,8 @@ def test_every_page_opens_full(sign_in, bank):
     bank.contradict(paid)
     orphan = bank.orphan()
     bank.sandbox.control(f"/raw/{bank.ispb}", b"garbage")
-    bank.rows("orphans"), bank.rows("parked"), bank.rows("breaks")
+    traffic.pay(amount_cents=20_000_00)
+    bank.rows("held"), bank.rows("orphans"), bank.rows("parked"), bank.rows("breaks")
     operator = bank.operator()
     operator.post("/actions/release-orphan", json={"operation_id": orphan, "statement": "line 7"})
     page = sign_in("operator")
@@ -117,7 +118,15 @@ def test_operators_work_their_queues(sign_in, bank):
     expect(first.get_by_role("alert")).to_contain_text("cannot confirm")
     act(second, "Proposals", "Confirm")
     expect(second.get_by_role("status")).to_contain_text("settled")
-    for name in ("parked", "breaks", "proposals", "orphans"):
+    act(first, "Held orders", "Approve")
+    act(first, "Controls and brake", "Stop", Reason="a drill")
+    expect(first.get_by_text("The lane is stopped")).to_be_visible()
+    act(first, "Controls and brake", "Set controls")
+    act(second, "Proposals", "Confirm")
+    bank.rows(
+        "controls", lambda rows: (rows[0]["source"], rows[0]["controls"]["rules"][0]["name"]) == ("operators", "large")
+    )
+    for name in ("held", "parked", "breaks", "proposals", "orphans"):
         bank.rows(name, lambda rows: not rows)
 
 
