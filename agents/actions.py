@@ -2,7 +2,7 @@
 
 import re
 from datetime import date
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, convert
 
@@ -158,6 +158,73 @@ class Resume(Action):
 
     takes_two = True
     reason: Words
+
+
+class OnParticipant(Action):
+    role, takes_two = "administer", True
+    ispb: Ispb
+
+
+class RegisterParticipant(OnParticipant):
+    """Ask the SPI to make this lane the settler of an indirect participant."""
+
+    cnpj: Annotated[str, shaped(documents.CNPJ.pattern)]
+
+
+class RemoveParticipant(OnParticipant):
+    """Ask the SPI to end that."""
+
+
+class FundParticipant(OnParticipant):
+    """Add to an indirect participant's position, or withdraw from it."""
+
+    role = "approve"
+    amount_cents: Cents
+    withdrawal: bool = False
+
+
+class AdjustParticipant(OnParticipant):
+    """Set an indirect participant's daily cap, or lift its suspension."""
+
+    suspended: bool
+    daily_cap_cents: Cents | None = None
+
+
+class SuspendParticipant(OnParticipant):
+    """Stop an indirect participant from paying. It still receives."""
+
+    role, takes_two = "operate", False
+
+
+class UpdateContacts(Action, kw_only=True):
+    """Send BCB the institution's own contacts."""
+
+    role, takes_two = "administer", True
+    phone: Words
+    mobile: Words | None = None
+    fax: Words | None = None
+    email: Words
+    director_name: Words
+    director_cpf: Words
+    director_phone: Words
+    director_mobile: Words | None = None
+    director_email: Words
+    keyword: Words
+
+
+class RequestLiquidity(Action):
+    """Move money into the Conta PI (LPI0001, LPI0002) or out of it (LPI0003, LPI0004), through the STR."""
+
+    role, takes_two = "approve", True
+    code: Literal["LPI0001", "LPI0002", "LPI0003", "LPI0004"]
+    amount_cents: Cents
+    institution_ispb: Ispb | None = None
+    purpose: Words | None = None
+    original_str_number: Words | None = None
+    credited_branch: Words | None = None
+    credited_account: Words | None = None
+    credited_payment_account: Words | None = None
+    credited_cnpj: Words | None = None
 
 
 class Confirm(Action):

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 
 from agents.outpost import backoff_s
 from agents.records import Outgoing
@@ -27,8 +26,27 @@ class Expired(Exception):
     """The message may no longer be sent, and the text says why."""
 
 
-# The most payments a second in each part of the day. The first whose hours fit applies.
-Rates = Sequence[tuple[Hours, Bucket]]
+@dataclass(frozen=True)
+class Budget:
+    """A channel's buckets. Of those with hours, the first whose hours fit applies."""
+
+    buckets: Sequence[tuple[Hours, Bucket]]
+    # The institution's own limit on payments a second, on top of ICOM's.
+    paces: Sequence[tuple[Hours, Bucket]] = ()
+    # trck.002 has a bucket of its own.
+    reports: Bucket | None = None
+
+    def costs(self, message: Outgoing, rank: int) -> list[tuple[Bucket, float, float]]:
+        """Each bucket that the message draws on, its tokens there, and the share that it must leave."""
+        if self.reports and message.unsigned.definition.startswith("trck"):
+            return [(self.reports, message.tokens, 0)]
+        costs = [(bucket, message.tokens, _RESERVES[rank]) for bucket in _in_force(self.buckets)]
+        paces = _in_force(self.paces) if message.role == "transfer" else []
+        return costs + [(pace, len(message.operation_keys), 0) for pace in paces]
+
+
+def _in_force(buckets: Sequence[tuple[Hours, Bucket]]) -> list[Bucket]:
+    return [bucket for hours, bucket in buckets if hours.day_of(wall_clock())][:1]
 
 
 @dataclass(order=True)
@@ -42,8 +60,8 @@ class Attempt:
 
 
 class Dispatcher:
-    def __init__(self, icom: Icom, bucket: Bucket, rates: Rates, lane_state: Callable[[], LaneState]) -> None:
-        self._icom, self._bucket, self._rates, self._lane_state = icom, bucket, rates, lane_state
+    def __init__(self, icom: Icom, budget: Budget, lane_state: Callable[[], LaneState]) -> None:
+        self._icom, self._budget, self._lane_state = icom, budget, lane_state
         self._waiting: list[Attempt] = []
         self._arrival = asyncio.Event()
         self._not_before_s = 0.0
@@ -101,11 +119,7 @@ class Dispatcher:
                     await self._arrival.wait()
 
     def _take_tokens(self, attempt: Attempt, now_s: float) -> float:
-        message = attempt.message
-        costs = [(self._bucket, message.tokens, _RESERVES[attempt.rank])]
-        if message.role == "transfer":
-            paces = (pace for hours, pace in self._rates if hours.day_of(wall_clock()))
-            costs += [(pace, len(message.operation_keys), 0) for pace in islice(paces, 1)]
+        costs = self._budget.costs(attempt.message, attempt.rank)
         wait_s = max(bucket.wait_s(tokens, reserve, now_s) for bucket, tokens, reserve in costs)
         for bucket, tokens, _ in costs if not wait_s else ():
             bucket.take(tokens)
@@ -135,7 +149,8 @@ class Dispatcher:
     def _hold_back(self, error: IcomError) -> None:
         now_s = time.monotonic()
         if error.status == 429:
-            self._bucket.empty(now_s)
+            for bucket in _in_force(self._budget.buckets):
+                bucket.empty(now_s)
         if not error.malformed:
             self._not_before_s = max(self._not_before_s, now_s + (error.retry_after_s or backoff_s(self._failures)))
             self._failures += 1

@@ -45,12 +45,15 @@ class Holding(Stage):
             counted.append(
                 alcada.allowance(rule, order.transfer.amount_cents, max(self.now, order.context.send_at or 0))
             )
+        self.add_up(key, hold, account, counted)
+        return None
+
+    def add_up(self, key: str, hold: Hold, account: Account, counted: list[alcada.Allowance]) -> None:
         # Counted even where there is no limit yet, since one can be set in the middle of its period.
         hold.charged = {each.counter: each.amount_cents for each in counted}
         if hold.charged:
             account.add(hold.charged, 1, self.now)
             self.tables.accounts[_account_key(key)] = account
-        return None
 
     def advance(self, key: str, hold: Hold) -> None:
         """Lets the order go, unless it must wait for approvers, for its batch or for its date."""
@@ -76,7 +79,7 @@ class Holding(Stage):
             hold.state, hold.due_at = "scheduled", send_at
             self._tell(key, hold, "scheduled")
         else:
-            self._close(key, hold, Screened("limits", None, self.now if hold.news else None, bool(hold.approvers)))
+            self.close(key, hold, Screened("limits", None, self.now if hold.news else None, bool(hold.approvers)))
 
     def end(self, key: str, hold: Hold, rejection: Rejection | None, with_batch: bool = True) -> None:
         """Gives back what was charged, to the periods that it was charged to. With no rejection, nobody is told."""
@@ -85,7 +88,7 @@ class Holding(Stage):
             account.add(hold.charged, -1, self.now)
             self.tables.accounts[_account_key(key)] = account
         order, hold.charged = hold.order, {}
-        self._close(key, hold, Screened("limits", rejection) if rejection else None, ended=True)
+        self.close(key, hold, Screened("limits", rejection) if rejection else None, ended=True)
         if order and order.context.batch_id and with_batch:
             batch = self._batch(key, order)
             if not batch.over:
@@ -94,7 +97,7 @@ class Holding(Stage):
                 for member in batch.members.keys() - {key}:
                     self.end(member, self.tables.holds[member], _BATCH_FAILED, with_batch=False)
 
-    def _close(self, key: str, hold: Hold, verdict: Screened | None, ended: bool = False) -> None:
+    def close(self, key: str, hold: Hold, verdict: Screened | None, ended: bool = False) -> None:
         if hold.order and verdict:
             self.emit(topics.operations, hold.order.operation_key, verdict)
         if hold.order and hold.news:

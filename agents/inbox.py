@@ -2,20 +2,39 @@
 
 from hashlib import sha256
 
+from msgspec import to_builtins
+
 from agents import topics, translation
 from agents.archive import archived
-from agents.records import Arrived, LinkReport, Reply, Unanswerable, Unread
+from agents.conversations import TALKS
+from agents.positions import TREASURY
+from agents.records import Announced, Arrived, Delivered, LinkReport, Reply, RequestFailed, Said, Unanswerable, Unread
 from agents.stage import Stage
 from pix import ids
 from pix.facts import MessageRefused
 from pix.time import Instant
 from spi import codec
-from spi.messages import admi002, camt052, camt053, camt054, pacs002, pacs004, pacs008, pibr002
+from spi.messages import (
+    admi002,
+    admi004,
+    camt014,
+    camt052,
+    camt053,
+    camt054,
+    pacs002,
+    pacs004,
+    pacs008,
+    pibr002,
+    reda016,
+    reda017,
+    reda041,
+)
 from spi.xml import BadMessage
 from streams.lane import Refused
 from tables.rows import Reference, Refusal, SeenMessage, SentMessage
 
 _MAX_WAITING_REFUSALS = 100
+_ABOUT_OPERATIONS = ("transfer", "answer", "query")
 
 
 def _unknown(key: str) -> Refused:
@@ -30,6 +49,7 @@ def _park_unread(_: str, record: Unread) -> None:
 class Inbox(Stage):
     def register(self) -> None:
         self.takes(topics.inbox, Arrived, self._arrived)
+        self.takes(topics.bulk, Arrived, self._arrived)
         self.takes(topics.inbox, SentMessage, self._sent)
         self.takes(topics.inbox, LinkReport, self._reported)
         self.takes(topics.inbox, Refusal, self._refused)
@@ -41,10 +61,19 @@ class Inbox(Stage):
         report, keys = record.report, record.operation_keys
         if report.resource_id:
             self.emit(topics.inbox, "R" + report.resource_id, SentMessage(report.message_id, report.role, keys))
-        if report.role == "request" and report.result == "gave_up":
-            self.emit(topics.general, report.message_id, Unanswerable(False, f"it could not be sent: {report.detail}"))
-        for key in keys:
-            self.emit(topics.operations, key, report)
+        if report.role in _ABOUT_OPERATIONS:
+            for key in keys:
+                self.emit(topics.operations, key, report)
+        elif report.result == "gave_up":
+            self._not_taken(
+                SentMessage(report.message_id, report.role, keys), False, f"it could not be sent: {report.detail}"
+            )
+
+    def _not_taken(self, sent: SentMessage, no_such_entry: bool, reason: str) -> None:
+        if sent.role == "request":
+            self.emit(topics.general, sent.message_id, RequestFailed(no_such_entry, reason))
+        for key in sent.operation_keys:
+            self.emit(topics.treasury if sent.role == "party" else topics.general, key, Unanswerable(reason))
 
     def _expire_reference(self, key: str, row: Reference, as_of: Instant) -> None:
         del self.tables.references[key]
@@ -52,7 +81,7 @@ class Inbox(Stage):
             self.processor.park(topics.inbox, key, refusal, _unknown(key))
 
     def _arrived(self, _: str, arrived: Arrived) -> None:
-        setup, ispb = self.setup, self.policy.ispb
+        setup, ispb = self.setup, self.ispb
         try:
             header, body = codec.verify(
                 arrived.data, arrived.received_at, setup.trust, setup.catalog, ids.SPI_ISPB, ispb
@@ -95,6 +124,13 @@ class Inbox(Stage):
                 )
             case pibr002.EchoReply():
                 pass  # Whoever asked finds it in the archive.
+            case reda016.PartyStatus() | reda017.Deadline():
+                self.emit(topics.treasury, TREASURY, Delivered(arrived.data))
+            case camt014.Member() | reda041.Changes() | admi004.Notice():
+                self.emit(topics.general, getattr(body, "ispb", message_id), Announced(arrived.data))
+            case _ if talk := TALKS.get(header.definition[:8]):
+                for item in body.transactions:
+                    self.emit(topics.general, talk.key_of(item), Said(talk.kind.name, to_builtins(item), message_id))
             case _:
                 self.emit(topics.general, message_id, Unread(header.definition, arrived))
         for key, fact in facts:
@@ -120,8 +156,9 @@ class Inbox(Stage):
         if not (refusal.no_such_entry and sent.role in ("query", "request")):
             text = f"The SPI refused our {sent.role} message, in {refusal.message_id}: {refusal.reason}"
             self.alert("message_refused", text, sent.message_id)
-        if sent.role == "request":
-            self.emit(topics.general, sent.message_id, Unanswerable(refusal.no_such_entry, refusal.reason))
+        if sent.role not in _ABOUT_OPERATIONS:
+            self._not_taken(sent, refusal.no_such_entry, refusal.reason)
+            return
         fact = MessageRefused(
             sent.message_id, sent.role, refusal.message_id, refusal.resource_id, refusal.no_such_entry
         )

@@ -3,7 +3,7 @@
 from agents import actions, topics
 from agents.actions import Command
 from agents.holds import Holding
-from agents.records import GiveBack
+from agents.records import GiveBack, Spent
 from agents.stage import Result
 from pix import alcada, limits
 from pix.codes import Rejection
@@ -17,6 +17,7 @@ class Limits(Holding):
     def register(self) -> None:
         self.takes(topics.limits, Screening, self._screen)
         self.takes(topics.limits, GiveBack, self._give_back)
+        self.takes(topics.limits, Spent, self._spent)
         for action, handler in ((actions.RemainingLimits, self._remaining), (actions.SetCustomerLimit, self._choose)):
             self.obeys(action, topics.limits, handler, key=lambda command: limits.account_key(self._payer(command)))
         self.tables.accounts.expire(topics.limits)
@@ -39,6 +40,17 @@ class Limits(Holding):
                 self.alert("approval_needed", f"An order waits for approval: {outside}.", order.transfer.operation_id)
             self.advance(key, hold)
 
+    def _spent(self, key: str, record: Spent) -> None:
+        if key in self.tables.holds:
+            return
+        order, account, controls = record.order, self.account(key), self.controls(self.lane_state())
+        counted = list(limits.allowances(order, account, controls.customer_limits, record.at))
+        if rule := alcada.winner(controls.rules, order, record.at):
+            counted.append(alcada.allowance(rule, order.transfer.amount_cents, record.at))
+        hold = Hold("cleared", 0)
+        self.add_up(key, hold, account, counted)
+        self.close(key, hold, None)
+
     def _give_back(self, key: str, record: GiveBack) -> None:
         hold = self.tables.holds.find(key)
         if hold is not None and hold.state != "ended":
@@ -46,9 +58,7 @@ class Limits(Holding):
 
     def _payer(self, command: Command) -> Party:
         action = command.action
-        return Party(
-            action.payer_ispb or self.policy.ispb, action.payer_document, action.payer_branch, action.payer_account
-        )
+        return Party(action.payer_ispb or self.ispb, action.payer_document, action.payer_branch, action.payer_account)
 
     def _choose(self, key: str, command: Command) -> Result:
         account, action = self.account(key), command.action

@@ -6,16 +6,16 @@ from agents import actions, topics
 from agents.actions import Command
 from agents.ageing import age_key
 from agents.packer import Packer
-from agents.records import CreditCheck, Draft, GiveBack, OperationForgotten
+from agents.positions import TREASURY
+from agents.records import Booked, CreditCheck, Draft, GiveBack, OperationForgotten, OrderImported, Spent
 from agents.setup import order_key
 from agents.stage import Result, Stage
-from agents.treasury import TREASURY
 from pix import funnel, inquiry, limits, screening
-from pix.facts import Evidence, Fact, Gate, Screening
+from pix.facts import Evidence, Fact, Gate, Imported, Screening
 from pix.lifecycle import Status
 from pix.operation import Operation
 from pix.step import Step
-from pix.time import SECOND, Instant
+from pix.time import DAY, SECOND, Instant
 from pix.transfers import Return, key_of
 from schemas import published
 from streams.lane import Refused
@@ -43,6 +43,8 @@ class Operations(Stage):
         for kind in get_args(Fact):
             self.takes(topics.operations, kind, self._fact)
         self.takes(topics.operations, Draft, lambda _, draft: self._packer.close(draft))
+        # By way of the general stage, so that an import never delays a payment.
+        self.takes(topics.general, Imported, lambda key, fact: self.emit(topics.operations, key, fact))
         for action in (actions.ReleaseOrphan, actions.Close):
             self.obeys(action, topics.operations, self._decide, key=lambda command: command.operation_key or "")
         self.tables.operations.on_due(topics.operations, self._on_time)
@@ -52,7 +54,7 @@ class Operations(Stage):
     def _fact(self, key: str, fact: Fact) -> None:
         operation = self.tables.operations.find(key)
         if operation is None:
-            operation = funnel.begin(fact, self.now, self.policy)
+            operation = funnel.begin(fact, self.now, self.setup.policy)
             if operation is None:
                 self._wait(key, fact)
                 return
@@ -121,7 +123,13 @@ class Operations(Stage):
         payment = self.tables.operations.find(transfer.end_to_end_id) if isinstance(transfer, Return) else None
         state = self.lane_state()
         return Step(
-            operation, payment, self.now, self.policy, self._packer.reserve, self.controls(state), state.stopped
+            operation,
+            payment,
+            self.now,
+            self.policy_under(state),
+            self._packer.reserve,
+            self.controls(state),
+            state.stopped,
         )
 
     def _store(self, key: str, step: Step) -> None:
@@ -132,7 +140,9 @@ class Operations(Stage):
             self.tables.operations[end_to_end_id] = payment
         for event in step.events:
             self.emit(topics.events, end_to_end_id, published.event(event))
-        if step.finished:
+        if step.imported:
+            self._moved_in(step)
+        elif step.finished:
             self._finish(key, step)
         for kind, text in step.alerts:
             self.alert(kind, text, operation_id)
@@ -153,11 +163,30 @@ class Operations(Stage):
         if step.sends:
             self._packer.place(operation)
 
+    def _moved_in(self, step: Step) -> None:
+        operation = step.operation
+        if operation.order:
+            self.emit(topics.intake, order_key(operation.order.client_id, operation.order.order_id), OrderImported())
+        recent = self.now - operation.created_at < DAY
+        if (
+            recent
+            and operation.direction == "outgoing"
+            and not isinstance(operation.transfer, Return)
+            and not operation.rejection
+        ):
+            order = screening.describe(operation, None)
+            self.emit(*_gate("limits", order), Spent(order, operation.created_at))
+
     def _finish(self, key: str, step: Step) -> None:
         operation = step.operation
         end_to_end_id = operation.transfer.end_to_end_id
         if operation.status is Status.SETTLED:
             self.emit(topics.settled, end_to_end_id, published.settled(operation, step.payment))
+            transfer, incoming = operation.transfer, operation.direction == "incoming"
+            if (participant := transfer.receiver_ispb if incoming else transfer.payer_ispb) not in ("", self.ispb):
+                change = participant, transfer.amount_cents if incoming else -transfer.amount_cents
+                booked = Booked("credit" if incoming else "payment", transfer.operation_id, [change], self.now)
+                self.emit(topics.treasury, f"{TREASURY}/{key}", booked)
         else:
             self.emit(topics.rejected, end_to_end_id, published.rejected(operation))
             for gate in operation.visited:

@@ -12,7 +12,6 @@ from pix.transfers import Payment, Return, key_of
 from spi.messages import camt060, pacs002, pacs004, pacs008
 from spi.messages.common import AnyType
 
-_CAPACITY = {"transfer": 10, "answer": 10, "query": 1}
 # A message takes the earliest `send_by` of its transactions, so only those this close share one.
 _SEND_BY_SPREAD_MS = 2 * SECOND
 # Short, so that an outage leaves no backlog of questions in the outbox.
@@ -30,13 +29,13 @@ class Packer:
         if role == "transfer":
             send_by = operation.deadline_at
         elif role == "answer":
-            send_by = stage.now + stage.timing.spi_limit_ms
+            send_by = stage.now + stage.timing.limit_ms(priority)
         else:
             send_by = stage.now + min(_QUERY_SEND_WITHIN_MS, stage.timing.query_timeout_ms)
         draft = self._open.get((stage.processor.partition, role, priority))
         if (
             draft is None
-            or len(draft.operation_keys) == _CAPACITY[role]
+            or len(draft.operation_keys) == (1 if role == "query" else 500 if priority == "PAGAGD" else 10)
             or abs(draft.send_by - send_by) > _SEND_BY_SPREAD_MS
             or key_of(operation.transfer) in draft.operation_keys
         ):
@@ -64,7 +63,16 @@ class Packer:
         if self._open.get(slot) is draft:
             del self._open[slot]
         needs_taking = draft.role == "transfer" and draft.priority != "PAGPRI"
-        stage.post(*self._body(draft), draft.message_id, draft.role, draft.send_by, draft.operation_keys, needs_taking)
+        scheduled = draft.priority == "PAGAGD" and draft.role != "query"
+        stage.post(
+            *self._body(draft),
+            draft.message_id,
+            draft.role,
+            draft.send_by,
+            draft.operation_keys,
+            needs_taking,
+            scheduled,
+        )
 
     def _answer(self, operation: Operation) -> pacs002.Status:
         transfer, code = operation.transfer, operation.answer or ""
@@ -80,7 +88,7 @@ class Packer:
             return pacs002.TYPE, pacs002.Statuses(*head, draft.answers)
         if draft.role == "query":
             subject = draft.transfers[0].operation_id
-            return camt060.TYPE, camt060.Question(*head, "camt.054", self._stage.policy.ispb, subject)
+            return camt060.TYPE, camt060.Question(*head, "camt.054", self._stage.ispb, subject)
         if payments := [each for each in draft.transfers if isinstance(each, Payment)]:
             return pacs008.TYPE, pacs008.Payments(*head, draft.priority, payments)
         return pacs004.TYPE, pacs004.Returns(*head, [each for each in draft.transfers if isinstance(each, Return)])

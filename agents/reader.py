@@ -4,7 +4,6 @@ import asyncio
 import time
 from contextlib import suppress
 
-from agents import topics
 from agents.outpost import Outpost, backoff_s
 from agents.records import Arrived
 from agents.sender import alert_on
@@ -13,7 +12,7 @@ from spi.envelope import glimpse_message_id
 from spi.icom import MAX_STREAMS, Icom, IcomError
 from spi.xml import MAX_MESSAGE_BYTES
 from streams.edge import cancel, vital
-from streams.processor import wall_clock
+from streams.processor import AnyTopic, wall_clock
 
 # A dead link's streams keep their slots for a while. Holding half of them leaves its successor the other half.
 STEADY_STREAMS = MAX_STREAMS // 2
@@ -22,10 +21,10 @@ _CLOSING_TIMEOUT_S = 10
 
 
 class Reader:
-    def __init__(self, outpost: Outpost, icom: Icom) -> None:
-        self._outpost, self._icom = outpost, icom
+    def __init__(self, outpost: Outpost, icom: Icom, topic: AnyTopic) -> None:
+        self._outpost, self._icom, self._topic = outpost, icom, topic
         self._streams: set[asyncio.Task[None]] = set()
-        self._closing = False
+        self.closing = False
         self._no_slot_until_s = 0.0
         self._read_at: int | None = None
 
@@ -33,13 +32,13 @@ class Reader:
         return {"streams": len(self._streams), "read_at": self._read_at}
 
     async def __aenter__(self) -> None:
-        self._closing = False
+        self.closing = False
         for _ in range(STEADY_STREAMS):
             self._open(extra=False)
 
     async def __aexit__(self, *exception: object) -> None:
         """Lets each long poll return. Closing a stream under one could acknowledge a response that we never read."""
-        self._closing = True
+        self.closing = True
         await asyncio.wait(self._streams, timeout=_CLOSING_TIMEOUT_S)
         await cancel(self._streams)
 
@@ -51,7 +50,7 @@ class Reader:
     async def _follow(self, extra: bool) -> None:
         icom = self._icom
         url, failures, full_at_s = icom.start_url, 0, time.monotonic()
-        while not self._closing and not (extra and time.monotonic() - full_at_s > _EXTRA_STREAM_LINGER_S):
+        while not self.closing and not (extra and time.monotonic() - full_at_s > _EXTRA_STREAM_LINGER_S):
             try:
                 delivery = await icom.pull(url)
             except IcomError as error:
@@ -68,7 +67,7 @@ class Reader:
             url, failures = delivery.next_url or icom.start_url, 0
             if len(delivery.parts) >= MAX_PARTS:
                 full_at_s = time.monotonic()
-                if len(self._streams) < MAX_STREAMS and full_at_s > self._no_slot_until_s and not self._closing:
+                if len(self._streams) < MAX_STREAMS and full_at_s > self._no_slot_until_s and not self.closing:
                     self._open(extra=True)
         # After a failed read there may be a response that we never saw, so that stream is left to expire.
         if url != icom.start_url and not failures:
@@ -81,5 +80,5 @@ class Reader:
         for data, resource_id in parts:
             # One byte past the limit is enough for the inbox to park it as too large.
             arrived = Arrived(data[: MAX_MESSAGE_BYTES + 1], (resource_id or "")[:64], now)
-            records.append((topics.inbox, glimpse_message_id(data) or arrived.resource_id, arrived))
+            records.append((self._topic, glimpse_message_id(data) or arrived.resource_id, arrived))
         await self._outpost.publish(*records)

@@ -4,7 +4,7 @@ from typing import Any
 
 from agents.actions import Command
 from pix.codes import Rejection
-from pix.facts import OrderReference, Role, SendReported
+from pix.facts import OrderReference, Role, Screening, SendReported
 from pix.time import Instant
 from pix.transfers import Context, Stored, Transfer
 from spi.envelope import Unsigned
@@ -80,10 +80,78 @@ class GiveBack(_Record):
 
 
 class Unread(_Record):
-    """A verified message of a type that this release does not act on."""
+    """A verified message that the SPI should not send, or that is newer than this release."""
 
     definition: str
     arrived: Arrived
+
+
+class Delivered(_Record):
+    """A verified reda.016 or reda.017."""
+
+    data: bytes
+
+
+class Announced(_Record):
+    """A verified camt.014, reda.041 or admi.004."""
+
+    data: bytes
+
+
+class Booked(_Record):
+    """Money has moved for good. `changes` are signed centavos by participant."""
+
+    kind: str
+    reference: str
+    changes: list[tuple[str, int]]
+    at: Instant
+
+
+class Spent(_Record):
+    """An imported payment, to count against its account's limits as of `at`."""
+
+    order: Screening
+    at: Instant
+
+
+class Instructed(_Record):
+    client_id: str
+    instruction_id: str
+    issued_at: Instant
+    message: str
+    fields: dict[str, Any]
+
+
+class Said(_Record):
+    """One item of a message that moves no money. It has a MsgId if it came in, and an origin if it is to go out."""
+
+    message: str
+    fields: dict[str, Any]
+    message_id: str | None
+    origin: tuple[str, str] | None = None
+
+
+class Bundle(_Record):
+    message: str
+    message_id: str
+    keys: list[str] = []
+    items: list[dict[str, Any]] = []
+
+
+class LiquidityReply(_Record):
+    settled: bool
+    str_number: str | None
+    situation: str
+    at: Instant
+
+
+class OrderImported(_Record):
+    pass
+
+
+class RequestFailed(_Record):
+    no_such_entry: bool
+    reason: str
 
 
 class CommandReceived(_Record):
@@ -103,7 +171,8 @@ class Reply(_Record):
 
 
 class Unanswerable(_Record):
-    no_such_entry: bool
+    """The SPI did not take a message that carried this exchange, or this request about a participant."""
+
     reason: str
 
 

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from datetime import date, timedelta
 from typing import Any
 
+from msgspec import to_builtins
+
 from agents import actions, topics
 from agents.actions import Command
-from agents.records import Download, Reply, Start, Unanswerable
+from agents.audit import audited
+from agents.records import Download, Reply, RequestFailed, Start
 from agents.stage import Result, Stage
 from pix import brasilia, ids
 from pix.time import DAY, MINUTE, Instant, to_text
@@ -24,7 +27,7 @@ class Requests(Stage):
         self.takes(topics.general, Start, self._start)
         self.takes(topics.general, Request, self._send)
         self.takes(topics.general, Reply, self._reply)
-        self.takes(topics.general, Unanswerable, self._unanswerable)
+        self.takes(topics.general, RequestFailed, self._unanswerable)
         self.obeys(actions.Ask, topics.general, self._ask)
         self.obeys(actions.CheckBalance, topics.general, lambda _, command: self._request("balance", "", command))
         self.obeys(actions.FetchStatement, topics.general, self._fetch_statement)
@@ -75,7 +78,7 @@ class Requests(Stage):
     def _send(self, key: str, request: Request) -> None:
         if key in self.tables.requests or abs(self.now - request.asked_at) > _SEND_WITHIN_MS:
             return
-        head, ispb, send_by = (key, request.asked_at), self.policy.ispb, request.asked_at + _SEND_WITHIN_MS
+        head, ispb, send_by = (key, request.asked_at), self.ispb, request.asked_at + _SEND_WITHIN_MS
         if request.purpose == "echo":
             self.post(pibr001.TYPE, pibr001.Echo(*head, request.subject), key, "request", send_by, [])
             return
@@ -90,15 +93,19 @@ class Requests(Stage):
         self.tables.requests[key] = request
         self.post(camt060.TYPE, question, key, "request", send_by, [])
 
-    def _unanswerable(self, key: str, record: Unanswerable) -> None:
+    def _unanswerable(self, key: str, record: RequestFailed) -> None:
         if request := self.tables.requests.find(key):
             self._end(key, request, {"answer": "not_found"} if record.no_such_entry else _error(record.reason))
 
     def _reply(self, key: str, reply: Reply) -> None:
         request = self.tables.requests.find(key)
-        if request is None:
-            return  # An operation's own query, an answer that came twice or too late, or a notice.
+        if request is None and key.strip("0"):
+            return  # An operation's own query, or an answer that came twice or too late.
         body = envelope.read(reply.data).body()
+        if request is None:
+            # The remuneration of the Conta PI, which comes unasked.
+            self.emit(*audited(self.ispb, self.now, "cabine", "notice", body.message_id, "received", to_builtins(body)))
+            return
         readers: dict[tuple[str, type], Callable[[str, Request, Any], dict[str, Any]]] = {
             ("operation", camt054.Entries): self._entry,
             ("balance", camt053.Statements): self._balance,

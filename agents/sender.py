@@ -24,11 +24,15 @@ _HSM_THREAD = ThreadPoolExecutor(1, "hsm")
 
 
 class Sender:
-    def __init__(self, outpost: Outpost, signers: Mapping[str, Signer], dispatcher: Dispatcher) -> None:
-        self._outpost, self._signers, self._dispatcher = outpost, signers, dispatcher
+    def __init__(
+        self, outpost: Outpost, signers: Mapping[str, Signer], routes: Mapping[Topic[Outgoing], tuple[Dispatcher, int]]
+    ) -> None:
+        """`routes` has each outbox's dispatcher, and its rank there."""
+        self._outpost, self._signers, self._routes = outpost, signers, routes
 
     async def send(self, outbox: Topic[Outgoing], _: str, message: Outgoing) -> None:
         outpost, message_id, taker = self._outpost, message.message_id, secrets.token_hex(8)
+        dispatcher, rank = self._routes[outbox]
 
         async def report(
             result: Literal["posted", "failed", "gave_up"], resource_id: str | None = None, detail: str | None = None
@@ -36,7 +40,7 @@ class Sender:
             fact = SendReported(result, message_id, message.role, taker, wall_clock(), resource_id, detail)
             await outpost.publish((topics.inbox, message_id, LinkReport(fact, message.operation_keys)))
 
-        if why := self._dispatcher.barred(message):
+        if why := dispatcher.barred(message):
             return await report("gave_up", detail=why)
         signer = self._signers.get(message.certificate_id)
         if signer is None:
@@ -44,7 +48,7 @@ class Sender:
             await outpost.alert("unknown_signing_certificate", text, message_id)
             return await report("gave_up", detail="no key for its certificate")
 
-        xml = await self._sign(signer, message)
+        xml = await self._sign(signer, dispatcher, message)
         if xml is None:
             return await report("gave_up", detail="it could not be signed in time")
         takings = [(topics.operations, key, Taken(taker)) for key in message.operation_keys if message.needs_taking]
@@ -56,9 +60,7 @@ class Sender:
         alone = False
         for failures in count():
             try:
-                return await report(
-                    "posted", await self._dispatcher.post(topics.OUTBOXES.index(outbox), message, xml, alone)
-                )
+                return await report("posted", await dispatcher.post(rank, message, xml, alone))
             except Expired as error:
                 return await report("gave_up", detail=str(error))
             except IcomError as error:
@@ -73,11 +75,11 @@ class Sender:
             await asyncio.sleep(backoff_s(failures))
         return None
 
-    async def _sign(self, signer: Signer, message: Outgoing) -> bytes | None:
+    async def _sign(self, signer: Signer, dispatcher: Dispatcher, message: Outgoing) -> bytes | None:
         if not signer.blocks:
             return signer.sign(message.unsigned)
         failures = 0
-        while not self._dispatcher.barred(message):
+        while not dispatcher.barred(message):
             try:
                 return await asyncio.get_running_loop().run_in_executor(_HSM_THREAD, signer.sign, message.unsigned)
             except SigningUnavailable as error:

@@ -1,14 +1,15 @@
 """A lane's settings, as its stages need them. They hold no private key."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import quote
 
 from agents.records import AuthenticOrder
 from pix.controls import Controls
 from pix.facts import OrderReference
 from pix.policy import Policy
-from schemas import NotAvro, orders
+from schemas import NotAvro, contract, orders
 from spi.catalog import Catalog
 from spi.messages.common import AnyType
 from spi.signature import Trust
@@ -41,23 +42,33 @@ class Setup:
     queries_per_second: float
     controls: Controls
     conta_pi: ContaPi = ContaPi()
+    # The clients that act for one indirect participant alone, and the one that is the STR gateway.
+    client_participants: Mapping[str, str] = field(default_factory=dict)
+    str_gateway: str | None = None
 
     def version(self, kind: AnyType) -> str:
         return self.versions.get(kind.name, kind.versions[-1])
 
-    def authenticate(self, record: Record) -> tuple[str, AuthenticOrder]:
-        """An order from `orders`, with its key. Raises `Refused` unless one of the lane's clients signed it."""
+    def signed(self, record: Record, name: str) -> tuple[str, dict[str, Any]]:
+        """A record of that contract, with its client. Raises `Refused` unless one of the lane's clients signed it."""
         value = record.value or b""
         if len(value) > orders.MAX_ORDER_BYTES:
-            raise Refused("too_large", f"an order has at most {orders.MAX_ORDER_BYTES} bytes")
+            raise Refused("too_large", f"a record of {name} has at most {orders.MAX_ORDER_BYTES} bytes")
         client_id = orders.signer(value, record.headers, self.client_keys)
         if client_id is None:
-            raise Refused("unauthenticated", "the order is not signed with a key of one of this lane's clients")
+            raise Refused("unauthenticated", "it is not signed with a key of one of this lane's clients")
         try:
-            order = orders.decode(value)
+            found = contract(name).decode(value)
         except NotAvro as error:
             raise Refused("not_an_order", str(error)) from None
-        if (order.lane, order.client_id) != (self.policy.ispb, client_id):
-            raise Refused("unauthenticated", "the order is for another lane, or in another client's name")
-        reference = OrderReference(client_id, order.order_id, order.issued_at)
-        return order_key(client_id, order.order_id), AuthenticOrder(reference, order.transfer, order.context)
+        if (found["lane"], found["client_id"]) != (self.policy.ispb, client_id):
+            raise Refused("unauthenticated", "it is for another lane, or in another client's name")
+        return client_id, found
+
+    def authenticate(self, record: Record) -> tuple[str, AuthenticOrder]:
+        """An order from `orders`, with its key."""
+        order = orders.from_record(self.signed(record, "orders")[1])
+        if order.client_id == self.str_gateway:
+            raise Refused("unauthenticated", "the STR gateway's key is not for orders")
+        reference = OrderReference(order.client_id, order.order_id, order.issued_at)
+        return order_key(order.client_id, order.order_id), AuthenticOrder(reference, order.transfer, order.context)

@@ -1,7 +1,7 @@
 """What every stage is given, and what they all do alike."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -12,13 +12,15 @@ from agents.actions import ACTIONS, Action, Command
 from agents.audit import audited
 from agents.records import Outgoing
 from agents.setup import Setup
-from pix import ids
+from pix import ids, text
 from pix.brake import LaneState
 from pix.controls import Controls
 from pix.facts import Inadmissible, Role
+from pix.policy import Policy
 from pix.time import MINUTE, Instant
 from spi import bucket, envelope
 from spi.messages.common import AnyType
+from spi.xml import BadMessage
 from streams.lane import EVERYWHERE, Refused
 from streams.processor import AnyTopic, Declined, Emission, Processor
 from tables import Tables
@@ -28,7 +30,7 @@ R = TypeVar("R")
 # What a command came to, or None if some later record will say.
 Result: TypeAlias = dict[str, Any] | None
 
-_OUTBOXES = {"answer": topics.answers_outbox, "transfer": topics.payments_outbox}
+_RANKS = {"answer": 0, "transfer": 1}
 LANE_STATE = EVERYWHERE + "state"
 _UNTOUCHED = LaneState()
 _decode_controls = lru_cache(maxsize=2)(json.Decoder(Controls).decode)
@@ -66,7 +68,7 @@ class Stage:
 
     def __init__(self, processor: Processor, tables: Tables, setup: Setup, wiring: Wiring) -> None:
         self.processor, self.tables, self.setup, self._wiring = processor, tables, setup, wiring
-        self.policy, self.timing, self.emit = setup.policy, setup.policy.timing, processor.emit
+        self.ispb, self.timing, self.emit = setup.policy.ispb, setup.policy.timing, processor.emit
         self.register()
 
     def register(self) -> None:
@@ -90,6 +92,18 @@ class Stage:
     def now(self) -> Instant:
         return self.processor.now
 
+    @property
+    def policy(self) -> Policy:
+        """With the indirect participants that have been registered or removed since the settings were written."""
+        return self.policy_under(self.lane_state())
+
+    def policy_under(self, state: LaneState) -> Policy:
+        policy = self.setup.policy
+        if not state.indirects:
+            return policy
+        settled_for = dict.fromkeys(policy.indirect_ispbs, True) | state.indirects
+        return replace(policy, indirect_ispbs=frozenset(ispb for ispb, active in settled_for.items() if active))
+
     def lane_state(self) -> LaneState:
         return self.tables.lane_state.find(LANE_STATE) or _UNTOUCHED
 
@@ -97,7 +111,7 @@ class Stage:
         return _decode_controls(state.controls) if state.controls else self.setup.controls
 
     def alert(self, kind: str, text: str, subject: str | None = None) -> None:
-        self.emit(*alerts.alert(self.policy.ispb, self.now, kind, text, subject))
+        self.emit(*alerts.alert(self.ispb, self.now, kind, text, subject))
 
     def show(self, kind: str, name: str, view: dict[str, Any] | None) -> None:
         """Sets, or with None removes, something that the API and the console display."""
@@ -112,7 +126,21 @@ class Stage:
             self.emit(*record)
 
     def mint_message_id(self) -> str:
-        return ids.mint_message_id(self.policy.ispb, self.now, self.processor.entropy(11))
+        return ids.mint_message_id(self.ispb, self.now, self.processor.entropy(11))
+
+    def check(self, kind: AnyType, body: Struct) -> None:
+        """Holds a message made of someone's input to our own reader and to its XSD, by writing it and reading it."""
+        try:
+            unsigned = envelope.write(
+                kind, self.setup.version(kind), body, self.ispb, ids.SPI_ISPB, "M" + "0" * 31, self.now
+            )
+            message = envelope.read(unsigned.to_bytes())
+            if message.body() != body or text.has_foreign(unsigned.document):
+                raise Refused("invalid", "it has a negative amount, or characters that the SPI does not take")
+            if self.setup.catalog:
+                self.setup.catalog.validate(message, signed=False)
+        except (BadMessage, OverflowError) as error:
+            raise Refused("invalid", str(error)) from None
 
     def post(
         self,
@@ -123,15 +151,17 @@ class Stage:
         send_by: Instant,
         operation_keys: list[str],
         needs_taking: bool = False,
+        scheduled: bool = False,
     ) -> None:
         """Commits a message to its outbox: the point of no return."""
         version, tokens = self.setup.version(kind), bucket.cost(kind.name, len(operation_keys))
-        unsigned = envelope.write(kind, version, body, self.policy.ispb, ids.SPI_ISPB, message_id, self.now)
+        unsigned = envelope.write(kind, version, body, self.ispb, ids.SPI_ISPB, message_id, self.now)
         certificate_id = self.setup.certificate_id
         message = Outgoing(
             message_id, role, unsigned, certificate_id, send_by, tokens, operation_keys, needs_taking, self.now
         )
-        self.emit(_OUTBOXES.get(role, topics.general_outbox), message_id, message)
+        outboxes = topics.OUTBOXES["secondary" if scheduled or kind.secondary else "primary"]
+        self.emit(outboxes[_RANKS.get(role, 2)], message_id, message)
         self.emit(topics.inbox, message_id, SentMessage(message_id, role, operation_keys))
 
     def _obey(self, key: str, command: Command) -> None:
@@ -152,5 +182,5 @@ class Stage:
         view = {"at": self.now, "action": command.name, "by": command.actor, "state": state} | result
         return [
             (topics.views, f"command/{command.id}", view),
-            audited(self.policy.ispb, self.now, command.actor, command.name, subject, state, detail),
+            audited(self.ispb, self.now, command.actor, command.name, subject, state, detail),
         ]

@@ -5,9 +5,10 @@ from typing import Any
 from agents import records as r
 from agents.actions import Command
 from pix.brake import LaneState
-from pix.facts import Fact, Screening
+from pix.facts import Fact, Imported, Screening
 from pix.time import DAY
 from schemas import contract
+from streams.layout import LAYOUT, WARMTH
 from streams.parking import PARKED
 from streams.topic import CHANGELOG, FOR_EVER, Kind, Record, Topic, internal
 from tables.rows import Age, Refusal, Request, SentMessage
@@ -28,19 +29,43 @@ events = _public("events")
 alerts = _public("alerts")
 archive = _public("archive", _TEN_YEARS_MS)
 audit = _public("audit", _TEN_YEARS_MS)
-PUBLIC: tuple[Topic[Any], ...] = (orders, settled, rejected, events, alerts, archive, audit)
+instructions: Topic[Record] = Topic("instructions", Kind.OUTSIDE, 30 * DAY)
+notices = _public("notices")
+positions = _public("positions")
+str_requests = _public("str-requests")
+str_replies: Topic[Record] = Topic("str-replies", Kind.OUTSIDE, 30 * DAY)
+PUBLIC: tuple[Topic[Any], ...] = (
+    orders,
+    settled,
+    rejected,
+    events,
+    alerts,
+    archive,
+    audit,
+    instructions,
+    notices,
+    positions,
+    str_requests,
+    str_replies,
+)
 
 
 def _stage(name: str, records: Any) -> Topic[Any]:
     return internal(name, Kind.STAGE, _INTERNAL_MS, records | Command)
 
 
-intake = _stage("intake", r.AuthenticOrder | r.OperationForgotten)
+intake = _stage("intake", r.AuthenticOrder | r.OperationForgotten | r.OrderImported)
+limits = _stage("limits", Screening | r.GiveBack | r.Spent)
+treasury = _stage("treasury", Screening | r.GiveBack | r.Booked | r.Start | r.Delivered | r.Unanswerable)
 operations = _stage("operations", Fact | r.Draft | LaneState)
-limits = _stage("limits", Screening | r.GiveBack)
-treasury = _stage("treasury", Screening | r.GiveBack | r.Start)
 inbox = _stage("inbox", r.Arrived | SentMessage | r.LinkReport | Refusal)
-general = _stage("general", Age | r.Unread | r.CommandReceived | r.Start | Request | r.Reply | r.Unanswerable)
+# What the secondary channel brings, apart, so that its bulk never queues ahead of a payment.
+bulk = _stage("bulk", r.Arrived)
+_ASKING = r.Start | Request | r.Reply | r.RequestFailed
+_EXCHANGING = r.Instructed | r.Said | r.Bundle | r.Unanswerable
+general = _stage(
+    "general", Age | r.Unread | r.CommandReceived | r.Announced | r.LiquidityReply | Imported | _ASKING | _EXCHANGING
+)
 
 commands: Topic[Command] = internal("commands", Kind.OUTSIDE, _INTERNAL_MS, Command)
 credit_checks: Topic[r.CreditCheck] = internal("credit-checks", Kind.OUTPUT, DAY, r.CreditCheck)
@@ -52,14 +77,18 @@ downloads: Topic[r.Download] = internal("downloads", Kind.SINGLE, DAY, r.Downloa
 statements: Topic[r.StatementLines] = internal("statements", Kind.SINGLE, _PUBLIC_MS, r.StatementLines)
 views: Topic[dict[str, Any]] = Topic("views", Kind.COMPACTED, FOR_EVER)
 
-# In the order in which the link serves them.
-OUTBOXES: tuple[Topic[r.Outgoing], ...] = tuple(
-    internal(f"outbox.primary.{name}", Kind.SINGLE, _INTERNAL_MS, r.Outgoing)
-    for name in ("answers", "payments", "general")
-)
-answers_outbox, payments_outbox, general_outbox = OUTBOXES
+# For each channel, in the order in which the link serves them.
+OUTBOXES: dict[str, tuple[Topic[r.Outgoing], ...]] = {
+    channel: tuple(
+        internal(f"outbox.{channel}.{name}", Kind.SINGLE, _INTERNAL_MS, r.Outgoing)
+        for name in ("answers", "payments", "general")
+    )
+    for channel in ("primary", "secondary")
+}
+ALL_OUTBOXES = (*OUTBOXES["primary"], *OUTBOXES["secondary"])
+answers_outbox, payments_outbox, general_outbox = OUTBOXES["primary"]
 
-_STAGES: tuple[Topic[Any], ...] = intake, limits, treasury, operations, inbox, general
+_STAGES: tuple[Topic[Any], ...] = intake, limits, treasury, operations, inbox, bulk, general
 _INTERNAL: tuple[Topic[Any], ...] = (
     commands,
     credit_checks,
@@ -68,7 +97,9 @@ _INTERNAL: tuple[Topic[Any], ...] = (
     downloads,
     statements,
     views,
-    *OUTBOXES,
+    *ALL_OUTBOXES,
+    LAYOUT,
+    WARMTH,
     PARKED,
     CHANGELOG,
 )

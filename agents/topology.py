@@ -16,10 +16,14 @@ from agents import alerts, topics
 from agents.ageing import Ageing
 from agents.approvals import Approvals
 from agents.commands import Commands
+from agents.directory import Directory
+from agents.exchanges import Exchanges
 from agents.inbox import Inbox
 from agents.intake import Intake
 from agents.limits import Limits
+from agents.liquidity import LiquidityDesk
 from agents.operations import Operations
+from agents.participants import Participants
 from agents.queues import Queues
 from agents.requests import Requests
 from agents.setup import Setup
@@ -28,12 +32,15 @@ from agents.treasury import Treasury
 from streams.app import App
 from tables import Tables
 
+_SLIVER = 0.1
+
 
 def build(app: App, setup: Setup) -> Tables:
     processor, tables, wiring = app.processor, Tables(app, setup.policy.timing), Wiring()
     given = processor, tables, setup, wiring
     intake, commands = Intake(*given), Commands(*given)
-    for stage in (Limits, Approvals, Treasury, Operations, Inbox, Ageing, Requests, Queues):
+    exchanges, liquidity = Exchanges(*given), LiquidityDesk(*given)
+    for stage in (Limits, Approvals, Treasury, Participants, Directory, Operations, Inbox, Ageing, Requests, Queues):
         stage(*given)
 
     # Served in this order, so that a burst going out never times out the Pix coming in.
@@ -44,7 +51,11 @@ def build(app: App, setup: Setup) -> Tables:
     app.stage(topics.limits, wiring.dispatcher(topics.limits))
     app.stage(topics.intake, wiring.dispatcher(topics.intake))
     app.stage(topics.orders, intake.receive)
-    app.stage(topics.general, wiring.dispatcher(topics.general))
+    # These fill only a sliver of each batch, so that no flood of them makes a payment's transaction slow.
+    app.stage(topics.bulk, wiring.dispatcher(topics.bulk), _SLIVER)
+    app.stage(topics.general, wiring.dispatcher(topics.general), _SLIVER)
+    app.stage(topics.str_replies, liquidity.receive, _SLIVER)
+    app.stage(topics.instructions, exchanges.receive, _SLIVER)
 
     processor.on_parked = lambda parked: processor.emit(*alerts.about_parked(setup.policy.ispb, parked))
     processor.on_tampering = lambda text: intake.alert("changelog_tampered", f"In the changelog, {text}.")

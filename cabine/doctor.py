@@ -108,7 +108,7 @@ def _catalogue(settings: Settings, ispb: str) -> Findings:
     setup = lanes.stage_setup(ispb, lane)
 
     async def ask() -> tuple[list[str], list[str]]:
-        async with processes.icom_client(ispb, lane) as icom:
+        async with processes.icom_client(ispb, lane, lane.icom.url) as icom:
             return await icom.versions("in"), await icom.versions("out")
 
     taken, sent = asyncio.run(ask())
@@ -119,6 +119,9 @@ def _catalogue(settings: Settings, ispb: str) -> Findings:
             problems.append(
                 Finding("catalogue", "failed", f"the SPI does not take {ours}", f"Set `versions` to one of: {offered}.")
             )
+    if lane.icom.secondary is None:
+        text = "the secondary channel is not read, so scheduled Pix to this lane time out"
+        problems.append(Finding("catalogue", "warning", text, "Set `icom.secondary.url`."))
     if setup.catalog is None:
         problems.append(
             Finding("catalogue", "warning", "no XSD is checked", "Set `catalog` to a folder of BCB's XSDs.")

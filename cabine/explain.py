@@ -4,19 +4,18 @@ import time
 from pathlib import Path
 from typing import Any
 
-from lxml import etree
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from cabine import credentials
 from cabine.errors import UserError
-from pix import codes, money
+from pix import codes
 from pix.time import to_text
 from spi import envelope, signature
 from spi.catalog import Catalog
 from spi.envelope import Envelope
 from spi.messages import pacs002
-from spi.xml import MAX_MESSAGE_BYTES, BadMessage, Element
+from spi.xml import MAX_MESSAGE_BYTES, BadMessage
 
 Json = dict[str, Any]
 
@@ -26,8 +25,10 @@ def message(path: Path, trusted: list[Path], catalog: Path | None) -> Json:
         found = envelope.read(file.read(MAX_MESSAGE_BYTES + 1))
     verdict = _signature(found, trusted)
     body = found.body()
-    fields = _plain(body) if body is not None else _leaves(found.document)
-    transactions = fields.pop("transactions", []) if body is not None else _transactions(found.document)
+    if body is None:
+        raise BadMessage("unsupported_message", f"this release does not know {found.name}")
+    fields = {name: value for name, value in _plain(body).items() if name != "transactions"}
+    transactions = _plain(getattr(body, "transactions", []))
     return {
         "message": found.name,
         "version": found.version,
@@ -88,31 +89,3 @@ def _plain(value: Any, name: str = "") -> Any:
     if fields.get("code"):
         fields["meaning"] = codes.MEANINGS.get(fields["code"])
     return {name: _plain(item, name) for name, item in fields.items() if item is not None}
-
-
-def _name(element: Element) -> str:
-    return etree.QName(element).localname
-
-
-def _leaves(document: Element) -> Json:
-    """For a type that has no declaration: each value, under its path."""
-    fields: Json = {}
-    for element in document.iter(etree.Element):
-        if not len(element):
-            path = "/".join(reversed([_name(each) for each in (element, *element.iterancestors())][:-3]))
-            fields[path if path not in fields else f"{path} [{len(fields)}]"] = element.text
-    return fields
-
-
-def _transactions(document: Element) -> list[Json]:
-    """For such a type too: each EndToEndId, with the first amount in the largest element that has no other."""
-    names = ("{*}EndToEndId", "{*}OrgnlEndToEndId")
-    transactions = []
-    for element in document.iter(*names):
-        scope = element
-        while (parent := scope.getparent()) is not None and all(each is element for each in parent.iter(*names)):
-            scope = parent
-        amount = scope.find(".//*[@Ccy]")
-        cents = {} if amount is None else {"amount_cents": money.from_text(amount.text or "")}
-        transactions.append({"end_to_end_id": element.text} | cents)
-    return transactions

@@ -9,7 +9,7 @@ from pix.policy import Policy, Validator
 from spi import messages
 from spi.catalog import Catalog
 from spi.signature import certificate_id
-from streams import admin
+from streams import admin, layout
 from streams.cluster import Cluster
 from streams.lane import Lane
 from streams.seal import Seals
@@ -30,9 +30,23 @@ def declared(settings: Settings, ispb: str) -> Lane:
     return Lane(prefix(ispb), cluster(settings), seals, lane.partitions)
 
 
+def current(settings: Settings, ispb: str) -> Lane:
+    """On the generation that Kafka says it is on. The settings' `partitions` is only where it started."""
+    lane = declared(settings, ispb)
+    admin.describe(lane.cluster, [lane.name(layout.LAYOUT)])
+    with layout.follower(lane) as follower:
+        return follower.latest.current(lane)
+
+
 def attached(settings: Settings, ispb: str) -> Lane:
     registry.connect(settings, prefix(ispb))
-    return admin.attach(declared(settings, ispb), topics.ALL)
+    return admin.attach(current(settings, ispb), topics.ALL)
+
+
+def create(settings: Settings, ispb: str) -> list[str]:
+    """The topics that were missing."""
+    created = admin.create(declared(settings, ispb), [layout.LAYOUT], settings.kafka.replicas)
+    return created + admin.create(current(settings, ispb), topics.ALL, settings.kafka.replicas)
 
 
 def policy(ispb: str, lane: LaneSettings) -> Policy:
@@ -48,8 +62,16 @@ def policy(ispb: str, lane: LaneSettings) -> Policy:
         )
         for name, v in lane.all_validators.items()
     )
-    fraud = (antifraud.deadline.ms, antifraud.fail_open) if antifraud else (None, False)
-    return Policy(ispb, frozenset(lane.indirect_participants), timing, by_priority, validators, *fraud)
+    return Policy(
+        ispb,
+        frozenset(lane.indirect_participants),
+        timing,
+        by_priority,
+        validators,
+        antifraud.deadline.ms if antifraud else None,
+        bool(antifraud and antifraud.fail_open),
+        lane.icom.secondary is not None,
+    )
 
 
 def stage_setup(ispb: str, lane: LaneSettings) -> Setup:
@@ -81,4 +103,6 @@ def stage_setup(ispb: str, lane: LaneSettings) -> Setup:
         ContaPi(
             conta_pi.balance_every.ms, conta_pi.low_balance_cents, statement.after_midnight.ms if statement else None
         ),
+        {name: client.participant for name, client in lane.clients.items() if client.participant},
+        conta_pi.str_gateway,
     )

@@ -17,14 +17,11 @@ Metrics = Callable[[], Iterable[Metric]]
 
 class _Process(Collector):
     def __init__(self) -> None:
-        self.watched: list[tuple[Metrics, Callable[[], bool]]] = []
+        self.metrics: Metrics = tuple
+        self.ready: Callable[[], bool] = bool
 
-    def collect(self) -> Iterator[Metric]:
-        for metrics, _ in self.watched:
-            yield from metrics()
-
-    def ready(self) -> bool:
-        return bool(self.watched) and all(ready() for _, ready in self.watched)
+    def collect(self) -> Iterable[Metric]:
+        return self.metrics()
 
 
 _process = _Process()
@@ -32,7 +29,7 @@ REGISTRY.register(_process)
 
 
 def watch(metrics: Metrics, ready: Callable[[], bool]) -> None:
-    _process.watched.append((metrics, ready))
+    _process.metrics, _process.ready = metrics, ready
 
 
 @asynccontextmanager

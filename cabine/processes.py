@@ -5,7 +5,6 @@ import gc
 import logging
 import signal
 import socket
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
@@ -19,16 +18,21 @@ from pythonjsonlogger.json import JsonFormatter
 from agents import calls, link, notifier, topics, topology
 from agents.antifraud import Antifraud
 from agents.credit_check import CreditChecker
+from agents.dispatcher import Budget
 from agents.downloader import Downloader
 from agents.outpost import Outpost
 from cabine import credentials, lanes, probes
 from cabine.errors import UserError
-from cabine.settings import EndpointSettings, LaneSettings, NotifySettings, Settings
+from cabine.settings import EndpointSettings, IcomSettings, LaneSettings, NotifySettings, Settings
+from pix.controls import Hours
 from spi.bucket import Bucket
 from spi.icom import Icom
 from spi.statement import Columns
-from streams.app import App
-from streams.edge import Publisher, vital
+from streams import generations, layout
+from streams.app import App, locked
+from streams.edge import Publisher, cancel, vital
+from streams.lane import Lane
+from streams.layout import Layout
 from streams.processor import Processor
 
 
@@ -61,13 +65,19 @@ async def worker(
     make_app: Callable[[Processor], App] = App,
 ) -> None:
     setup = lanes.stage_setup(ispb, settings.lanes[ispb])
-    app = make_app(Processor(lanes.attached(settings, ispb)))
-    topology.build(app, setup)
     folder = (data_dir or settings.data_dir).absolute() / ispb
     # The name must be the same after a restart, and differ from every other worker's.
     name = f"{socket.gethostname()}-{sha256(bytes(folder)).hexdigest()[:8]}"
-    probes.watch(probes.worker_metrics(ispb, app), lambda: app.inputs is not None and app.inputs.assigned)
-    await app.serve(name, folder, stopping)
+
+    async def serve_generation(lane: Lane, leaving: asyncio.Event, now: Callable[[], Layout]) -> None:
+        app = make_app(Processor(lane))
+        topology.build(app, setup)
+        app.processor.unread = lambda: (topics.orders, topics.instructions) if now().draining else ()
+        probes.watch(probes.worker_metrics(ispb, app), lambda: app.inputs is not None and app.inputs.assigned)
+        await app.serve(name, folder, leaving)
+
+    with locked(folder):
+        await generations.run(lanes.attached(settings, ispb), name, folder, stopping, serve_generation)
 
 
 @asynccontextmanager
@@ -80,9 +90,27 @@ async def _service(endpoint: EndpointSettings) -> AsyncIterator[calls.Service]:
         yield calls.Service(session, endpoint.url)
 
 
-def icom_client(ispb: str, lane: LaneSettings, make_icom: Callable[..., Icom] = Icom) -> "aclosing[Icom]":
+def icom_client(ispb: str, lane: LaneSettings, url: str) -> "aclosing[Icom]":
     tls = credentials.client_tls(lane.icom.ca, lane.icom.tls)
-    return aclosing(make_icom(lane.icom.url, ispb, tls, lane.icom.post_timeout.ms / 1000))
+    return aclosing(Icom(url, ispb, tls, lane.icom.post_timeout.ms / 1000))
+
+
+def _budgets(icom: IcomSettings) -> dict[str, tuple[str, Budget]]:
+    """Each channel's URL and buckets."""
+    paces = [(hours, Bucket(max(hours.per_second, 10), hours.per_second, 0)) for hours in icom.send_rates]
+    budgets = {
+        "primary": (
+            icom.url,
+            Budget([(Hours(), Bucket(icom.bucket_capacity, icom.bucket_refill_per_second, 0))], paces),
+        )
+    }
+    if secondary := icom.secondary:
+        *buckets, reports = [
+            (each, Bucket(each.capacity, each.refill_per_second, 0))
+            for each in (*secondary.buckets, secondary.report_bucket)
+        ]
+        budgets["secondary"] = secondary.url, Budget(buckets, paces, reports[1])
+    return budgets
 
 
 def _notifier(ispb: str, settings: NotifySettings) -> notifier.Notifier:
@@ -95,16 +123,26 @@ def _notifier(ispb: str, settings: NotifySettings) -> notifier.Notifier:
     return notifier.Notifier(ispb, apprise, settings.group_for.ms)
 
 
-async def edges(settings: Settings, ispb: str, stopping: asyncio.Event, make_icom: Callable[..., Icom] = Icom) -> None:
+async def edges(settings: Settings, ispb: str, stopping: asyncio.Event) -> None:
     lane = settings.lanes[ispb]
     signers = credentials.signers(lane.signing)
-    bucket = Bucket(lane.icom.bucket_capacity, lane.icom.bucket_refill_per_second, time.monotonic())
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        icom = await enter(icom_client(ispb, lane, make_icom))
-        outpost = Outpost(ispb, await enter(Publisher(lanes.attached(settings, ispb))), stopping)
-        rates = [(hours, Bucket(max(hours.per_second, 10), hours.per_second, 0)) for hours in lane.icom.send_rates]
-        running = [partial(link.run, outpost, icom, signers, bucket, rates)]
+        channels = {
+            name: link.Channel(await enter(icom_client(ispb, lane, url)), budget)
+            for name, (url, budget) in _budgets(lane.icom).items()
+        }
+        publisher = await enter(Publisher(lanes.attached(settings, ispb)))
+        outpost = Outpost(ispb, publisher, stopping)
+
+        def move(now: Layout) -> None:
+            """The next generation's topics take an edge's records from the moment that the switch is announced."""
+            publisher.lane = (now.following if now.phase == "switching" else now.current)(publisher.lane)
+
+        follower = layout.follower(publisher.lane).__enter__()
+        move(follower.latest)
+        stack.push_async_callback(cancel, [vital(generations.follow(follower, move))])
+        running = [partial(link.run, outpost, channels, signers)]
         if validators := {name: await enter(_service(each)) for name, each in lane.all_validators.items()}:
             check = CreditChecker(outpost, validators).check
             running.append(partial(outpost.serve, "credit-check", [topics.credit_checks], check, calls.CONCURRENCY))
@@ -113,7 +151,7 @@ async def edges(settings: Settings, ispb: str, stopping: asyncio.Event, make_ico
             running.append(partial(outpost.serve, "antifraud", [topics.fraud_checks], screen, calls.CONCURRENCY))
         if file := lane.conta_pi.statement:
             columns = Columns(file.id_column, file.amount_column, file.side_column, file.credit, file.debit)
-            fetch = Downloader(outpost, icom, file.url, columns).fetch
+            fetch = Downloader(outpost, channels["primary"].icom, file.url, columns).fetch
             running.append(partial(outpost.serve, "downloader", [topics.downloads], fetch, 1))
         if lane.notify:
             notify = _notifier(ispb, lane.notify).notify

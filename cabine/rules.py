@@ -4,19 +4,21 @@ from typing import Any
 
 import msgspec
 
-from agents.lane_state import Follower
+from agents import topics
 from cabine import lanes
 from cabine.settings import Settings
 from pix import alcada
+from pix.brake import LaneState
 from pix.controls import Controls
 from pix.facts import Party, Screening
 from pix.time import Instant
 from pix.transfers import Context, Payment, Return
+from streams.layout import Follower
 
 
 def in_force(settings: Settings, ispb: str) -> Controls:
-    with Follower(lanes.attached(settings, ispb)) as follower:
-        stored = follower.state.controls
+    with Follower(lanes.attached(settings, ispb), topics.lane_state, LaneState()) as follower:
+        stored = follower.latest.controls
     return msgspec.json.decode(stored, type=Controls) if stored else settings.lanes[ispb].controls
 
 

@@ -26,6 +26,7 @@ Url = Annotated[str, Meta(pattern=_URL)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 
+_OFFICIAL = ("spi_limit_ms", "secondary_limit_ms", "priority_send_within_ms")
 _UNITS = {"ms": 1, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
 
 
@@ -142,10 +143,32 @@ class SealSettings(Section):
 class ClientSettings(Section):
     keys: Annotated[dict[Name, Secret], Meta(min_length=1)]
     api_keys: list[Secret] = []
+    # The one indirect participant that it acts for, and whose operations it sees.
+    participant: Ispb | None = None
 
 
 class SendRate(Hours, kw_only=True):
     per_second: Positive
+
+
+class BucketSettings(Hours, kw_only=True):
+    capacity: Positive
+    refill_per_second: Positive
+
+
+class SecondarySettings(Section):
+    url: HttpsUrl
+    buckets: list[BucketSettings] = field(
+        default_factory=lambda: [
+            BucketSettings(start="08:00", capacity=350, refill_per_second=35),
+            BucketSettings(capacity=5000, refill_per_second=350),
+        ]
+    )
+    report_bucket: BucketSettings = field(default_factory=lambda: BucketSettings(capacity=1500, refill_per_second=500))
+
+    def __post_init__(self) -> None:
+        if not self.buckets or self.buckets[-1].minutes < 1440:
+            raise ValueError("The last of `buckets` must have no hours, so that one always applies")
 
 
 class IcomSettings(Section):
@@ -155,6 +178,7 @@ class IcomSettings(Section):
     spi_certificates: Annotated[list[Path], Meta(min_length=1)]
     bucket_capacity: Positive = 3750
     bucket_refill_per_second: Positive = 750
+    secondary: SecondarySettings | None = None
     send_rates: list[SendRate] = []
     post_timeout: Duration = Duration("5s")
     queries_per_second: Positive = 50
@@ -196,6 +220,8 @@ class TimingSettings(Section):
     retention: Duration | None = None
     priority_send_within: Duration | None = None
     spi_limit: Duration | None = None
+    secondary_limit: Duration | None = None
+    scheduled_send_within: Duration | None = None
 
     def resolved(self) -> Timing:
         given = msgspec.structs.asdict(self)
@@ -218,6 +244,8 @@ class ContaPiSettings(Section):
     balance_every: Duration = Duration("5m")
     low_balance_cents: Cents = 0
     statement: StatementSettings | None = None
+    # The client whose key signs the STR's replies.
+    str_gateway: Name | None = None
 
 
 class NotifySettings(Section):
@@ -271,7 +299,8 @@ class Settings(Section):
         if self.api and not re.match(_URL, self.api.public_url):
             raise ValueError("Off loopback, the API needs `tls`, or the https `url` of the proxy in front of it")
         for ispb, lane in self.lanes.items():
-            if self.sandbox and urlsplit(lane.icom.url).hostname not in ("127.0.0.1", "localhost", "::1"):
+            urls = [each.url for each in (lane.icom, lane.icom.secondary) if each]
+            if self.sandbox and any(urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1") for url in urls):
                 raise ValueError(f"In lane {ispb}, ICOM is not on loopback, so `sandbox` must be false")
             if not self.sandbox and (reason := _unsafe(lane)):
                 raise ValueError(f"In lane {ispb}, {reason}")
@@ -290,11 +319,8 @@ def _unsafe(lane: LaneSettings) -> str | None:
         return "`catalog` must name a folder of BCB's XSDs"
     if timing.retention_ms <= RETURN_WINDOW_MS:
         return "`retention` must be longer than the 90 days in which a payment can be returned"
-    if (timing.spi_limit_ms, timing.priority_send_within_ms) != (
-        official.spi_limit_ms,
-        official.priority_send_within_ms,
-    ):
-        return "`spi_limit` and `priority_send_within` follow the SPI's own limits, and change only in the sandbox"
+    if any(getattr(timing, name) != getattr(official, name) for name in _OFFICIAL):
+        return "`spi_limit`, `secondary_limit` and `priority_send_within` are BCB's, and change only in the sandbox"
     if (
         max([timing.credit_deadline_ms, *(each.deadline.ms for each in lane.validators.values() if each.deadline)])
         > 30 * SECOND

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from pix import inquiry, lifecycle, returns, screening
 from pix.codes import Rejection
-from pix.facts import Ordered, Received
+from pix.facts import Imported, Ordered, Received
 from pix.lifecycle import Status, Trigger
 from pix.operation import MAX_IDS
 from pix.step import Step
@@ -18,12 +18,38 @@ def order(step: Step, fact: Ordered) -> None:
     operation, fault = step.operation, fact.fault
     operation.context = fact.context
     if isinstance(operation.transfer, Return) and fault is None:
-        if step.payment is not None:
+        # A client that is held to one participant has its name here, and may return only what that one received.
+        if step.payment is not None and operation.transfer.payer_ispb in ("", step.payment.transfer.receiver_ispb):
             original = step.payment.transfer
             reversed_parties = {"payer_ispb": original.receiver_ispb, "receiver_ispb": original.payer_ispb}
             operation.transfer = replace(operation.transfer, **reversed_parties)
         fault = returns.fault(operation, step.payment, step.now)
     screening.begin(step, fault, fact.order.issued_at)
+
+
+def imported(step: Step, fact: Imported) -> None:
+    operation, incoming = step.operation, fact.direction == "incoming"
+    if operation.status is not Status.NEW:
+        return
+    operation.created_at, operation.accounting_date = fact.created_at, fact.accounting_date
+    if incoming:
+        operation.received_at, operation.answer = fact.created_at, "DS04" if fact.outcome == "rejected" else "ACSP"
+    if fact.outcome is None:
+        # Nothing is known of the other cabine's attempts, so only the id's 12 hours end them.
+        operation.deadline_at, operation.takers, operation.ask_at = (
+            inquiry.id_expires_at(operation),
+            {"imported": None},
+            step.now,
+        )
+        operation.visited = [] if incoming or isinstance(operation.transfer, Return) else ["limits"]
+        step.move(Trigger.IMPORTED_ANSWERED if incoming else Trigger.IMPORTED_SENT)
+        returns.reserve(step)
+    elif fact.outcome == "settled":
+        operation.settled_at = fact.created_at
+        step.move(Trigger.IMPORTED_SETTLED)
+    else:
+        step.move(Trigger.IMPORTED_REJECTED, rejection=Rejection("spi", "imported"))
+    step.imported = True
 
 
 def credit(step: Step, fact: Received) -> None:

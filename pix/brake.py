@@ -22,6 +22,8 @@ class LaneState(Stored, tag=True):
     # As JSON. Until there are any, the settings' own apply.
     controls: bytes | None = None
     controls_set_at: Instant = 0
+    # Whether the lane settles for each indirect participant that it has registered or removed.
+    indirects: dict[str, bool] = {}
 
 
 def fault(brake: Brake | None, stopped: bool, amount_cents: int, now: Instant) -> Rejection | None:

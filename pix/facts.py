@@ -8,7 +8,7 @@ from pix.transfers import Context, Stored, Transfer
 
 Direction: TypeAlias = Literal["outgoing", "incoming"]
 # What one of our messages was to the operations in it.
-Role: TypeAlias = Literal["transfer", "answer", "query", "request"]
+Role: TypeAlias = Literal["transfer", "answer", "query", "request", "exchange", "party"]
 
 
 Gate: TypeAlias = Literal["antifraud", "limits", "treasury"]
@@ -37,6 +37,17 @@ class Ordered(_Fact):
     minted_id: str
     fault: Rejection | None = None
     context: Context | None = None
+
+
+class Imported(_Fact):
+    """An operation of the cabine that this one replaced. With no `outcome` it is still open."""
+
+    transfer: Transfer
+    direction: Direction
+    outcome: Literal["settled", "rejected"] | None
+    created_at: Instant
+    accounting_date: str | None = None
+    order: OrderReference | None = None
 
 
 class Party(Stored):
@@ -143,6 +154,7 @@ class PaymentDecided(_Fact):
 
 Fact: TypeAlias = (
     Ordered
+    | Imported
     | Screened
     | Held
     | Received

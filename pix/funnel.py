@@ -12,6 +12,7 @@ from pix.facts import (
     Evidence,
     Fact,
     Held,
+    Imported,
     Inadmissible,
     MessageRefused,
     Ordered,
@@ -37,6 +38,8 @@ def begin(fact: Fact, now: Instant, policy: Policy) -> Operation | None:
         transfer, direction, order, since = fact.transfer, "outgoing", fact.order, fact.order.issued_at
     elif isinstance(fact, Received):
         transfer, direction, order, since = fact.transfer, "incoming", None, fact.received_at
+    elif isinstance(fact, Imported):
+        transfer, direction, order, since = fact.transfer, fact.direction, fact.order, fact.created_at
     elif isinstance(fact, Evidence) and fact.entry and fact.direction and fact.verdict != "undecided":
         transfer, direction, order, since = fact.entry, fact.direction, None, fact.received_at
     else:
@@ -54,6 +57,8 @@ def advance(step: Step, fact: Fact) -> None:
             _evidence(step, fact)
         case Ordered():
             _ordered(step, fact)
+        case Imported():
+            admission.imported(step, fact)
         case Screened():
             screening.on_verdict(step, fact)
         case Held():
@@ -96,7 +101,7 @@ def close(step: Step, settled: bool, statement: str, accounting_date: str | None
     operation = step.operation
     if operation.status not in lifecycle.WITH_THE_SPI:
         raise Inadmissible("not_allowed", f"the operation is {operation.status}, and not waiting for the SPI")
-    if step.now < inquiry.id_expires_at(operation) + step.policy.timing.spi_limit_ms:
+    if step.now < inquiry.id_expires_at(operation) + step.policy.timing.limit_ms(operation.transfer.priority):
         raise Inadmissible("not_allowed", "the SPI may still settle it until its id is 12 hours old")
     if settled != (accounting_date is not None):
         raise Inadmissible(

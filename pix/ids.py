@@ -37,6 +37,11 @@ def mint_operation_id(prefix: str, ispb: str, at: Instant, entropy: bytes) -> st
     return prefix + ispb + _stamp(at // MINUTE) + _characters(entropy, 11)
 
 
+def mint_request_id(prefix: str, ispb: str, at: Instant, entropy: bytes) -> str:
+    """For Pix Automático, whose ids have a day and no time."""
+    return prefix + ispb + _stamp(at // MINUTE)[:8] + _characters(entropy, 11)
+
+
 def mint_message_id(ispb: str, at: Instant, entropy: bytes) -> str:
     """A MsgId. The SPI asks for no date in it, but ids that sort by time keep RocksDB's compactions cheap."""
     return mint_operation_id("M", ispb, at, entropy)

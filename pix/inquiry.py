@@ -27,7 +27,7 @@ def conclusive_from(operation: Operation, timing: Timing) -> Instant:
         expires_at = id_expires_at(operation)
         ends = [min(over_at or expires_at, expires_at) for over_at in operation.takers.values()]
         last_chance = max([operation.deadline_at, *ends])
-    return last_chance + timing.spi_limit_ms
+    return last_chance + timing.limit_ms(operation.transfer.priority)
 
 
 def _outstanding(operation: Operation) -> Query | None:

@@ -55,6 +55,10 @@ class Trigger(StrEnum):
     REJECTED_BY_SPI = auto()
     NOT_FOUND = auto()
     DISCOVERED = auto()
+    IMPORTED_SENT = auto()
+    IMPORTED_ANSWERED = auto()
+    IMPORTED_SETTLED = auto()
+    IMPORTED_REJECTED = auto()
     SETTLED_BY_OPERATORS = auto()
     REJECTED_BY_OPERATORS = auto()
 
@@ -101,6 +105,10 @@ TRANSITIONS: tuple[tuple[tuple[Status, ...], Trigger, Status], ...] = (
     ((*WITH_THE_SPI, *UNANSWERED),        T.REJECTED_BY_SPI,       S.REJECTED),
     (WITH_THE_SPI,                        T.NOT_FOUND,             S.REJECTED),
 
+    ((S.NEW,),                            T.IMPORTED_SENT,         S.SENT),
+    ((S.NEW,),                            T.IMPORTED_ANSWERED,     S.ANSWERED),
+    ((S.NEW,),                            T.IMPORTED_SETTLED,      S.SETTLED),
+    ((S.NEW,),                            T.IMPORTED_REJECTED,     S.REJECTED),
     ((S.NEW,),                            T.DISCOVERED,            S.ORPHAN),
     ((*WITH_THE_SPI, S.ORPHAN),           T.SETTLED_BY_OPERATORS,  S.SETTLED),
     ((*WITH_THE_SPI, S.ORPHAN),           T.REJECTED_BY_OPERATORS, S.REJECTED),

@@ -25,6 +25,12 @@ class Timing:
     retention_ms: int = 100 * DAY
     priority_send_within_ms: int = 30 * SECOND
     spi_limit_ms: int = 40 * SECOND
+    secondary_limit_ms: int = 45 * MINUTE
+    scheduled_send_within_ms: int = 120 * MINUTE
+
+    def limit_ms(self, priority: str) -> int:
+        """The SPI's time limit on the channel that operations of this priority take."""
+        return self.secondary_limit_ms if priority == "PAGAGD" else self.spi_limit_ms
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Policy:
     validators: tuple[Validator, ...]
     antifraud_deadline_ms: int | None = None
     antifraud_fails_open: bool = False
+    has_secondary: bool = False
 
     @cached_property
     def participants(self) -> frozenset[str]:

@@ -58,13 +58,13 @@ def completed(transfer: Transfer, minted_id: str, issued_at: Instant, policy: Po
     )
 
 
-def first_fault(transfer: Transfer, now: Instant, policy: Policy) -> Rejection | None:
+def first_fault(transfer: Transfer, now: Instant, policy: Policy, send_at: Instant | None = None) -> Rejection | None:
     if isinstance(transfer, Return):
         return next(chain(_return(transfer), _shapes(transfer, skip=_FROM_THE_PAYMENT)), None)
     checks = (
         _shapes(transfer),
         _parties(transfer, policy),
-        _dates(transfer, now),
+        _dates(transfer, now, max(now, send_at or 0)),
         _initiation(transfer),
         _purpose(transfer),
         _cash(transfer),
@@ -81,6 +81,11 @@ def context_fault(transfer: Transfer, context: Context) -> Rejection | None:
     if context.send_at is not None and transfer.priority != "PAGAGD":
         return invalid("send_at", "is only for priority PAGAGD")
     return None
+
+
+def shape_fault(transfer: Transfer) -> Rejection | None:
+    """For what another cabine has already sent: only whether it can be stored and shown."""
+    return next(_shapes(transfer, skip=("payer_name",)), None)
 
 
 def _shapes(transfer: Transfer, skip: tuple[str, ...] = ()) -> Iterator[Rejection]:
@@ -119,13 +124,15 @@ def _is_national_treasury(document: str) -> bool:
     return len(document) == 14 and document.startswith(_NATIONAL_TREASURY_CNPJ_ROOT)
 
 
-def _dates(payment: Payment, now: Instant) -> Iterator[Rejection]:
+def _dates(payment: Payment, now: Instant, send_at: Instant) -> Iterator[Rejection]:
     if not 0 < payment.accepted_at <= now + CLOCK_SKEW_MS:
         yield invalid("accepted_at", "must be in the past, in milliseconds since 1970", "DT02")
     # An hour is kept back, so that the id is still good for as long as we may try to send it.
     minted_at = ids.time_of(payment.end_to_end_id)
-    if minted_at is None or not now - ids.ID_LIFETIME_MS + HOUR < minted_at < now + ids.ID_LIFETIME_MS:
-        yield invalid("end_to_end_id", "must carry a UTC time from 11 hours ago to 12 hours ahead", "FF08")
+    if minted_at is None or not send_at - ids.ID_LIFETIME_MS + HOUR < minted_at < send_at + ids.ID_LIFETIME_MS:
+        yield invalid(
+            "end_to_end_id", "must carry a UTC time from 11 hours before it is sent to 12 hours after", "FF08"
+        )
     if payment.root_id and ids.time_of(payment.root_id) is None:
         yield invalid("root_id", "carries an impossible date")
 

@@ -6,7 +6,7 @@ is not used is not visited. Until the last one lets it by, nothing has been sent
 
 from msgspec.structs import replace
 
-from pix import brake, returns
+from pix import brake, inquiry, returns
 from pix.codes import Rejection
 from pix.facts import Gate, Held, Party, Screened, Screening
 from pix.lifecycle import Status, Trigger
@@ -23,14 +23,21 @@ NO_VERDICT = Rejection("cabine", "antifraud_unavailable", "FRAD", "the antifraud
 def describe(operation: Operation, payment: Operation | None) -> Screening:
     """A return is paid from the account that received its payment."""
     original = (payment or operation).transfer
-    assert isinstance(original, Payment) and operation.order is not None
+    assert isinstance(original, Payment)
     payer = Party(original.payer_ispb, original.payer_document, original.payer_branch, original.payer_account)
     receiver = Party(
         original.receiver_ispb, original.receiver_document, original.receiver_branch, original.receiver_account
     )
     parties = (receiver, payer) if payment else (payer, receiver)
     context, key = operation.context or Context(), key_of(operation.transfer)
-    return Screening(key, operation.transfer, *parties, operation.order.client_id, context, operation.deadline_at)
+    return Screening(
+        key,
+        operation.transfer,
+        *parties,
+        operation.order.client_id if operation.order else "",
+        context,
+        operation.deadline_at,
+    )
 
 
 def begin(step: Step, fault: Rejection | None, issued_at: Instant) -> None:
@@ -91,6 +98,9 @@ def _set_deadline(step: Step, since: Instant) -> None:
     transfer, timing = step.operation.transfer, step.policy.timing
     if isinstance(transfer, Payment) and transfer.priority == "PAGPRI":
         step.operation.deadline_at = transfer.accepted_at + timing.priority_send_within_ms
+    elif transfer.priority == "PAGAGD":
+        last_at = inquiry.id_expires_at(step.operation) - timing.secondary_limit_ms
+        step.operation.deadline_at = min(since + timing.scheduled_send_within_ms, last_at)
     else:
         step.operation.deadline_at = since + timing.send_within_ms
 
@@ -100,7 +110,7 @@ def _uses(step: Step, gate: Gate) -> bool:
     if gate == "antifraud":
         return step.policy.antifraud_deadline_ms is not None
     if gate == "treasury":
-        return bool(controls.brake and controls.brake.caps)
+        return bool(controls.brake and controls.brake.caps) or operation.transfer.payer_ispb != step.policy.ispb
     waits = operation.context is not None and bool(operation.context.batch_id or operation.context.send_at)
     return (
         waits or bool(controls.rules) or (controls.customer_limits.enabled and isinstance(operation.transfer, Payment))
@@ -110,6 +120,9 @@ def _uses(step: Step, gate: Gate) -> bool:
 def _go_on(step: Step, after: Gate | None) -> None:
     operation = step.operation
     fault = brake.fault(step.controls.brake, step.stopped, operation.transfer.amount_cents, step.now)
+    # An order for a later date meets the brake when that date comes.
+    if after != "limits" and operation.context and (operation.context.send_at or 0) > step.now:
+        fault = None
     if fault or step.now >= operation.deadline_at:
         step.move(Trigger.REFUSED_HERE, rejection=fault or _STALE)
         return

@@ -47,6 +47,8 @@ class Step:
         self.alerts: list[tuple[str, str]] = []
         self.follow_ups: list[tuple[str, Fact]] = []
         self.sends: Role | None = None
+        # An imported operation's past has been published, and booked, by the cabine that it came from.
+        self.imported = False
         self.visits: Gate | None = None
         # The name of the validator to ask, if any.
         self.checks_credit: str | None = None

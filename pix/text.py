@@ -22,3 +22,7 @@ def fit(text: str, length: int) -> str:
     if _OUTSIDE.search(text):
         text = _OUTSIDE.sub(_stand_in, unicodedata.normalize("NFC", text))
     return text.strip()[:length].rstrip()
+
+
+def has_foreign(text: str) -> bool:
+    return _OUTSIDE.search(text) is not None

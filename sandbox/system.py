@@ -14,7 +14,6 @@ import httpx
 import msgspec
 import tomli_w
 
-from agents import topics
 from cabine import echo, lanes, settings
 from cabine.errors import UserError
 from sandbox import provider, world
@@ -22,7 +21,6 @@ from sandbox.authority import Authority
 from sandbox.children import HOST, Child, free_port
 from sandbox.kafka import Kafka
 from sandbox.spi.switches import Switches
-from streams import admin
 
 ISPB = "99999010"
 CLIENT_ID = "core"
@@ -157,7 +155,7 @@ class Sandbox:
 
         self.world = self._spawn("world", ["sandbox.world", str(self.folder)], world.READY)
         for ispb in options.lanes:
-            admin.create(lanes.declared(self.settings, ispb), topics.ALL, self.kafka.replicas)
+            lanes.create(self.settings, ispb)
         self.workers = [self.add_worker(ispb) for ispb in options.lanes for _ in range(options.workers)]
         self.links = [self.add_link(ispb) for ispb in options.lanes]
         if options.api:

@@ -5,6 +5,19 @@
 
 from schemas.codec import Contract, NotAvro, contract
 
-NAMES = ("orders", "settled", "rejected", "events", "alerts", "archive", "audit")
+NAMES = (
+    "orders",
+    "settled",
+    "rejected",
+    "events",
+    "alerts",
+    "archive",
+    "audit",
+    "instructions",
+    "notices",
+    "positions",
+    "str-requests",
+    "str-replies",
+)
 
 __all__ = ["NAMES", "Contract", "NotAvro", "contract"]

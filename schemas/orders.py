@@ -38,8 +38,7 @@ def build(kind: type[T], fields: Mapping[str, Any]) -> T:
     return kind(**{name: value for name, value in fields.items() if value is not None and value != ""})
 
 
-def decode(data: bytes) -> Order:
-    record = contract("orders").decode(data)
+def from_record(record: Mapping[str, Any]) -> Order:
     (name, fields), context = record["transfer"], record["context"] and build(Context, record["context"][1])
     transfer: Transfer = build(Return, fields) if name == "cabine.Return" else build(Payment, fields)
     return Order(record["lane"], record["client_id"], record["order_id"], record["issued_at"], transfer, context)

@@ -45,6 +45,10 @@ class Unsigned(NamedTuple):
     def namespace(self) -> str:
         return "https://www.bcb.gov.br/pi/" + self.definition.replace(".spi.", "/")
 
+    def to_bytes(self) -> bytes:
+        header, document = f"<AppHdr>{self.header}<Sgntr/></AppHdr>", f"<Document>{self.document}</Document>"
+        return f'<Envelope xmlns="{self.namespace}">{header}{document}</Envelope>'.encode()
+
 
 def write(kind: AnyType, version: str, body: Struct, sender: str, recipient: str, message_id: str, at: int) -> Unsigned:
     definition = f"{kind.name}.spi.{version}"

@@ -47,6 +47,9 @@ def text(length: int) -> Kind:
 
 
 AMOUNT = Kind(money.from_text, money.to_text, currency=True)
+BOOLEAN = Kind(
+    matching(r"\s*(true|false|1|0)\s*", lambda s: s.strip() in ("true", "1")).parse, lambda v: str(v).lower()
+)
 COUNT = Kind(matching("[0-9]{1,15}", int).parse, str)
 DATE = Kind(
     matching(r"\s*[0-9-]{10}(Z|[+-][0-9:]{5})?\s*", lambda s: str(date.fromisoformat(s.strip()[:10]))).parse, str
@@ -123,7 +126,7 @@ class Layout(Generic[T]):
         self._reader(namespace)(element, values)
         for part in self._required:
             if part.name not in values:
-                raise BadMessage("bad_field", f"{part.path} is missing")
+                raise BadMessage("bad_field", f"{part.name} is missing, at {part.path}")
         return self.struct(**values)
 
 
@@ -197,7 +200,7 @@ def _part_reader(part: Part, namespace: str) -> _Reader:
         try:
             values[name] = parse(element.text or "")
         except ValueError:
-            raise BadMessage("bad_field", f"{part.path} is malformed") from None
+            raise BadMessage("bad_field", f"{name} is malformed, at {part.path}") from None
 
     return read_field
 

@@ -1,11 +1,12 @@
 """Creates a lane's topics, and checks that the ones in Kafka are as the lane needs them."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, TopicCollection
-from confluent_kafka.admin import AdminClient, ConfigResource
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicCollection
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from confluent_kafka.cimpl import NewTopic
 
 from streams.cluster import MAX_BATCH_BYTES, Cluster
@@ -17,6 +18,8 @@ TOMBSTONE_RETENTION_MS = 7 * 24 * _HOUR_MS
 # No record younger than this displaces an older one, so a forged row can still be mended for this long.
 COMPACTION_LAG_MS = 6 * _HOUR_MS
 _TIMEOUT_S = 15
+_MARKER_BYTES = 90
+PROBE_KEY = b"#probe"
 # With Kafka's defaults, a broker's death or an abandoned transaction pauses payments for many seconds more.
 QUICK_FAILOVER = {
     "broker.session.timeout.ms": 3000,
@@ -75,6 +78,38 @@ def create(lane: Lane, topics: Iterable[Topic[Any]], replicas: int) -> list[str]
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise _trouble(lane.cluster, name, error) from None
     return created
+
+
+def close_to_writes(lane: Lane, topics: Iterable[Topic[Any]]) -> None:
+    """Returns once every partition refuses a record. A transaction's marker still fits, and nothing sealed does."""
+    names, admin = [lane.name(topic) for topic in topics], AdminClient(lane.cluster.client())
+    limit = [ConfigEntry("max.message.bytes", str(_MARKER_BYTES), incremental_operation=AlterConfigOpType.SET)]
+    resources = [ConfigResource("topic", name, incremental_configs=limit) for name in names]
+    for result in admin.incremental_alter_configs(resources).values():
+        result.result(_TIMEOUT_S)
+    # Each leader applies the change a moment after it is made. Only its refusal of a record proves that it has.
+    producer = Producer(lane.cluster.client() | {"linger.ms": 0})
+    still_open = {(name, number) for name in names for number in range(lane.partitions)}
+
+    def note(error: KafkaError | None, message: Message) -> None:
+        if error is not None and error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+            still_open.discard((message.topic() or "", message.partition() or 0))
+
+    for name in names:
+        producer.list_topics(name, _TIMEOUT_S)
+    while still_open:
+        time.sleep(0.2)
+        for name, number in list(still_open):
+            producer.produce(name, bytes(_MARKER_BYTES), PROBE_KEY, number, note)
+        producer.flush(_TIMEOUT_S)
+
+
+def delete(cluster: Cluster, names: list[str]) -> None:
+    """Those that exist."""
+    admin = AdminClient(cluster.client())
+    if present := [name for name in admin.list_topics(timeout=_TIMEOUT_S).topics if name in names]:
+        for result in admin.delete_topics(present, request_timeout=_TIMEOUT_S).values():
+            result.result()
 
 
 def describe(cluster: Cluster, names: list[str]) -> dict[str, Found]:

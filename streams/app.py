@@ -12,7 +12,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar, cast
+from typing import IO, Any, NoReturn, TypeVar, cast
 
 import faust
 from faust.transport import base
@@ -166,9 +166,9 @@ class App(faust.App):
         self.tables.add(table)
         return table
 
-    def stage(self, topic: AnyTopic, handler: Callable[[str, Any], None]) -> None:
+    def stage(self, topic: AnyTopic, handler: Callable[[str, Any], None], share: float = 1) -> None:
         """A Faust agent that calls `handler(key, value)` for each record. Earlier stages are served first."""
-        self.processor.handlers[topic] = handler
+        self.processor.handlers[topic], self.processor.shares[topic] = handler, share
         schema = _Batches(key_serializer="raw", value_serializer="raw", allow_empty=True)
         channel = self.topic(self.processor.lane.name(topic), schema=schema, acks=False, allow_empty=True)
 
@@ -187,13 +187,12 @@ class App(faust.App):
         """Works until `stopping` is set. Faust's own runner is not used: it opens a debugger on SIGUSR2."""
         self.worker_name, self.data_dir, self.stopping = worker_name, data_dir, stopping
         self.conf.datadir = self.conf.tabledir = data_dir
-        with _locked(data_dir):
-            await self.start()
-            await self.finished.wait()
-            await self.stop()
+        await self.start()
+        await self.finished.wait()
+        await self.stop()
 
 
-def _locked(folder: Path) -> Any:
+def locked(folder: Path) -> IO[str]:
     """Two workers on one folder would have one name, and fence each other in turn."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = (folder / "lock").open("w")

@@ -1,6 +1,6 @@
 """Brings a partition's disk up to date from the lane's changelog, believing only what the lane itself wrote."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 
 from streams import reading
@@ -10,10 +10,19 @@ from streams.lane import Lane
 from streams.processor import wall_clock
 from streams.seal import BrokenSeal
 from streams.state import Rows
-from streams.topic import CHANGELOG, Record
+from streams.topic import CHANGELOG, Output, Record
 
 
-def restore(lane: Lane, disks: Mapping[int, RocksDisk]) -> dict[int, set[bytes]]:
+def outputs(lane: Lane, partition: int, rows: Rows, after: int) -> list[Output]:
+    """The rows as records, numbered from the sequence number `after`."""
+    name, seal = lane.name(CHANGELOG), lane.seals.seal
+    numbered = enumerate(rows.items(), after + 1)
+    return [Output(name, value, key, partition, seal(name, partition, key, value, n)) for n, (key, value) in numbered]
+
+
+def restore(
+    lane: Lane, disks: Mapping[int, RocksDisk], on_progress: Callable[[], None] = lambda: None
+) -> dict[int, set[bytes]]:
     """Returns the keys under which someone else has written, by partition. The owner must write those rows again."""
     name, group = lane.name(CHANGELOG), lane.group("reader")
     # Up to the high watermark, not the last stable offset: the last owner's commit marker may be on its way.
@@ -32,7 +41,7 @@ def restore(lane: Lane, disks: Mapping[int, RocksDisk]) -> dict[int, set[bytes]]
             for _, message in reader.read(1):
                 record = reading.record_of(message)
                 partition = record.partition
-                sequence = _sequence_of(lane, record)
+                sequence = sequence_of(lane, record)
                 if sequence > sequences[partition]:
                     sequences[partition] = sequence
                     rows.setdefault(partition, {})[record.key] = record.value
@@ -45,6 +54,7 @@ def restore(lane: Lane, disks: Mapping[int, RocksDisk]) -> dict[int, set[bytes]]
                     held.pop(partition, None)
                 place = held.get(partition) or (reader.positions[name, partition], sequences[partition])
                 disks[partition].write(written, *place)
+            on_progress()
 
     for partition, disk in disks.items():
         if any(wall_clock() - written_at > COMPACTION_LAG_MS for written_at in foreign[partition].values()):
@@ -64,13 +74,13 @@ def foreign_keys(lane: Lane, partition: int, checkpoint: Checkpoint, end: int) -
         while not reader.reached({place: (0, end)}):
             for _, message in reader.read(1):
                 record = reading.record_of(message)
-                if (found := _sequence_of(lane, record)) <= sequence:
+                if (found := sequence_of(lane, record)) <= sequence:
                     keys.add(record.key)
                 sequence = max(sequence, found)
     return keys
 
 
-def _sequence_of(lane: Lane, record: Record) -> int:
+def sequence_of(lane: Lane, record: Record) -> int:
     try:
         return lane.seals.check(lane.name(CHANGELOG), record)
     except BrokenSeal:

@@ -8,7 +8,7 @@ from streams import changelog
 from streams.inputs import Inputs
 from streams.processor import Processor
 from streams.state import Rows
-from streams.topic import CHANGELOG, Output
+from streams.topic import Output
 
 STEPS = ("handled", "produced", "offsets_sent", "committed", "partly_stored", "stored")
 _TIMEOUT_S = 20
@@ -83,12 +83,12 @@ class Committer:
         def note_end(error: KafkaError | None, message: Message) -> None:
             ends[partition] = (message.offset() or 0) + 1
 
-        lane, state = self._processor.lane, self._processor.states[partition]
-        name, seal, last = lane.name(CHANGELOG), lane.seals.seal, state.sequence + len(rows)
-        for sequence, (key, value) in enumerate(rows.items(), state.sequence + 1):
-            output = Output(name, value, key, partition, seal(name, partition, key, value, sequence))
-            produce(self._producer, output, note_end if sequence == last else None)
-        state.sequence = last
+        state = self._processor.states[partition]
+        *head, last = changelog.outputs(self._processor.lane, partition, rows, state.sequence)
+        for output in head:
+            produce(self._producer, output)
+        produce(self._producer, last, note_end)
+        state.sequence += len(rows)
 
 
 def _patiently(call: Callable[[], None]) -> None:

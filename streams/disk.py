@@ -1,16 +1,20 @@
 """A partition's RocksDB. It holds only committed rows, so it may be behind the changelog but never ahead of it."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import cast
+from urllib.parse import quote
 
 import rocksdict
 from msgspec import Struct, msgpack
 
+from streams import admin
+from streams.lane import Lane
 from streams.processor import DiskFailure, wall_clock
 from streams.state import Rows
+from streams.topic import CHANGELOG
 
 _CHECKPOINT = b"#checkpoint"
 _MEBIBYTE = 1024 * 1024
@@ -94,3 +98,11 @@ class RocksDisk:
 
     def close(self) -> None:
         self._db.close()
+
+
+def open_all(lane: Lane, data_dir: Path, partitions: Iterable[int]) -> dict[int, RocksDisk]:
+    """A store is named after its changelog's id, so it is never taken for a copy of another topic."""
+    [found] = admin.describe(lane.cluster, [lane.name(CHANGELOG)]).values()
+    folder = data_dir / f"g{lane.generation}-{quote(found.id, safe='')}"
+    folder.mkdir(exist_ok=True)
+    return {number: RocksDisk(folder / str(number)) for number in partitions}

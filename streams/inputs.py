@@ -9,15 +9,14 @@ import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
-from streams import admin, changelog, reading
+from streams import admin, changelog, disk, reading
 from streams.disk import RocksDisk
 from streams.processor import AnyTopic, Batch, HandOver, Processor
 from streams.state import State
-from streams.topic import CHANGELOG, Kind, Record
+from streams.topic import Kind, Record
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +33,15 @@ class _Input:
     place: reading.Place
     # The lane's partition that handles it. An outside topic may have another count.
     owner: int
-    # Its key in the state's positions. The topic's id is in it, so that one made anew is read from its start.
     label: str
     waiting: deque[Record] = field(default_factory=deque)
     waiting_bytes: int = 0
     paused: bool = False
+
+
+def label_of(topic: AnyTopic, topic_id: str, partition: int) -> str:
+    """An input's key in the state's positions. A topic that is made anew has another id, and is read from its start."""
+    return f"{topic.name} {topic_id} {partition}"
 
 
 def _weight(record: Record) -> int:
@@ -64,21 +67,25 @@ class Inputs:
         self._anchor = self._lane.name(next(topic for topic in topics if topic.kind is Kind.STAGE))
         outside = [self._lane.name(topic) for topic in topics if topic.kind is Kind.OUTSIDE]
         settings = {"group.instance.id": worker, "group.protocol": "classic", "partition.assignment.strategy": "range"}
-        group = self._lane.group(f"g{self._lane.generation}.workers")
+        group = self._lane.workers_group
         self._consumer = Consumer(self._lane.cluster.consumer(group) | settings | {"queued.max.messages.kbytes": 16384})
         self._consumer.subscribe([self._anchor, *outside], self._assigned, self._revoked, self._revoked)
 
     def take(self, timeout_s: float) -> Batch:
         """The next batch. Stages are served in the order of their declaration, so later ones wait while those lag."""
-        self._fetch(0 if any(each.waiting for each in self._inputs.values()) else timeout_s)
+        unread = self._processor.unread()
+        self._fetch(
+            0 if any(each.waiting and each.topic not in unread for each in self._inputs.values()) else timeout_s
+        )
         batch: Batch = {}
         room = _BATCH_BYTES
         for topic in self._processor.handlers:
             waiting = [each for each in self._inputs.values() if each.topic is topic and each.waiting]
-            # Every partition gives at least one record, so none is ever starved.
-            share = max(room, 1) / max(len(waiting), 1)
-            for each in waiting:
-                room -= self._move(each, share, batch.setdefault((topic, each.owner), []))
+            if waiting and topic not in unread:
+                # Every partition gives at least one record, so none is ever starved.
+                share = max(min(room, _BATCH_BYTES * self._processor.shares.get(topic, 1)), 1) / len(waiting)
+                for each in waiting:
+                    room -= self._move(each, share, batch.setdefault((topic, each.owner), []))
         return batch
 
     def waiting(self) -> dict[tuple[str, int], int]:
@@ -122,8 +129,8 @@ class Inputs:
         return taken
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        for disk in self.disks.values():
-            disk.close()
+        for each in self.disks.values():
+            each.close()
         self._inputs, self.disks, self.offsets, self.touched = {}, {}, {}, set()
         self.assigned = False
         self._processor.own({})
@@ -133,9 +140,9 @@ class Inputs:
         _require_generation(self.membership)
         lane, topics = self._lane, list(self._processor.handlers)
         owned = {each.partition for each in partitions if each.topic == self._anchor}
-        found = admin.describe(lane.cluster, [lane.name(topic) for topic in (*topics, CHANGELOG)])
+        found = admin.describe(lane.cluster, [lane.name(topic) for topic in topics])
         inputs = [
-            _Input(topic, (name, number), number % lane.partitions, f"{topic.name} {found[name].id} {number}")
+            _Input(topic, (name, number), number % lane.partitions, label_of(topic, found[name].id, number))
             for topic in topics
             for name in [lane.name(topic)]
             for number in range(found[name].partitions)
@@ -143,12 +150,9 @@ class Inputs:
         ]
         committed = self._stable_offsets(inputs)
 
-        # A store is named after its changelog's id, so it is never taken for a copy of another topic.
-        folder = self._data_dir / quote(found[lane.name(CHANGELOG)].id, safe="")
-        folder.mkdir(exist_ok=True)
-        self.disks = {number: RocksDisk(folder / str(number)) for number in owned}
+        self.disks = disk.open_all(lane, self._data_dir, owned)
         tampered = changelog.restore(lane, self.disks) if owned else {}
-        states = {number: State(disk, disk.checkpoint.sequence) for number, disk in self.disks.items()}
+        states = {number: State(each, each.checkpoint.sequence) for number, each in self.disks.items()}
         for each in inputs:
             if committed[each.place] > 0 and not states[each.owner].positions:
                 raise admin.Misconfigured(f"{each.place[0]} has been read before, but the lane's changelog is empty")

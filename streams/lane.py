@@ -40,6 +40,10 @@ class Lane:
             return f"{self.prefix}.g{self.generation}.{topic.name}"
         return f"{self.prefix}.{topic.name}"
 
+    @property
+    def workers_group(self) -> str:
+        return self.group(f"g{self.generation}.workers")
+
     def group(self, role: str) -> str:
         return f"{self.prefix}.{role}"
 

@@ -6,7 +6,7 @@ saves a transaction for each hop, and keeps order, since between two given parti
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -75,6 +75,9 @@ class Processor:
         self.handlers: dict[AnyTopic, Callable[[str, Any], None]] = {}
         self.on_parked: Callable[[Parked], None] = lambda parked: None
         self.on_tampering: Callable[[str], None] = lambda text: None
+        # The share of a batch that a stage may fill, where it is not the whole; and the inputs to leave alone for now.
+        self.shares: dict[AnyTopic, float] = {}
+        self.unread: Callable[[], Collection[AnyTopic]] = tuple
         # Records that a worker sends itself whenever it takes their partition.
         self.greetings: list[Emission] = []
         self.states: dict[int, State] = {}

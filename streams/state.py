@@ -16,7 +16,7 @@ NEVER = 2**63 - 1
 _INSTANT = struct.Struct(">q")
 _TIMER_SUFFIX = struct.Struct(">qQ")
 _KEYS_PER_TIMER = 200
-_POSITIONS = b"#positions"
+POSITIONS = b"#positions"
 
 Rows = dict[bytes, bytes | None]
 
@@ -29,6 +29,10 @@ class Disk(Protocol):
 
 def row_key(table: str, key: str) -> bytes:
     return f"{table}:{key}".encode()
+
+
+def is_row(key: bytes) -> bool:
+    return not key.startswith((b"@", b"#"))
 
 
 def timer_key(table: str, window: int, serial: int = 0) -> bytes:
@@ -49,7 +53,7 @@ class State:
         # The sequence number of the changelog's last record.
         self.sequence = sequence
         # The next offset to read, for each input. Kept with the rows, so that no reset of the group replays history.
-        self.positions: dict[str, int] = msgpack.decode(disk.get(_POSITIONS) or b"\x80")
+        self.positions: dict[str, int] = msgpack.decode(disk.get(POSITIONS) or b"\x80")
         self.written: Rows = {}
         self._savepoint: Rows = {}
         self._read: Rows = {}
@@ -123,7 +127,7 @@ class State:
             for start in range(0, len(keys), _KEYS_PER_TIMER):
                 timer = timer_key(table, window, self.sequence + len(rows))
                 rows[timer] = msgpack.encode(keys[start : start + _KEYS_PER_TIMER])
-        rows[_POSITIONS] = msgpack.encode(self.positions)
+        rows[POSITIONS] = msgpack.encode(self.positions)
         self.written, self._read, self._armed = {}, {}, {}
         return rows
 

@@ -6,6 +6,7 @@ from pix import brasilia, funnel
 from pix.brake import LaneState, Outflow
 from pix.limits import Account
 from pix.operation import Operation
+from pix.participants import Participant, Position
 from pix.policy import Timing
 from pix.time import DAY, MINUTE
 from streams.app import App
@@ -15,8 +16,12 @@ from tables.rows import (
     Batch,
     Drawn,
     EarlyEvidence,
+    Exchange,
     Hold,
+    Liquidity,
+    Member,
     OrderRow,
+    PartyRequest,
     QueuedQuery,
     Reference,
     Request,
@@ -60,6 +65,9 @@ class Tables:
         # Treasury. All under one routing key, but for the copy of the lane's state that every partition has.
         self.lane_state = app.table("state", LaneState, lambda row: None)
         self.outflow = app.table("outflow", Outflow, lambda row: None)
+        self.participants = app.table("participant", Participant, lambda row: None)
+        self.positions = app.table("position", Position, lambda row: None)
+        self.party_requests = app.table("reda", PartyRequest, lambda row: row.asked_at + retention_ms)
         self.drawn = app.table("drawn", Drawn, lambda row: row.expires_at)
 
         # Inbox. By the SPI's MsgId; and by our MsgId, or R and the PI-ResourceId.
@@ -80,3 +88,10 @@ class Tables:
         self.commands = app.table("command", SeenCommand, lambda row: row.seen_at + DAY)
         self.requests = app.table("request", Request, lambda row: row.asked_at + 2 * MINUTE)
         self.schedules = app.table("schedule", Schedule, lambda row: row.next_at)
+        # By client and instruction id; by the id of a request, then the message's name; by control number; by ISPB.
+        self.instructions = app.table("instruction", OrderRow, lambda row: row.issued_at + retention_ms)
+        self.exchanges = app.table(
+            "exchange", Exchange, lambda row: row.seen_at + retention_ms if row.warn_at is None else row.warn_at
+        )
+        self.liquidity = app.table("lpi", Liquidity, lambda row: row.due_at)
+        self.members = app.table("member", Member, lambda row: None)

@@ -116,4 +116,36 @@ class Drawn(Stored):
 
     amount_cents: int
     at: Instant | None
-    expires_at: Instant
+    expires_at: Instant | None
+    # The indirect participant whose position it took from.
+    participant: str | None = None
+
+
+class PartyRequest(Stored):
+    """A reda message of ours. It is about our own contacts if it names no participant."""
+
+    ispb: str | None
+    asked_at: Instant
+    answer: str | None = None
+
+
+class Liquidity(Stored):
+    code: str
+    # Negative if it leaves the Conta PI.
+    cents: int
+    state: str
+    due_at: Instant
+
+
+class Member(Stored):
+    # Each with the time of the message that gave it.
+    fields: dict[str, tuple[Instant, str]] = {}
+
+
+class Exchange(Stored):
+    seen_at: Instant
+    # The client and instruction id, if the core sent it.
+    origin: tuple[str, str] | None
+    # For a request with no answer yet: when to alert.
+    warn_at: Instant | None = None
+    failed: bool = False

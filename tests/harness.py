@@ -167,7 +167,7 @@ class MemoryLane(MemoryKafka):
 
     def sent(self, name):
         """Each message of that type in the outboxes."""
-        messages = [message for outbox in topics.OUTBOXES for message in self.opened(outbox)]
+        messages = [message for outbox in topics.ALL_OUTBOXES for message in self.opened(outbox)]
         return [message for message in messages if message.unsigned.definition.startswith(name)]
 
     def bodies(self, name):

@@ -22,13 +22,11 @@ _with_probes = click.option(
 @with_settings
 def topics(settings: "Settings") -> None:
     """Create the topics that the lanes lack, and check the rest."""
-    from agents.topics import ALL
     from cabine import lanes
-    from streams import admin
 
     created = []
     for ispb in settings.lanes:
-        created += admin.create(lanes.declared(settings, ispb), ALL, settings.kafka.replicas)
+        created += lanes.create(settings, ispb)
         lanes.attached(settings, ispb)
     report({"created": created}, "\n".join(f"Created {name}" for name in created) or "Every topic exists already.")
 

@@ -45,7 +45,10 @@ def limit_race(traffic: Traffic, small: bool) -> Json:
     """1,000 orders at once from one account, on two workers, one of them killed. The limit is spent to the centavo."""
     names = []
     for number in range(1000):
-        spelling = _ACCOUNT | {"payer_account": "0" * (number % 5) + "77", "payer_branch": "0" * (number % 4) + "1"}
+        spelling: Json = _ACCOUNT | {
+            "payer_account": "0" * (number % 5) + "77",
+            "payer_branch": "0" * (number % 4) + "1",
+        }
         names.append(traffic.pay(context=Context("racer"), amount_cents=100, **spelling))
     victim = traffic.sandbox.workers[0]
     kill_at(traffic, victim, "offsets_sent")
@@ -175,7 +178,7 @@ def forged_order(traffic: Traffic, small: bool) -> Json:
     ]
     for forgery in forgeries:
         commit.produce(traffic.client.producer, forgery)
-    inputs = topics.orders, topics.intake, topics.limits, topics.operations, topics.inbox, *topics.OUTBOXES
+    inputs = topics.orders, topics.intake, topics.limits, topics.operations, topics.inbox, *topics.ALL_OUTBOXES
     replayed = sum(_replay(traffic, topic) for topic in (*inputs, CHANGELOG))
     flows_again(traffic, "the forgeries")
     worker.stop()

@@ -27,6 +27,7 @@ class Grouped(Struct):
 
 
 GROUP_HEADER = (Field("GrpHdr/MsgId", "message_id", MESSAGE_ID), Field("GrpHdr/CreDtTm", "created_at", INSTANT))
+MESSAGE_HEADER = (Field("MsgHdr/MsgId", "message_id", MESSAGE_ID), Field("MsgHdr/CreDtTm", "created_at", INSTANT))
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,18 @@ class MessageType(Generic[T]):
     layout: Layout[T]
     # Fields and codes that the oldest of those versions lacks, each with the first version that has it.
     since: dict[str, str] = field(default_factory=dict)
+    # Whether it always goes on ICOM's secondary channel.
+    secondary: bool = False
 
     def has(self, feature: str, version: str) -> bool:
         return self.versions.index(version) >= self.versions.index(self.since.get(feature, self.versions[0]))
 
 
 AnyType = MessageType[Any]
+
+
+def party(path: str, name: str = "ispb", optional: bool = False) -> tuple[Part, ...]:
+    return Field(f"{path}/Id/PrtryId/Id", name, ISPB, optional), Fixed(f"{path}/Id/PrtryId/Issr", "BCB")
 
 
 def account(path: str, side: str, optional: bool = False) -> tuple[Part, ...]:

@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from agents import topics
-from agents.dispatcher import Dispatcher, Expired
+from agents.dispatcher import Budget, Dispatcher, Expired
 from agents.records import Outgoing
 from cabine import credentials
 from cabine.settings import KeyPair, Secret
@@ -175,7 +175,7 @@ class RecordingIcom:
 
 def dispatch(icom, bucket, script, rates=(), state=RUNNING):
     async def run():
-        dispatcher = Dispatcher(icom, bucket, rates, lambda: state)
+        dispatcher = Dispatcher(icom, Budget([(Hours(), bucket)], rates), lambda: state)
 
         def post(rank, name, tokens=1, within_ms=5000):
             message = Outgoing(

@@ -76,9 +76,9 @@ def test_events_and_alerts_hold_no_personal_data_even_when_it_is_in_the_wrong_fi
 def test_an_order_survives_its_encoding_and_garbage_is_named(garbage, text, number):
     order = orders.Order("l", "c", text, number, Payment(number, payer_name=text), Context(text or None, [text]))
     encoded = orders.encode(order)
-    assert orders.decode(encoded) == order
+    assert orders.from_record(contract("orders").decode(encoded)) == order
     with pytest.raises(NotAvro):
-        orders.decode(encoded + b"\0" + garbage)
+        contract("orders").decode(encoded + b"\0" + garbage)
 
 
 class Registry(BaseHTTPRequestHandler):

@@ -217,7 +217,7 @@ class History:
 
     def _dispatch(self):
         lane = self.lane
-        for topic in (*topics.OUTBOXES, topics.credit_checks, topics.fraud_checks, topics.views):
+        for topic in (*topics.ALL_OUTBOXES, topics.credit_checks, topics.fraud_checks, topics.views):
             for record in lane.log[topic][self._read[topic] :]:
                 if topic is topics.credit_checks:
                     self.later(self.delay(), self.check_credit, record.key.decode())

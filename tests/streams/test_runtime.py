@@ -253,6 +253,7 @@ from tests.streams.test_runtime import *
 app.COMMIT_WATCHDOG_S = 1
 lane = Lane(sys.argv[1], Cluster(sys.argv[2]), Seals(KEYS, "1"))
 hung = counter.build(Processor(lane), after_step=lambda step: time.sleep(600 * (step == "produced")))
+pathlib.Path(sys.argv[3]).mkdir()
 asyncio.run(hung.serve("w", pathlib.Path(sys.argv[3]), asyncio.Event()))
 """
 

@@ -1,0 +1,18 @@
+"""admi.004: a notice from the SPI, in free text."""
+
+from msgspec import Struct
+
+from spi.layout import Field, Fixed, Layout, text
+from spi.messages.common import MessageType
+
+
+class Notice(Struct):
+    text: str
+
+
+TYPE = MessageType(
+    "admi.004",
+    "SysEvtNtfctn",
+    ("1.2",),
+    Layout(Notice, Fixed("EvtInf/EvtCd", "SPI"), Field("EvtInf/EvtDesc", "text", text(1000))),
+)

@@ -1,0 +1,38 @@
+"""pain.011: either participant cancels a recurrence."""
+
+from pix.time import Instant
+from spi.layout import Field, Layout, Many
+from spi.messages.automatic import DOCUMENT, SENDER, FromParticipant, Mandate, history, mandate, one_of
+from spi.messages.common import GROUP_HEADER, PERSON, MessageType
+
+
+class MandateCancellation(Mandate, kw_only=True):
+    sender_ispb: str
+    requester_document: str
+    reason: str
+    cancelled_at: Instant | None = None
+
+
+class MandateCancellations(FromParticipant):
+    transactions: list[MandateCancellation]
+
+
+_CANCELLATION = Layout(
+    MandateCancellation,
+    Field(f"CxlRsn/Orgtr/{PERSON}", "requester_document", DOCUMENT),
+    Field("CxlRsn/Rsn/Prtry", "reason", one_of("ACCL CPCL DCSD ERSL FRUD NRES OTHS PCFD SJUD SLCR SLDB")),
+    *mandate("OrgnlMndt/OrgnlMndt/", "IC"),
+    history(CLTN="cancelled_at"),
+)
+
+TYPE = MessageType(
+    "pain.011",
+    "MndtCxlReq",
+    ("1.3",),
+    Layout(
+        MandateCancellations,
+        *GROUP_HEADER,
+        SENDER,
+        Many("UndrlygCxlDtls", "transactions", _CANCELLATION, ("sender_ispb",)),
+    ),
+)

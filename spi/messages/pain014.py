@@ -1,0 +1,51 @@
+"""pain.014: the payer's participant accepts or refuses a scheduled charge."""
+
+from msgspec import Struct
+
+from pix.time import Instant
+from spi.layout import INSTANT, Field, Fixed, Layout, Many
+from spi.messages.automatic import one_of
+from spi.messages.common import GROUP_HEADER, MEMBER, PERSON, Grouped, MessageType
+
+_REASONS = "AB10 AC05 AC06 AM02 AM09 CRNC DENC DTED DTNT FCD1 FCD2 GRER IRNT MIDI MSUC NIEC NIPA NITX QUNT UDEI"
+
+
+class ChargeAnswer(Struct, kw_only=True):
+    transaction_id: str
+    end_to_end_id: str
+    status: str
+    reason: str | None = None
+    decided_at: Instant
+    receiver_ispb: str
+    receiver_document: str
+
+
+class ChargeAnswers(Grouped):
+    transactions: list[ChargeAnswer]
+
+
+_ANSWER = Layout(
+    ChargeAnswer,
+    Field("OrgnlPmtInfId", "transaction_id"),
+    Field("TxInfAndSts/OrgnlEndToEndId", "end_to_end_id"),
+    Field("TxInfAndSts/TxSts", "status", one_of("ACSP RJCT")),
+    Field("TxInfAndSts/StsRsnInf/Rsn/Prtry", "reason", one_of(_REASONS), optional=True),
+    Field("TxInfAndSts/DbtrDcsnDtTm", "decided_at", INSTANT),
+    Field(f"TxInfAndSts/OrgnlTxRef/CdtrAgt/{MEMBER}", "receiver_ispb"),
+    Field(f"TxInfAndSts/OrgnlTxRef/Cdtr/{PERSON}", "receiver_document"),
+)
+
+TYPE = MessageType(
+    "pain.014",
+    "CdtrPmtActvtnReqStsRpt",
+    ("2.4",),
+    Layout(
+        ChargeAnswers,
+        *GROUP_HEADER,
+        Fixed("GrpHdr/InitgPty/Id/OrgId/Othr/Id", "0" * 14),
+        Fixed("OrgnlGrpInfAndSts/OrgnlMsgId", "0" * 32),
+        Fixed("OrgnlGrpInfAndSts/OrgnlMsgNmId", "0" * 8),
+        Many("OrgnlPmtInfAndSts", "transactions", _ANSWER),
+    ),
+    secondary=True,
+)

@@ -1,0 +1,26 @@
+"""reda.014: registers an indirect participant."""
+
+from pix import documents
+from spi.layout import Field, Fixed, Layout, matching
+from spi.messages.common import MESSAGE_HEADER, Grouped, MessageType, party
+
+
+class Registration(Grouped):
+    # In BCB's example this is the sender's own ISPB, and the CNPJ names the indirect participant.
+    ispb: str
+    cnpj: str
+
+
+TYPE = MessageType(
+    "reda.014",
+    "PtyCreReq",
+    ("1.3",),
+    Layout(
+        Registration,
+        *MESSAGE_HEADER,
+        *party("Pty/PtyId/Id"),
+        Fixed("Pty/Tp/Prtry", "IDRT"),
+        Fixed("Pty/MktSpcfcAttr/Nm", "CNPJIDRT"),
+        Field("Pty/MktSpcfcAttr/Val", "cnpj", matching(documents.CNPJ)),
+    ),
+)

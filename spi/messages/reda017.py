@@ -1,0 +1,26 @@
+"""reda.017: the deadline by which an indirect participant's present settler must release it."""
+
+from pix.time import Instant
+from spi.layout import INSTANT, Field, Fixed, Layout
+from spi.messages.common import MESSAGE_HEADER, Grouped, MessageType, party
+
+
+class Deadline(Grouped):
+    ispb: str
+    deadline_at: Instant
+
+
+_AT = "RptOrErr/PtyRpt"
+
+TYPE = MessageType(
+    "reda.017",
+    "PtyRpt",
+    ("1.2",),
+    Layout(
+        Deadline,
+        *MESSAGE_HEADER,
+        *party(f"{_AT}/PtyId/Id"),
+        Fixed(f"{_AT}/PtyOrErr/SysPty/MktSpcfcAttr/Nm", "PRAZOCONFI"),
+        Field(f"{_AT}/PtyOrErr/SysPty/MktSpcfcAttr/Val", "deadline_at", INSTANT),
+    ),
+)

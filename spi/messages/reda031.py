@@ -1,0 +1,11 @@
+"""reda.031: removes an indirect participant."""
+
+from spi.layout import Layout
+from spi.messages.common import MESSAGE_HEADER, Grouped, MessageType, party
+
+
+class Removal(Grouped):
+    ispb: str
+
+
+TYPE = MessageType("reda.031", "PtyDeltnReq", ("1.2",), Layout(Removal, *MESSAGE_HEADER, *party("SysPtyId/Id")))

@@ -1,0 +1,96 @@
+"""Which generation of its stage topics a lane is on, and how far a change of partition count has got."""
+
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Generic, Literal, Self
+
+from msgspec import Struct
+
+from streams import reading
+from streams.lane import Lane
+from streams.seal import BrokenSeal
+from streams.topic import FOR_EVER, Kind, T, Topic, internal
+
+
+class Progress(Struct, array_like=True):
+    """How much of one old changelog partition has been copied."""
+
+    next_offset: int = 0
+    sequence: int = 0
+    positions: dict[str, int] = {}
+
+
+class Layout(Struct, array_like=True):
+    version: int
+    generation: int
+    partitions: int
+    # While `copying`, the old generation works and workers warm up the next. While `switching`, none works.
+    phase: Literal["running", "copying", "switching"] = "running"
+    next_generation: int = 0
+    next_partitions: int = 0
+    copied: dict[int, Progress] = {}
+    # The last sequence number of each new changelog partition.
+    sequences: dict[int, int] = {}
+    changed_at: int = 0
+    # Whether workers leave orders unread.
+    draining: bool = False
+
+    def current(self, lane: Lane) -> Lane:
+        return replace(lane, generation=self.generation, partitions=self.partitions)
+
+    def following(self, lane: Lane) -> Lane:
+        return replace(lane, generation=self.next_generation, partitions=self.next_partitions)
+
+
+class Warmth(Struct, array_like=True):
+    """A worker's word on how much of the next generation's changelog it has on disk. `version` is the time."""
+
+    version: int
+    generation: int
+    records: int
+
+
+LAYOUT: Topic[Layout] = internal("layout", Kind.COMPACTED, FOR_EVER, Layout)
+WARMTH: Topic[Warmth] = internal("warmth", Kind.SINGLE, 3_600_000, Warmth)
+
+
+class Follower(AbstractContextManager["Follower[T]"], Generic[T]):
+    """The latest value of each key of a one-partition topic. It is up to date once entered, and its calls block.
+
+    The highest `version` wins, so a replayed record changes nothing.
+    """
+
+    def __init__(self, lane: Lane, topic: Topic[T], default: T) -> None:
+        self._lane, self._topic, self._default = lane, topic, default
+        self.by_key: dict[bytes, T] = {}
+
+    @property
+    def latest(self) -> T:
+        return self.by_key.get(b"state", self._default)
+
+    def __enter__(self) -> Self:
+        lane, place = self._lane, (self._lane.name(self._topic), 0)
+        ends = reading.watermarks(lane.cluster, lane.group("reader"), [place])
+        self._reader = reading.Reader(lane.cluster, lane.group("reader"), {place: None})
+        while not self._reader.reached(ends):
+            self.follow()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._reader.close()
+
+    def follow(self, timeout_s: float = 0.5) -> None:
+        for _, message in self._reader.read(timeout_s):
+            record = reading.record_of(message)
+            try:
+                value = self._lane.open(self._topic, record)
+            except BrokenSeal:
+                continue
+            known = self.by_key.get(record.key)
+            if known is None or value.version > known.version:  # type: ignore[attr-defined]
+                self.by_key[record.key] = value
+
+
+def follower(lane: Lane) -> Follower[Layout]:
+    """Until a lane is first scaled or drained, its settings are its layout."""
+    return Follower(lane, LAYOUT, Layout(0, lane.generation, lane.partitions))

@@ -1,0 +1,227 @@
+"""Moves a lane to another partition count while it runs.
+
+1. Announce the next generation, and create its topics.
+2. Copy the changelog to it, each row to the partition of its key, while workers warm their disks from the copy.
+3. Announce the switch: workers stop, and edges write to the new topics.
+4. Close the old topics to writes, so that no paused process can add to them.
+5. Copy the rest, forward the input that was not handled, and carry the outside topics' offsets over.
+6. Announce the new generation, and delete the old topics.
+
+Progress is committed with what it copied, so running this again goes on from wherever it stopped.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any
+
+from confluent_kafka import Producer
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from streams import admin, changelog, layout, reading, state
+from streams.admin import TOMBSTONE_RETENTION_MS, Misconfigured
+from streams.commit import produce
+from streams.inputs import label_of
+from streams.lane import EVERYWHERE, Lane, partition_of
+from streams.layout import LAYOUT, WARMTH, Follower, Progress, Warmth
+from streams.processor import AnyTopic, wall_clock
+from streams.seal import BrokenSeal
+from streams.state import Rows, State
+from streams.topic import CHANGELOG, Kind, Output, Tick
+
+STEPS = ("announced", "copying", "switch_announced", "closed", "copied", "forwarded", "switched")
+_ROWS_PER_TRANSACTION = 20_000
+# What a worker may still have to restore when the pause begins.
+_WARM_ENOUGH = 20_000
+# A worker that has not spoken for this long is not waited for.
+_WARMTH_LASTS_MS = 10_000
+# For workers and edges to see an announcement.
+_NOTICE_S = 1
+
+
+class _NoDisk:
+    def get(self, key: bytes) -> None:
+        return None
+
+    def scan(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
+        return iter(())
+
+
+class Scaler:
+    def __init__(self, lane: Lane, topics: tuple[AnyTopic, ...]) -> None:
+        self._base = lane
+        self._tied = [topic for topic in topics if topic.kind in (Kind.STAGE, Kind.CHANGELOG)]
+        self._outside = [topic for topic in topics if topic.kind is Kind.OUTSIDE]
+        # One id for the lane, so that a second scaler fences the first.
+        self._producer = Producer(
+            lane.cluster.transactional_producer(lane.group("scaler")) | {"transaction.timeout.ms": 60_000}
+        )
+        self._producer.init_transactions(60)
+        with layout.follower(lane) as follower:
+            self.layout = follower.latest
+        self.after_step: Callable[[str], None] = lambda step: None
+        self.on_progress: Callable[[int, int], None] = lambda done, total: None
+
+    def announce(self, outputs: list[Output] | None = None, **changes: Any) -> None:
+        self.layout = replace(self.layout, version=self.layout.version + 1, changed_at=wall_clock(), **changes)
+        self._producer.begin_transaction()
+        for output in (*(outputs or ()), self._base.output(LAYOUT, "state", self.layout)):
+            produce(self._producer, output)
+        self._producer.commit_transaction(60)
+
+    def scale(self, partitions: int, replicas: int) -> float:
+        """Returns for how many seconds no generation worked."""
+        found = self.layout
+        if found.phase == "switching" and found.next_partitions != partitions:
+            raise Misconfigured(f"a switch to {found.next_partitions} partitions is under way: finish that one first")
+        if found.phase == "running" and found.partitions == partitions:
+            self._delete_others()
+            return 0
+        # A copy that was left for days may have missed deletions, so it starts again.
+        abandoned = found.next_partitions != partitions or wall_clock() - found.changed_at > TOMBSTONE_RETENTION_MS // 2
+        if found.phase == "running" or (found.phase == "copying" and abandoned):  # 1
+            following: dict[str, Any] = {
+                "next_generation": max(found.generation, found.next_generation) + 1,
+                "next_partitions": partitions,
+            }
+            admin.create(replace(found, **following).following(self._base), self._tied, replicas)
+            self.announce(phase="copying", copied={}, sequences={}, **following)
+        self._old, self._new = self.layout.current(self._base), self.layout.following(self._base)
+        self.after_step("announced")
+
+        if self.layout.phase == "copying":  # 2
+            self._copy_until_warm()
+            self.announce(phase="switching")  # 3
+        paused_at = self.layout.changed_at
+        self.after_step("switch_announced")
+        time.sleep(_NOTICE_S)
+        admin.close_to_writes(self._old, self._tied)  # 4
+        self.after_step("closed")
+        self._copy()  # 5
+        self.after_step("copied")
+        self._forward()
+        self.after_step("forwarded")
+        new = {"generation": self._new.generation, "partitions": partitions, "next_partitions": 0}
+        self.announce(self._carried_over(), phase="running", copied={}, sequences={}, **new)  # 6
+        self.after_step("switched")
+        self._delete_others()
+        return (self.layout.changed_at - paused_at) / 1000
+
+    def _delete_others(self) -> None:
+        others = set(range(1, max(self.layout.generation, self.layout.next_generation) + 1)) - {self.layout.generation}
+        names = [
+            replace(self.layout, generation=each).current(self._base).name(topic)
+            for each in others
+            for topic in self._tied
+        ]
+        admin.delete(self._base.cluster, names)
+
+    def _ends(self, lane: Lane, topic: AnyTopic) -> dict[reading.Place, tuple[int, int]]:
+        return reading.watermarks(
+            lane.cluster, lane.group("reader"), [(lane.name(topic), n) for n in range(lane.partitions)]
+        )
+
+    def _copy_until_warm(self) -> None:
+        started_s = time.monotonic()
+        with Follower(self._base, WARMTH, Warmth(0, 0, 0)) as workers:
+            while True:
+                copied = self._copy()
+                workers.follow()
+                total = sum(high for _, high in self._ends(self._new, CHANGELOG).values())
+                heard = (each for each in workers.by_key.values() if wall_clock() - each.version < _WARMTH_LASTS_MS)
+                coldest = min(
+                    (each.records for each in heard if each.generation == self._new.generation), default=total
+                )
+                if max(copied, total - coldest) < _WARM_ENOUGH and time.monotonic() - started_s > 2 * _NOTICE_S:
+                    return
+
+    def _copy(self) -> int:
+        """Up to where the old changelog ends now. Returns how many records that was."""
+        old, name, ends = self._old, self._old.name(CHANGELOG), self._ends(self._old, CHANGELOG)
+        if any(low for low, _ in ends.values()):
+            raise Misconfigured(f"the start of {name} has been deleted, so it cannot be copied whole")
+        copied = {number: self.layout.copied.get(number, Progress()) for number in range(old.partitions)}
+        starts, count = {(name, number): each.next_offset for number, each in copied.items()}, 0
+        with closing(reading.Reader(old.cluster, old.group("reader"), starts, wait_ms=10)) as reader:
+            while not reader.reached(ends):
+                rows: Rows = {}
+                for _, message in reader.read(1, _ROWS_PER_TRANSACTION):
+                    record, count = reading.record_of(message), count + 1
+                    progress = copied[record.partition]
+                    if (sequence := changelog.sequence_of(old, record)) <= progress.sequence:
+                        continue
+                    progress.sequence = sequence
+                    if record.key == state.POSITIONS:
+                        progress.positions = msgpack.decode(record.value or b"")
+                    # Timers are set anew from their rows. A row that every partition has is taken from one.
+                    elif state.is_row(record.key) and (record.partition == 0 or not _everywhere(record.key)):
+                        rows[record.key] = record.value
+                for number, progress in copied.items():
+                    progress.next_offset = reader.positions[name, number]
+                self.announce(self._rerouted(rows), copied=copied)
+                self.on_progress(sum(reader.positions.values()), sum(high for _, high in ends.values()))
+                self.after_step("copying")
+        return count
+
+    def _rerouted(self, rows: Rows, positions: dict[int, dict[str, int]] | None = None) -> list[Output]:
+        new, sequences = self._new, self.layout.sequences
+        states = {number: State(_NoDisk(), sequences.get(number, 0)) for number in range(new.partitions)}
+        for key, value in rows.items():
+            table, _, row_key = key.partition(b":")
+            for number in states if _everywhere(key) else [partition_of(row_key, new.partitions)]:
+                states[number].written[key] = value
+                if value is not None:
+                    states[number].arm(table.decode(), row_key.decode(), state.due_of(value))
+        outputs = []
+        for number, each in states.items():
+            if each.written or positions:
+                each.positions = (positions or {}).get(number, {})
+                written = each.finish()
+                outputs += changelog.outputs(new, number, written, each.sequence)
+                sequences[number] = each.sequence + len(written)
+        return outputs
+
+    def _forward(self) -> None:
+        """If this is done twice, its records come twice, which every stage absorbs."""
+        old, new = self._old, self._new
+        stages = {old.name(topic): topic for topic in self._tied if topic is not CHANGELOG}
+        found, starts = admin.describe(old.cluster, list(stages)), {}
+        ends: dict[reading.Place, tuple[int, int]] = {}
+        for name, topic in stages.items():
+            ends |= self._ends(old, topic)
+            for number in range(old.partitions):
+                positions = self.layout.copied.get(number, Progress()).positions
+                starts[name, number] = positions.get(label_of(topic, found[name].id, number), ends[name, number][0])
+        with closing(reading.Reader(old.cluster, old.group("reader"), starts, wait_ms=10)) as reader:
+            while not reader.reached(ends):
+                outputs = []
+                for name, message in reader.read(1):
+                    topic, record = stages[name], reading.record_of(message)
+                    try:
+                        value, key = old.open(topic, record), record.key.decode()
+                    except BrokenSeal:
+                        # As it is, so that the new generation parks it.
+                        if record.key != admin.PROBE_KEY:
+                            outputs.append(Output(new.name(topic), record.value, record.key, 0, []))
+                        continue
+                    numbers = range(new.partitions) if key.startswith(EVERYWHERE) else [None]
+                    outputs += [
+                        new.output(topic, key, value, number) for number in numbers if not isinstance(value, Tick)
+                    ]
+                if outputs:
+                    self.announce(outputs)
+
+    def _carried_over(self) -> list[Output]:
+        positions: dict[int, dict[str, int]] = {number: {} for number in range(self._new.partitions)}
+        outside = {topic.name for topic in self._outside}
+        for progress in self.layout.copied.values():
+            for label, offset in progress.positions.items():
+                name, _, number = label.split(" ")
+                if name in outside:
+                    positions[int(number) % self._new.partitions][label] = offset
+        return self._rerouted({}, positions)
+
+
+def _everywhere(row_key: bytes) -> bool:
+    return row_key.partition(b":")[2].startswith(EVERYWHERE.encode())
