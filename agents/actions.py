@@ -172,7 +172,7 @@ class RegisterParticipant(OnParticipant):
 
 
 class RemoveParticipant(OnParticipant):
-    """Ask the SPI to end that."""
+    """Ask the SPI to stop settling for an indirect participant."""
 
 
 class FundParticipant(OnParticipant):

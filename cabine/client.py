@@ -1,5 +1,7 @@
 """Signs orders and writes them to a lane, as a core does."""
 
+from typing import Any
+
 from confluent_kafka import KafkaError, Message, Producer
 
 from agents import topics
@@ -8,7 +10,7 @@ from cabine.errors import UserError
 from cabine.settings import Settings
 from pix.time import Instant
 from pix.transfers import Context, Transfer
-from schemas import orders
+from schemas import contract, orders
 from streams import admin
 from streams.commit import produce
 from streams.topic import Output
@@ -20,8 +22,9 @@ class OrderSigner:
     def __init__(self, settings: Settings, ispb: str, client_id: str | None) -> None:
         """Signs with the client's last key, which during a rotation is the new one."""
         clients = settings.lanes[ispb].clients
-        if client_id is None and len(clients) == 1:
-            [client_id] = clients
+        cores = clients.keys() - {settings.lanes[ispb].conta_pi.str_gateway}
+        if client_id is None and len(cores) == 1:
+            [client_id] = cores
         if client_id not in clients:
             raise UserError(f"choose one of the lane's clients with --client: {', '.join(clients) or 'it has none'}")
         self._ispb, self._client_id = ispb, client_id
@@ -31,8 +34,11 @@ class OrderSigner:
 
     def signed(self, order_id: str, transfer: Transfer, issued_at: Instant, context: Context | None = None) -> Output:
         value = orders.encode(orders.Order(self._ispb, self._client_id, order_id, issued_at, transfer, context))
+        return self._output(topics.orders.name, order_id, value)
+
+    def _output(self, name: str, key: str, value: bytes) -> Output:
         headers = orders.sign(value, self._client_id, self._key_id, self._key)
-        return Output(self.topic, value, order_id.encode(), -1, headers)
+        return Output(f"{lanes.prefix(self._ispb)}.{name}", value, key.encode(), -1, headers)
 
 
 class OrderClient(OrderSigner):
@@ -48,6 +54,12 @@ class OrderClient(OrderSigner):
 
     def submit(self, order_id: str, transfer: Transfer, issued_at: Instant, context: Context | None = None) -> None:
         produce(self.producer, self.signed(order_id, transfer, issued_at, context), self._delivered)
+        self.producer.poll(0)
+
+    def write(self, name: str, key: str, record: dict[str, Any]) -> None:
+        """To `instructions` or `str-replies`, which are signed as orders are."""
+        value = contract(name).encode(record | {"lane": self._ispb, "client_id": self._client_id})
+        produce(self.producer, self._output(name, key, value), self._delivered)
         self.producer.poll(0)
 
     def flush(self) -> None:

@@ -4,11 +4,12 @@ Only spelling is settled here. Whether an order is valid is for the lane to say,
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import asdict
 
@@ -17,6 +18,8 @@ from cabine.errors import UserError
 from pix import money
 from pix.time import from_datetime
 from pix.transfers import Payment, Return, Transfer
+
+T = TypeVar("T")
 
 _MAX_ERRORS_SHOWN = 10
 _RETURN_FIELDS = ("amount_cents", "end_to_end_id", "return_reason", "return_reason_text", "priority", "description")
@@ -92,6 +95,7 @@ def _instant(cell: Any) -> int:
     return from_datetime(moment)
 
 
+@cache
 def _reader(column: str) -> Callable[[Any], Any]:
     readers: dict[str | tuple[str, ...], Callable[[Any], Any]] = {
         "amount": reais,
@@ -107,23 +111,24 @@ def _reader(column: str) -> Callable[[Any], Any]:
     return next((reader for ending, reader in readers.items() if column.endswith(ending)), _text)
 
 
-_READERS = {column: _reader(column) for column in COLUMNS}
+def cell(column: str, value: Any) -> Any:
+    try:
+        return _reader(column)(value)
+    except ValueError as error:
+        reason = "is not text" if isinstance(error, UnicodeError) else error
+        raise ValueError(f"{column} {str(value)[:40]!r} {reason}") from None
 
 
 def _order(cells: dict[str, Any]) -> tuple[str, Transfer]:
-    fields = {}
-    for column, cell in cells.items():
-        try:
-            fields[column] = _READERS[column](cell)
-        except ValueError as error:
-            raise ValueError(
-                f"{column} {str(cell)[:40]!r} {'is not text' if isinstance(error, UnicodeError) else error}"
-            ) from None
-    if "order_id" not in fields:
+    if "order_id" not in cells:
         raise ValueError("order_id is empty")
+    return cell("order_id", cells.pop("order_id")), transfer(cells)
+
+
+def transfer(cells: dict[str, Any]) -> Transfer:
+    fields = {column: cell(column, value) for column, value in cells.items()}
     if ("amount" in fields) == ("amount_cents" in fields):
         raise ValueError("it needs one of amount (in reais) and amount_cents")
-    order_id = fields.pop("order_id")
     if "amount" in fields:
         fields["amount_cents"] = fields.pop("amount")
     is_return = "return_reason" in fields
@@ -131,29 +136,36 @@ def _order(cells: dict[str, Any]) -> tuple[str, Transfer]:
         raise ValueError(f"{extra[0]} does not go with a row that has {'a' if is_return else 'no'} return_reason")
     if not is_return and not fields.keys() & {"payer_account", "receiver_account"}:
         raise ValueError("it names no account. If it is a total or a note, delete it")
-    return order_id, Return(**fields) if is_return else Payment(**fields)
+    return Return(**fields) if is_return else Payment(**fields)
 
 
 def read(path: Path) -> dict[str, Transfer]:
     """By order id, in the file's order."""
-    orders: dict[str, Transfer] = {}
+    return collect(path, sheets.rows(path, "order_id", COLUMNS), _order)
+
+
+def collect(
+    path: Path, rows: Iterator[tuple[int, dict[str, Any]]], parse: Callable[[dict[str, Any]], tuple[str, T]]
+) -> dict[str, T]:
+    """Every row by its id, or else an error that names the first few rows at fault."""
+    found: dict[str, T] = {}
     errors = []
     try:
-        for number, cells in sheets.rows(path, "order_id", COLUMNS):
+        for number, cells in rows:
             try:
-                order_id, transfer = _order(cells)
-                if order_id in orders:
-                    raise ValueError(f"order_id {order_id!r} is on an earlier row too, and would pay only once")
-                orders[order_id] = transfer
+                name, item = parse(cells)
+                if name in found:
+                    raise ValueError(f"the id {name!r} is on an earlier row too, and would count only once")
+                found[name] = item
             except ValueError as error:
                 errors.append(f"row {number}: {error}")
                 if len(errors) == _MAX_ERRORS_SHOWN:
                     break
     except UserError as error:
         errors.append(str(error))
-    if errors or not orders:
+    if errors or not found:
         raise UserError("\n  ".join([f"nothing was sent from {path}", *(errors or ["it has no orders"])]))
-    return orders
+    return found
 
 
 def as_row(order_id: str, transfer: Transfer) -> dict[str, Any]:

@@ -6,7 +6,9 @@ SELECT operation_id, any_value(direction) AS direction, any_value(kind) AS kind,
        epoch_ms(max(settled_at)) AS settled, epoch_ms(max(finished_at)) AS finished
 FROM read_parquet('events/*/*.parquet', hive_partitioning = true, hive_types = {'accounting_date': DATE})
 WHERE status = 'settled'
-GROUP BY operation_id;
+GROUP BY operation_id
+-- What the previous cabine settled was never on `settled`.
+HAVING NOT bool_or(event = 'imported_settled');
 
 SELECT accounting_date, level, count(*) AS operations,
        quantile_disc(ms, 0.5) AS p50_ms, quantile_disc(ms, 0.95) AS p95_ms, quantile_disc(ms, 0.99) AS p99_ms

@@ -5,8 +5,9 @@ import secrets
 import sys
 import tempfile
 import tomllib
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,11 +20,13 @@ from cabine.errors import UserError
 from sandbox import provider, world
 from sandbox.authority import Authority
 from sandbox.children import HOST, Child, free_port
+from sandbox.gateway import Gateway
 from sandbox.kafka import Kafka
 from sandbox.spi.switches import Switches
 
-ISPB = "99999010"
+ISPB, SECOND_ISPB, INDIRECT_ISPB = "99999010", "99999020", "99999021"
 CLIENT_ID = "core"
+_GATEWAY = "str-gateway"
 _MAX_RESTARTS = 40
 
 
@@ -46,11 +49,13 @@ class Options:
     workers: int = 1
     # Changes to each lane's settings, in the shape of the settings file.
     settings: dict[str, Any] = field(default_factory=dict)
+    # Further changes for the first lane, the second, and so on.
+    own_settings: tuple[dict[str, Any], ...] = ()
     switches: Switches = field(default_factory=Switches)
     rigged: bool = False
     # Changes to the settings of the demo antifraud, or None to go without it.
     antifraud: dict[str, Any] | None = None
-    # Whether to run the API, the console and a provider to sign in with.
+    # Whether to run the API, the console, a provider to sign in with, and the STR gateway.
     api: bool = False
     # Changes to the settings outside the lanes.
     shared_settings: dict[str, Any] = field(default_factory=dict)
@@ -63,6 +68,7 @@ class Sandbox:
         self.ispb = options.lanes[0]
         self.catalog = catalog_from_environment()
         self.children: list[Child] = []
+        self._gateways: list[Gateway] = []
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -73,6 +79,9 @@ class Sandbox:
             stack.callback(self._stop_children)
             self._start()
             self._control = stack.enter_context(httpx.Client(base_url=self.control_url, trust_env=False, timeout=60))
+            for ispb in self.options.lanes if self.options.api else ():
+                gateway = Gateway(self.settings, ispb, _GATEWAY, self.control)
+                self._gateways.append(stack.enter_context(closing(gateway)))
             self._stack = stack.pop_all()
         return self
 
@@ -94,7 +103,9 @@ class Sandbox:
         return dict(self.control(f"/counts/{self.ispb}"))
 
     def tend(self) -> None:
-        """Starts again whatever has exited."""
+        """Starts again whatever has exited, and lets the STR gateway work."""
+        for gateway in self._gateways:
+            gateway.step()
         for child in self.children:
             if child.wanted and not child.alive:
                 if child is self.world or child.starts > _MAX_RESTARTS:
@@ -136,9 +147,16 @@ class Sandbox:
 
     def _start(self) -> None:
         options = self.options
-        settlers = dict.fromkeys(options.settings.get("indirect_participants", ()), self.ispb)
+        own = dict(zip(options.lanes, options.own_settings, strict=False))
+        changes = {ispb: (options.settings, own.get(ispb, {})) for ispb in options.lanes}
+        settlers = {
+            indirect: ispb
+            for ispb, layers in changes.items()
+            for layer in layers
+            for indirect in layer.get("indirect_participants", ())
+        }
         catalog = str(self.catalog) if self.catalog else None
-        ports = free_port(), free_port(), free_port(), free_port(), free_port()
+        ports = free_port(), free_port(), free_port(), free_port(), free_port(), free_port()
         plan = world.Plan(*ports, list(options.lanes), settlers, catalog, options.switches)
         self.control_url = f"http://{HOST}:{plan.control_port}"
         (self.folder / "world.json").write_bytes(msgspec.json.encode(plan))
@@ -146,7 +164,7 @@ class Sandbox:
         document = {
             "sandbox": True,
             "kafka": {"bootstrap": self.kafka.bootstrap, "replicas": self.kafka.replicas},
-            "lanes": {ispb: merged(self._lane(ispb, plan), options.settings) for ispb in options.lanes},
+            "lanes": {ispb: reduce(merged, changes[ispb], self._lane(ispb, plan)) for ispb in options.lanes},
         }
         if options.api:
             document |= self._api_settings(plan)
@@ -199,7 +217,7 @@ class Sandbox:
             authority.issue(ispb).save(self.folder, f"{ispb}-tls")
             for name in ("signing", "signing-next"):
                 authority.issue(f"{ispb} signing").save(self.folder, f"{ispb}-{name}")
-            for name in ("seal", CLIENT_ID, "api"):
+            for name in ("seal", CLIENT_ID, _GATEWAY, "api"):
                 (self.folder / f"{ispb}-{name}.key").write_text(secrets.token_hex(32))
 
     def _lane(self, ispb: str, plan: world.Plan) -> dict[str, Any]:
@@ -215,12 +233,14 @@ class Sandbox:
             "catalog": plan.catalog,
             "seal": {"active": "1", "keys": {"1": {"file": f"{ispb}-seal.key"}}},
             "clients": {
+                _GATEWAY: {"keys": {"1": {"file": f"{ispb}-{_GATEWAY}.key"}}},
                 CLIENT_ID: {
                     "keys": {"1": {"file": f"{ispb}-{CLIENT_ID}.key"}},
                     "api_keys": [{"file": f"{ispb}-api.key"}],
-                }
+                },
             },
             "conta_pi": {
+                "str_gateway": _GATEWAY,
                 "statement": {
                     "url": f"https://{HOST}:{plan.icom_port}{plan.switches.statement_path}",
                     **dict(
@@ -228,11 +248,12 @@ class Sandbox:
                     ),
                     "credit": "CRDT",
                     "debit": "DBIT",
-                }
+                },
             },
             "signing": [pair("signing")],
             "icom": {
                 "url": f"https://{HOST}:{plan.icom_port}",
+                "secondary": {"url": f"https://{HOST}:{plan.secondary_port}"},
                 "ca": "ca.pem",
                 "tls": pair("tls"),
                 "spi_certificates": ["spi-signing.pem"],

@@ -2,8 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field
 from itertools import count
 from math import inf
@@ -13,6 +13,7 @@ from typing import Any, Self
 from agents import topics
 from cabine import lanes
 from cabine.client import OrderClient
+from cabine.errors import UserError
 from pix.time import Instant
 from pix.transfers import Context, Payment, Transfer
 from sandbox import auditor, people
@@ -55,6 +56,7 @@ class Traffic:
         self.last_outcome_at = 0
         self.problems: list[str] = []
         self.on_step: Callable[[], None] = lambda: None
+        self._others: list[Traffic] = []
         self._due_at: dict[str, Instant] = {}
         self.outgoing: Flow | None = None
         self.arriving: Flow | None = None
@@ -78,6 +80,26 @@ class Traffic:
 
     def pay(self, due_at: Instant | None = None, context: Context | None = None, **changes: Any) -> str:
         return self.order(Payment(**people.payment(self.random, **changes)), due_at, context)
+
+    def instruct(self, body: str, **fields: Any) -> str:
+        """`body` is a record of schemas/instructions.avsc. Returns the instruction's id."""
+        name = next(self._order_ids)
+        record = {"instruction_id": name, "issued_at": wall_clock(), "body": (f"cabine.{body}", fields)}
+        self.client.write(topics.instructions.name, name, record)
+        return name
+
+    def notice(self, lane: "Traffic | None" = None, /, **wanted: Any) -> Json:
+        """Waits for a record on `notices` that has these values."""
+        found, read = list[Json](), (lane or self).read
+
+        def look() -> list[Json]:
+            self.run(0.1)
+            found.extend(each for each in read("notices") if wanted.items() <= each.items())
+            return found
+
+        if not self.until(look, 30):
+            raise UserError(f"no notice came with {wanted}. The last were {read('notices')[-3:]}")
+        return found[0]
 
     def receive(self, **changes: Any) -> str:
         """Has another bank pay one of our customers, and returns the EndToEndId."""
@@ -103,6 +125,15 @@ class Traffic:
                 return False
             self._step()
         return True
+
+    @contextmanager
+    def alongside(self, other: "Traffic") -> Iterator[None]:
+        """Another lane's traffic moves whenever this one does."""
+        self._others.append(other)
+        try:
+            yield
+        finally:
+            self._others.remove(other)
 
     def run(self, seconds: float) -> None:
         self.until(lambda: False, seconds)
@@ -157,6 +188,8 @@ class Traffic:
             self.originate([self._incoming_payment(*each) for each in due])
         for name, message in self._reader.read(0.004):
             self._observe(self._topics[name].name, self._topics[name].decode(message.value() or b""))
+        for other in self._others:
+            other._step()
         self.sandbox.tend()
         self.on_step()
 

@@ -32,6 +32,7 @@ READY = "the simulator is listening"
 
 class Plan(msgspec.Struct):
     icom_port: int
+    secondary_port: int
     core_port: int
     control_port: int
     provider_port: int
@@ -55,6 +56,7 @@ class Control:
             web.post("/core", self._set_core),
             web.post("/rotate", self._rotate),
             web.post("/incoming", self._originate),
+            web.post("/liquidity/{ispb}", self._liquidity),
             web.post("/raw/{ispb}", self._raw),
             web.get("/ledger/{ispb}", self._ledger),
             web.get("/counts/{ispb}", self._counts),
@@ -93,6 +95,10 @@ class Control:
             return due_at, Return(**minted | fields)  # type: ignore[arg-type]
         end_to_end_id = ids.mint_operation_id("E", fields["payer_ispb"], due_at, os.urandom(11))
         return due_at, Payment(**{"end_to_end_id": end_to_end_id, "accepted_at": due_at} | fields)  # type: ignore[arg-type]
+
+    async def _liquidity(self, request: web.Request) -> web.Response:
+        ispb, cents = request.match_info["ispb"], int((await request.json())["cents"])
+        return web.json_response(self._clearing.ledger.transfer_by_str(ispb, cents, wall_clock()))
 
     async def _raw(self, request: web.Request) -> web.Response:
         self._icom.deliver(request.match_info["ispb"], await request.read())
@@ -141,7 +147,8 @@ async def main(folder: Path, stopping: asyncio.Event) -> None:
     tls.verify_mode = ssl.CERT_REQUIRED
     tls.load_cert_chain(folder / "server.pem", folder / "server.key")
     roomy = 64 * 1024 * 1024
-    await _listen(web.Application(client_max_size=roomy), icom.routes(), plan.icom_port, tls)
+    for secondary, port in ((False, plan.icom_port), (True, plan.secondary_port)):
+        await _listen(web.Application(client_max_size=roomy), icom.routes(secondary), port, tls)
     await _listen(web.Application(), core.routes(), plan.core_port, tls)
     control = web.Application(client_max_size=roomy, middlewares=[_explain])
     await _listen(control, Control(icom, core, signer_in(folder, "spi-signing-next")).routes(), plan.control_port, None)

@@ -77,6 +77,10 @@ def create(lane: Lane, topics: Iterable[Topic[Any]], replicas: int) -> list[str]
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise _trouble(lane.cluster, name, error) from None
+    # The controller answers before the brokers have heard.
+    deadline_s = time.monotonic() + _TIMEOUT_S
+    while not admin.list_topics(timeout=_TIMEOUT_S).topics.keys() >= set(created) and time.monotonic() < deadline_s:
+        time.sleep(0.02)
     return created
 
 

@@ -45,6 +45,15 @@ def watermarks(cluster: Cluster, group: str, places: list[Place]) -> dict[Place,
         return {place: consumer.get_watermark_offsets(TopicPartition(*place), TIMEOUT_S) for place in places}
 
 
+def lag(cluster: Cluster, group: str, places: list[Place]) -> dict[Place, int]:
+    """How many offsets a group is behind by."""
+    ends = watermarks(cluster, group, places)
+    with closing(Consumer(cluster.consumer(group))) as consumer:
+        found = consumer.committed([TopicPartition(*place) for place in places], TIMEOUT_S)
+    committed = {(each.topic, each.partition): each.offset for each in found}
+    return {place: high - max(low, committed[place]) for place, (low, high) in ends.items()}
+
+
 class Reader:
     """Follows partitions from given offsets, as `read_committed`. An offset of None is the beginning."""
 

@@ -97,6 +97,22 @@ def send(settings: "Settings", ispb: str, file: Path, client: str | None, rate: 
     report({"orders": len(orders), "sent": 0 if dry_run else len(orders), "total_cents": total_cents}, text)
 
 
+@command("import")
+@click.argument("file", type=FILE)
+@with_lane
+def move_in(settings: "Settings", ispb: str, file: Path) -> None:
+    """Load the previous cabine's operations, so that returns, dedup and today's limits know of them."""
+    from cabine import lanes, moving_in
+    from streams.processor import wall_clock
+
+    facts = moving_in.read(file, [ispb, *settings.lanes[ispb].indirect_participants], wall_clock())
+    with progress() as bars:
+        moving_in.load(lanes.attached(settings, ispb), bars.track(facts, description="Importing"))
+    report(
+        {"operations": len(facts)}, f"{len(facts)} operations are on their way. `cabine lanes inspect` shows the lag."
+    )
+
+
 @command("tail")
 @click.argument("topic")
 @with_lane
@@ -153,4 +169,4 @@ def export(settings: "Settings", ispb: str, folder: Path) -> None:
     )
 
 
-COMMANDS = (topics, worker, link, api, doctor, send, tail, export)
+COMMANDS = (topics, worker, link, api, doctor, send, move_in, tail, export)

@@ -8,15 +8,21 @@ from cabine.projection.database import SIGNED_CENTS
 from pix import brasilia
 from pix.time import DAY, MINUTE, Instant
 
+_BY_STR = "FROM entries WHERE kind = 'liquidity' AND at >= :start AND at < :end"
 _DIFFERENCES = f"""
     INSERT INTO differences
-    SELECT :day, theirs.id, {SIGNED_CENTS}, theirs.cents
+    WITH by_str AS MATERIALIZED (SELECT reference, amount_cents AS cents {_BY_STR})
+    SELECT :day, theirs.id, coalesce({SIGNED_CENTS}, by_str.cents) AS ours, theirs.cents
     FROM statement_lines AS theirs LEFT JOIN operations ON operation_id = theirs.id AND status = 'settled'
-    WHERE theirs.day = :day AND {SIGNED_CENTS} IS NOT theirs.cents
+    LEFT JOIN by_str ON reference = theirs.id
+    WHERE theirs.day = :day AND ours IS NOT theirs.cents
     UNION ALL
-    SELECT :day, operation_id, {SIGNED_CENTS}, NULL FROM operations
-    WHERE status = 'settled' AND settled_at >= :start AND settled_at < :end
-    AND NOT EXISTS (SELECT 1 FROM statement_lines WHERE day = :day AND id = operation_id)
+    SELECT :day, ours.*, NULL FROM (
+        SELECT operation_id AS name, {SIGNED_CENTS} FROM operations
+        WHERE status = 'settled' AND settled_at >= :start AND settled_at < :end
+        UNION ALL SELECT * FROM by_str
+    ) AS ours
+    WHERE NOT EXISTS (SELECT 1 FROM statement_lines WHERE day = :day AND id = name)
 """
 
 
@@ -47,4 +53,6 @@ def moved_cents(database: sqlite3.Connection, after: Instant, until: Instant) ->
     ).fetchone()[0]
     edge = f"SELECT sum({SIGNED_CENTS}) FROM operations WHERE status = 'settled' AND settled_at BETWEEN ? AND ?"
     edges = (after + 1, min(until, first * MINUTE - 1)), (last * MINUTE, until)
-    return int(whole or 0) + sum(database.execute(edge, period).fetchone()[0] or 0 for period in edges)
+    by_str = database.execute(f"SELECT sum(amount_cents) {_BY_STR}", {"start": after + 1, "end": until + 1})
+    whole = (whole or 0) + (by_str.fetchone()[0] or 0)
+    return int(whole) + sum(database.execute(edge, period).fetchone()[0] or 0 for period in edges)

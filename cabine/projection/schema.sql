@@ -13,6 +13,7 @@ CREATE INDEX IF NOT EXISTS open ON operations (created_at) WHERE finished_at IS 
 CREATE INDEX IF NOT EXISTS by_settlement ON operations (settled_at) WHERE status = 'settled';
 
 -- `data` is the record in Avro, as it was on its topic. Outcomes are the only rows with personal data.
+-- An operation that was final when it was imported has an outcome with no `data`.
 CREATE TABLE IF NOT EXISTS events (
     operation_id TEXT, sequence INTEGER, message_id TEXT, resource_id TEXT, data BLOB
 );
@@ -29,6 +30,14 @@ CREATE TABLE IF NOT EXISTS archive (
 CREATE UNIQUE INDEX IF NOT EXISTS archive_by_message ON archive (message_id);
 CREATE INDEX IF NOT EXISTS archive_by_resource ON archive (resource_id) WHERE resource_id IS NOT NULL;
 CREATE INDEX IF NOT EXISTS archive_by_time ON archive (at);
+
+-- The `positions` topic: indirect participants' statements, and what the STR moved in the Conta PI.
+CREATE TABLE IF NOT EXISTS entries (
+    event_id TEXT UNIQUE, at INTEGER, participant TEXT, kind TEXT, reference TEXT, amount_cents INTEGER, balance_cents INTEGER
+);
+CREATE INDEX IF NOT EXISTS entries_by_participant ON entries (participant);
+CREATE INDEX IF NOT EXISTS entries_by_time ON entries (at);
+CREATE INDEX IF NOT EXISTS liquidity ON entries (at) WHERE kind = 'liquidity';
 
 -- Counts by minute, under names such as `settled outgoing`. Minute 0 holds the count over all time.
 CREATE TABLE IF NOT EXISTS minutes (

@@ -36,6 +36,7 @@ class Writer:
         topics.rejected: "_outcome",
         topics.archive: "_archived",
         topics.alerts: "_alert",
+        topics.positions: "_entry",
         topics.views: "_view",
         topics.statements: "_statement",
         PARKED: "_parked",
@@ -83,7 +84,7 @@ class Writer:
         for table in ("events", "operations", "outcomes"):
             self._database.executemany(f"DELETE FROM {table} WHERE operation_id = ?", old)
         more = len(old) == _PURGED_AT_ONCE
-        for table in ("archive", "alerts"):
+        for table in ("archive", "alerts", "entries"):
             found = self._run(
                 f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE at < ? LIMIT ?)", limit
             )
@@ -105,6 +106,8 @@ class Writer:
         self._operations[event["operation_id"]] = event
         if event["order_id"] is not None:
             self._changed.add(order_key(event["client_id"], event["order_id"]))
+        if event["event"] in ("imported_settled", "imported_rejected"):
+            self._run("INSERT OR IGNORE INTO outcomes VALUES (?, NULL, ?, NULL)", (row[0], event["occurred_at"]))
         if event["priority"] != "PAGPRI":
             return
         for level in SERVICE_LEVELS:
@@ -143,6 +146,10 @@ class Writer:
         row = [alert[name] for name in ("event_id", "raised_at", "kind", "severity", "text", "subject")]
         if self._run("INSERT OR IGNORE INTO alerts VALUES (?, ?, ?, ?, ?, ?)", row).rowcount:
             self._count(alert["raised_at"], f"alert {alert['kind']}", 0)
+
+    def _entry(self, entry: Json, record: Record) -> None:
+        names = "event_id", "occurred_at", "participant", "kind", "reference", "amount_cents", "balance_cents"
+        self._run("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", [entry[name] for name in names])
 
     def _view(self, view: Json | None, record: Record) -> None:
         key = record.key.decode()

@@ -25,6 +25,8 @@ class Principal:
     # By lane. A core has the one role `client`, in its own lane.
     roles: dict[str, list[str]] = field(default_factory=dict)
     client_id: str | None = None
+    # The indirect participant that a core is confined to.
+    participant: str | None = None
 
     def has(self, ispb: str, *roles: str) -> bool:
         held = self.roles.get(ispb, [])
@@ -47,7 +49,10 @@ class Directory:
             for name, each in settings.operators.items()
         }
         keys = [
-            (sha256(secret.read_key()).digest(), Principal(f"client:{name}", {ispb: ["client"]}, name))
+            (
+                sha256(secret.read_key()).digest(),
+                Principal(f"client:{name}", {ispb: ["client"]}, name, client.participant),
+            )
             for ispb, lane in settings.lanes.items()
             for name, client in lane.clients.items()
             for secret in client.api_keys

@@ -19,6 +19,8 @@ async def give(service: LaneService, who: Principal, action: Action, wait_s: flo
     arguments = to_builtins(action)
     try:
         who.require(service.ispb, action.role, *["client"] * action.for_clients)
+        if who.participant and getattr(action, "payer_ispb", who.participant) != who.participant:
+            raise Problem(403, "forbidden", f"This key acts only for {who.participant}.", "payer_ispb")
     except Problem:
         await service.audit(who, action.name, None, "denied", {"arguments": arguments})
         raise
@@ -34,7 +36,8 @@ async def give(service: LaneService, who: Principal, action: Action, wait_s: flo
         command.operation_key = (service.view("hold", action.operation_id) or {"key": action.operation_id})["key"]
     elif isinstance(action, actions.Ask):
         # Anything may be asked about, known here or not, except by a core about another core's operation.
-        if who.client_id and service.row("SELECT 1 FROM operations WHERE operation_id = ?", action.operation_id):
+        known = service.row("SELECT 1 FROM operations WHERE operation_id = ?", action.operation_id)
+        if who.participant or (who.client_id and known):
             operations.find(service, who, action.operation_id)
     elif operation_id := arguments.get("operation_id"):
         command.operation_key = operation_key(

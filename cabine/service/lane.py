@@ -61,7 +61,7 @@ class LaneService:
         found = self.rows(
             "SELECT name, data FROM views WHERE kind = ? ORDER BY at LIMIT ? OFFSET ?", kind, limit, offset
         )
-        return [{"name": each["name"]} | msgpack.decode(each["data"]) for each in found]
+        return [msgpack.decode(each["data"]) | {"name": each["name"]} for each in found]
 
     def view(self, kind: str, name: str) -> Json | None:
         found = self.row("SELECT data FROM views WHERE kind = ? AND name = ?", kind, name)

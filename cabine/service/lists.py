@@ -28,6 +28,8 @@ class Listing:
     row_actions: tuple[str, ...] = ()
     page_actions: tuple[str, ...] = ()
     personal: bool = False
+    # What an indirect participant's own key sees of it, given that participant.
+    own: Callable[[str], Source] | None = None
 
 
 def _query(sql: str, *arguments: Callable[[], object]) -> Source:
@@ -40,7 +42,9 @@ def _views(kind: str, name_column: str) -> Source:
 
 def _outcomes(service: LaneService, limit: int, offset: int) -> list[Json]:
     rows = service.rows(
-        "SELECT state, data FROM outcomes ORDER BY finished_at DESC, operation_id LIMIT ? OFFSET ?", limit, offset
+        "SELECT state, data FROM outcomes WHERE data NOT NULL ORDER BY finished_at DESC, operation_id LIMIT ? OFFSET ?",
+        limit,
+        offset,
     )
     return [{"status": row["state"]} | contract(row["state"]).decode(row["data"]) for row in rows]
 
@@ -59,6 +63,12 @@ def _balances(service: LaneService, limit: int, offset: int) -> list[Json]:
         rows.append(reading | {"at": reading["as_of"], "ours_cents": ours, "difference_cents": theirs - ours})
     ours_now = rows[0]["ours_cents"] + reconciliation.moved_cents(service.database, rows[0]["at"], now)
     return [{"at": now, "ours_cents": ours_now}, *rows][offset : offset + limit]
+
+
+def _participants(service: LaneService, limit: int, offset: int) -> list[Json]:
+    latest = "SELECT balance_cents FROM entries WHERE participant = ? ORDER BY rowid DESC LIMIT 1"
+    rows = _views("participant", "ispb")(service, limit, offset)
+    return [row | (service.row(latest, row["ispb"]) or {}) for row in rows]
 
 
 _OPEN = "SELECT * FROM operations WHERE finished_at IS NULL"
@@ -137,13 +147,40 @@ LISTS = {
             "FROM differences ORDER BY rowid DESC"
         ),
     ),
+    "liquidity": Listing(
+        "Liquidity",
+        ("control_number", "at", "code", "amount_cents", "state", "str_number", "text"),
+        _views("liquidity", "control_number"),
+        page_actions=("request-liquidity",),
+    ),
+    "participants": Listing(
+        "Indirect participants",
+        ("ispb", "standing", "balance_cents", "daily_cap_cents", "suspended", "reason"),
+        _participants,
+        ("fund-participant", "suspend-participant", "adjust-participant", "remove-participant"),
+        ("register-participant",),
+    ),
+    "positions": Listing(
+        "Positions",
+        ("at", "participant", "kind", "reference", "amount_cents", "balance_cents"),
+        _query("SELECT * FROM entries WHERE kind != 'liquidity' ORDER BY rowid DESC"),
+        own=lambda ispb: _query("SELECT * FROM entries WHERE participant = ? ORDER BY rowid DESC", lambda: ispb),
+    ),
+    "directory": Listing(
+        "Directory",
+        ("ispb", "legal_name", "cnpj", "access", "standing", "role", "at"),
+        _views("member", "ispb"),
+        page_actions=("update-contacts",),
+    ),
 }
 
 
 async def page(service: LaneService, who: Principal, name: str, limit: int, offset: int) -> list[Json]:
-    who.require(service.ispb, "view")
     listing = LISTS[name]
-    rows = [{column: row.get(column) for column in listing.columns} for row in listing.source(service, limit, offset)]
+    own = listing.own(who.participant) if listing.own and who.participant else None
+    who.require(service.ispb, "client" if own else "view")
+    source = own or listing.source
+    rows = [{column: row.get(column) for column in listing.columns} for row in source(service, limit, offset)]
     if listing.personal and rows:
         await service.audit(
             who, "view", name, "done", {"what": "list", "rows": [row[listing.columns[0]] for row in rows]}

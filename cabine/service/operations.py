@@ -14,20 +14,23 @@ _SUMMARY = "operation_id, kind, direction, amount_cents, status, client_id, orde
 
 
 def outcome(service: LaneService, operation_id: str) -> Json | None:
-    row = service.row("SELECT state, data FROM outcomes WHERE operation_id = ?", operation_id)
+    row = service.row("SELECT state, data FROM outcomes WHERE operation_id = ? AND data NOT NULL", operation_id)
     return row and contract(row["state"]).decode_rich(row["data"])
 
 
 def find(service: LaneService, who: Principal, operation_id: str) -> Json:
-    """A core sees its own orders, and what came in. To it, no other operation exists."""
+    """A core sees its own orders, and what came in (for its own participant, if it has one).
+
+    To it, no other operation exists.
+    """
     who.require(service.ispb, "view", "client")
     row = service.row("SELECT * FROM operations WHERE operation_id = ?", operation_id)
-    if row is None or not visible(service, who, row):
+    if row is None or not visible(who, row) or who.participant not in (None, row["payer_ispb"], row["receiver_ispb"]):
         raise service.absent("that operation")
     return row
 
 
-def visible(service: LaneService, who: Principal, operation: Json) -> bool:
+def visible(who: Principal, operation: Json) -> bool:
     return who.client_id is None or operation["client_id"] in (None, who.client_id)
 
 
@@ -69,7 +72,7 @@ async def detail(service: LaneService, who: Principal, operation_id: str) -> Jso
         "status": operation["status"],
         "outcome": ended,
         "events": events,
-        "returns": [each for each in service.rows(returns, operation_id, _MAX_FOUND) if visible(service, who, each)],
+        "returns": [each for each in service.rows(returns, operation_id, _MAX_FOUND) if visible(who, each)],
         "messages": messages,
     }
 

@@ -36,7 +36,8 @@ def _operation(service: LaneService, client_id: str, order_id: str) -> Json | No
 
 def _check_same(service: LaneService, order: Submission, digest: str) -> None:
     body, key_id = orders.body(order.transfer, order.context), digest.partition(":")[0]
-    if order_digest(service.lane.seals, body, key_id) != digest:
+    # An imported order has no digest.
+    if not digest or order_digest(service.lane.seals, body, key_id) != digest:
         raise Problem(409, "conflict", f"The order id {order.order_id} has been used for another order.", order.field)
 
 
@@ -49,8 +50,9 @@ async def submit(service: LaneService, who: Principal, batch: list[Submission], 
     outputs = []
     for order in batch:
         key, known = order_key(client_id, order.order_id), _operation(service, client_id, order.order_id)
-        if digest := known["order_digest"] if known else new.get(key) or service.submitted.get(key):
-            _check_same(service, order, digest)
+        digest = known["order_digest"] if known else new.get(key) or service.submitted.get(key)
+        if known or digest:
+            _check_same(service, order, digest or "")
         if not known:
             new[key] = digest or order_digest(seals, orders.body(order.transfer, order.context), seals.active)
             output = service.signers[client_id].signed(order.order_id, order.transfer, now, order.context)
@@ -83,6 +85,7 @@ async def _result(service: LaneService, client_id: str, order_id: str, wait_s: f
         return {"order_id": order_id, "operation_id": None, "status": "submitted", "outcome": None}
     if order is not None:
         # Another replica, or the core itself over Kafka, may have got there first.
-        _check_same(service, order, operation["order_digest"])
-    status = "submitted" if operation["finished_at"] and not found else operation["status"]
+        _check_same(service, order, operation["order_digest"] or "")
+    awaited = operation["finished_at"] and not found and operation["order_digest"]
+    status = "submitted" if awaited else operation["status"]
     return {"order_id": order_id, "operation_id": operation["operation_id"], "status": status, "outcome": found}

@@ -22,11 +22,11 @@ from streams.processor import AnyTopic, wall_clock
 from streams.seal import Seals
 from streams.topic import CHANGELOG, Output
 
-_ACCOUNT: Json = {"payer_document": documents.with_check_digits("999999991"), "payer_account": "77"}
+ACCOUNT: Json = {"payer_document": documents.with_check_digits("999999991"), "payer_account": "77"}
 _LIMIT_CENTS = 500_00
 
 
-def _rule(**fields: object) -> Json:
+def rule_for_racer(**fields: object) -> Json:
     """For the user `racer`. Its day began twelve hours ago, so that no run of a drill straddles two."""
     start = f"{(brasilia.local(wall_clock()).hour + 12) % 24:02d}:00"
     return {"controls": {"rules": [{"name": "race", "user": "racer", "start": start, "end": start} | fields]}}
@@ -38,14 +38,14 @@ def _causes(traffic: Traffic, names: list[str]) -> Counter[str]:
 
 @drill(
     lambda small: Options(
-        workers=2, settings=PATIENT | {"partitions": 4} | _rule(daily_cents=_LIMIT_CENTS), rigged=True
+        workers=2, settings=PATIENT | {"partitions": 4} | rule_for_racer(daily_cents=_LIMIT_CENTS), rigged=True
     )
 )
 def limit_race(traffic: Traffic, small: bool) -> Json:
     """1,000 orders at once from one account, on two workers, one of them killed. The limit is spent to the centavo."""
     names = []
     for number in range(1000):
-        spelling: Json = _ACCOUNT | {
+        spelling: Json = ACCOUNT | {
             "payer_account": "0" * (number % 5) + "77",
             "payer_branch": "0" * (number % 4) + "1",
         }
@@ -56,7 +56,7 @@ def limit_race(traffic: Traffic, small: bool) -> Json:
     causes = _causes(traffic, names)
     traffic.expect(causes == {"settled": 500, "rule": 500}, f"500 to settle and 500 to be refused, not {dict(causes)}")
     with Desk(traffic) as desk:
-        left = desk.do(RemainingLimits(payer_branch="1", **_ACCOUNT)).get("remaining_cents", {}).get("rule race")
+        left = desk.do(RemainingLimits(payer_branch="1", **ACCOUNT)).get("remaining_cents", {}).get("rule race")
     traffic.expect(left == 0, f"nothing to be left, not {left}")
     return {"limit_cents": _LIMIT_CENTS, "spent_cents": causes["settled"] * 100}
 
@@ -89,7 +89,7 @@ def antifraud_down(traffic: Traffic, small: bool) -> None:
     traffic.expect(any("the circuit is open" in each["detail"] for each in exchanges), "the circuit to open")
 
 
-@drill(lambda small: Options(workers=2, settings={"partitions": 4} | _rule(maximum_cents=0, approvals=2)))
+@drill(lambda small: Options(workers=2, settings={"partitions": 4} | rule_for_racer(maximum_cents=0, approvals=2)))
 def approval_race(traffic: Traffic, small: bool) -> Json:
     """Approvals, a refusal and a cancellation of each held order come at once. Each race is decided once."""
     names = [traffic.pay(context=Context("racer")) for _ in range(30 if small else 300)]

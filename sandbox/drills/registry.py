@@ -33,7 +33,7 @@ def drill(options: Callable[[bool], Options] = lambda small: Options()) -> Calla
     """The function's name is the drill's, and its docstring's first line the summary."""
 
     def register(script: Script) -> Script:
-        name = script.__name__.replace("_", "-")
+        name = script.__name__.rstrip("_").replace("_", "-")
         DRILLS[name] = Drill(name, (script.__doc__ or "").splitlines()[0], options, script)
         return script
 

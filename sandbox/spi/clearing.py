@@ -12,8 +12,9 @@ from pix.transfers import Payment, Return, Transfer
 from sandbox.spi import reports
 from sandbox.spi.ledger import OPENING_BALANCE_CENTS, Entry, Ledger
 from sandbox.spi.mail import Mail
+from sandbox.spi.relay import Relay
 from sandbox.spi.switches import Switches
-from spi import codec
+from spi import codec, messages
 from spi.catalog import Catalog
 from spi.messages import camt060, pacs002, pacs004, pacs008, pibr001, pibr002
 from spi.signature import Trust
@@ -38,6 +39,7 @@ class Clearing:
         self.ledger = Ledger(dict.fromkeys(trusts, OPENING_BALANCE_CENTS))
         self.settlers = settlers | {ispb: ispb for ispb in trusts}
         self._trusts, self._catalog = trusts, catalog
+        self._relay = Relay(mail, self.settlers)
         self._digests: dict[str, bytes] = {}
         self._timers: list[tuple[Instant, int, Callable[[Instant], None]]] = []
         self._serial = count()
@@ -58,9 +60,9 @@ class Clearing:
         script = transfer.payer_account if isinstance(transfer, Payment) else transfer.description
         self._open(Entry(transfer, None, self.settlers[transfer.receiver_ispb], script or "", 0), now, now)
 
-    def process(self, ispb: str, data: bytes, resource_id: str, stored_at: Instant, now: Instant) -> float:
+    def process(self, sender: str, data: bytes, resource_id: str, stored_at: Instant, now: Instant) -> float:
         """Acts on a message that ICOM has stored, and returns its cost in tokens."""
-        switches = self.switches
+        switches, (ispb, _, secondary) = self.switches, sender.partition("/")
         try:
             header, body = codec.verify(data, now, self._trusts[ispb], self._catalog, ispb, ids.SPI_ISPB)
         except BadMessage as error:
@@ -77,10 +79,18 @@ class Clearing:
             self.mail.refuse(ispb, reference, _GENERIC_ERROR, "Mensagem recusada")
             return 1
 
+        kind = messages.types()[header.definition[:8]]
+        scheduled = isinstance(body, pacs008.Payments) and body.priority == "PAGAGD"
+        if bool(secondary) != (kind.secondary or scheduled) and not isinstance(body, pacs002.Statuses | pibr001.Echo):
+            self.ledger.violations.append(f"{message_id} came by the wrong channel")
+            self.mail.refuse(ispb, message_id, _GENERIC_ERROR, "Canal incorreto")
+            return 1
+        if self._relay.handle(ispb, kind, body):
+            return 1
         match body:
             case pacs008.Payments() | pacs004.Returns():
-                if len(body.transactions) > 10:
-                    self.ledger.violations.append(f"{message_id} has more than ten transactions")
+                if len(body.transactions) > (500 if scheduled else 10):
+                    self.ledger.violations.append(f"{message_id} has too many transactions")
                 for transfer in body.transactions:
                     self._order(ispb, message_id, transfer, stored_at, now)
                 return len(body.transactions) if isinstance(body, pacs008.Payments) else 1
@@ -127,7 +137,9 @@ class Clearing:
         transfer, script = entry.transfer, entry.script
         priority = isinstance(transfer, Payment) and transfer.priority == "PAGPRI"
         start = transfer.accepted_at if priority and isinstance(transfer, Payment) else stored_at
-        entry.deadline = start + self.switches.limit_ms
+        entry.deadline = start + (
+            self.switches.secondary_limit_ms if transfer.priority == "PAGAGD" else self.switches.limit_ms
+        )
         self.ledger.entries[transfer.operation_id] = entry
         code = self._fault(entry, priority, now) or (None if self.ledger.block(entry) else "AM04")
         if code:

@@ -34,6 +34,8 @@ class Ledger:
     blocked: dict[str, int] = field(default_factory=dict)
     # What ARQ serves, by path: whose it is, and its bytes.
     files: dict[str, tuple[str, bytes]] = field(default_factory=dict)
+    # What the STR moved, by its number: whose Conta PI, how much, and when.
+    liquidity: dict[str, tuple[str, int, Instant]] = field(default_factory=dict)
     # What a participant did against the protocol.
     violations: list[str] = field(default_factory=list)
 
@@ -60,6 +62,15 @@ class Ledger:
             if ispb is not None:
                 self.balances[ispb] += change
 
+    def transfer_by_str(self, ispb: str, cents: int, now: Instant) -> dict[str, Any]:
+        """The STR's reply."""
+        if self.balances[ispb] - self.blocked.get(ispb, 0) + cents < 0:
+            return {"settled": False, "str_number": None, "situation": "Saldo insuficiente", "at": now}
+        number = f"STR{len(self.liquidity) + 1:017d}"
+        self.liquidity[number] = ispb, cents, now
+        self.balances[ispb] += cents
+        return {"settled": True, "str_number": number, "situation": "Efetivado", "at": now}
+
     def statement(self, ispb: str) -> dict[str, Any]:
         """Plain data, for the auditor."""
         entries = [
@@ -73,5 +84,6 @@ class Ledger:
             for operation_id, entry in self.entries.items()
             if ispb in (entry.payer, entry.receiver)
         ]
-        change = self.balances[ispb] - OPENING_BALANCE_CENTS
+        by_str = sum(cents for owner, cents, _ in self.liquidity.values() if owner == ispb)
+        change = self.balances[ispb] - OPENING_BALANCE_CENTS - by_str
         return {"entries": entries, "balance_change_cents": change, "violations": self.violations}

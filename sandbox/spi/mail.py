@@ -22,6 +22,15 @@ from spi.signature import Signer
 Compose = Callable[[str, Instant], Struct]
 
 
+def line(ispb: str, secondary: bool) -> str:
+    """One participant's end of one channel."""
+    return f"{ispb}/secondary" if secondary else ispb
+
+
+def _line_of(ispb: str, transfer: Transfer) -> str:
+    return line(ispb, transfer.priority == "PAGAGD")
+
+
 class Mail:
     def __init__(self, signer: Signer, switches: Switches, entropy: Callable[[int], bytes]) -> None:
         self.signer, self._switches, self._entropy = signer, switches, entropy
@@ -29,11 +38,11 @@ class Mail:
         self._whole: list[tuple[str, AnyType, Compose]] = []
 
     def send(self, ispb: str, kind: AnyType, compose: Compose) -> None:
-        self._whole.append((ispb, kind, compose))
+        self._whole.append((line(ispb, True) if kind.secondary else ispb, kind, compose))
 
     def forward(self, ispb: str, transfer: Transfer) -> None:
         name = "pacs.008" if isinstance(transfer, Payment) else "pacs.004"
-        self._transactions[ispb, name, transfer.priority].append(transfer)
+        self._transactions[_line_of(ispb, transfer), name, transfer.priority].append(transfer)
 
     def status(self, ispb: str, entry: Entry, code: str | None = None) -> None:
         """The entry's own state or, given a code, a rejection whatever that state is."""
@@ -43,7 +52,7 @@ class Mail:
         else:
             word = "ACSC" if ispb == entry.payer else "ACCC"
             status = pacs002.Status(*names, word, [], entry.settled_at, entry.accounting_date)
-        self._transactions[ispb, "pacs.002", ""].append(status)
+        self._transactions[_line_of(ispb, entry.transfer), "pacs.002", ""].append(status)
 
     def refuse(self, ispb: str, reference: str, reason: str, description: str) -> None:
         self.send(ispb, admi002.TYPE, lambda _, now: admi002.Refusal(reference, reason, now, None, description))
@@ -56,7 +65,7 @@ class Mail:
         else:
             fields.update(source="PACS.004", subfamily="RRTN", urgency=transfer.priority, priority=None)
             fields["instruction_id"] = transfer.return_id
-        line = camt054.Entry(
+        found = camt054.Entry(
             query_id=query_id,
             owner_ispb=ispb,
             side="DBIT" if paid else "CRDT",
@@ -68,9 +77,10 @@ class Mail:
             code=entry.code,
             **fields,
         )
-        self.send(ispb, camt054.TYPE, partial(camt054.Entries, transactions=[line]))
+        self.send(ispb, camt054.TYPE, partial(camt054.Entries, transactions=[found]))
 
     def collect(self, now: Instant) -> Iterator[tuple[str, bytes]]:
+        """Each message, with the line that it goes to."""
         size = self._switches.transactions_per_message
         for (ispb, name, priority), items in self._transactions.items():
             for start in range(0, len(items), size):
@@ -90,6 +100,6 @@ class Mail:
                 yield (
                     ispb,
                     self.signer.sign(
-                        envelope.write(kind, kind.versions[-1], body, ids.SPI_ISPB, ispb, message_id, now)
+                        envelope.write(kind, kind.versions[-1], body, ids.SPI_ISPB, ispb[:8], message_id, now)
                     ),
                 )

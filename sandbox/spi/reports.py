@@ -33,6 +33,11 @@ def statement(ledger: Ledger, mail: Mail, switches: Switches, ispb: str, questio
         for name, entry in ledger.entries.items()
         if ispb in (entry.payer, entry.receiver) and start <= (entry.settled_at or 0) <= end
     ]
+    rows += [
+        (number, money.to_text(abs(cents)), "DBIT" if cents < 0 else "CRDT")
+        for number, (owner, cents, at) in ledger.liquidity.items()
+        if owner == ispb and start <= at <= end
+    ]
     text, content = io.StringIO(), io.BytesIO()
     csv.writer(text).writerows([switches.statement_columns, *rows])
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:

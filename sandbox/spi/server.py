@@ -7,10 +7,12 @@ import os
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
 
 from sandbox.spi.clearing import Clearing
+from sandbox.spi.mail import line
 from sandbox.spi.pulling import Pulling
 from spi import body, messages
 from spi.body import Part
@@ -41,17 +43,23 @@ def _resource_id() -> str:
 class IcomServer:
     def __init__(self, clearing: Clearing) -> None:
         self.clearing, self._switches = clearing, clearing.switches
-        self.pulling = {ispb: Pulling(self._switches) for ispb in clearing.ledger.balances}
+        self.pulling = {
+            line(ispb, secondary): Pulling(self._switches)
+            for ispb in clearing.ledger.balances
+            for secondary in (False, True)
+        }
         self.counts: Counter[str] = Counter()
         self.work = asyncio.Event()
         self._stored: list[tuple[str, bytes, str, int]] = []
         self._buckets = {ispb: (self._switches.bucket_capacity, time.monotonic()) for ispb in self.pulling}
 
-    def routes(self) -> list[web.RouteDef]:
+    def routes(self, secondary: bool) -> list[web.RouteDef]:
+        """Each channel has streams and a bucket of its own. Below, `ispb` names a participant's line."""
+        guarded = partial(self._guarded, secondary)
         return [
-            web.post("/api/v1/in/{ispb}/msgs", self._guarded),
-            web.get("/api/v1/out/{ispb}/stream/{stream}", self._guarded, allow_head=False),
-            web.delete("/api/v1/out/{ispb}/stream/{stream}", self._guarded),
+            web.post("/api/v1/in/{ispb}/msgs", guarded),
+            web.get("/api/v1/out/{ispb}/stream/{stream}", guarded, allow_head=False),
+            web.delete("/api/v1/out/{ispb}/stream/{stream}", guarded),
             web.get("/api/v1/{direction:in|out}/catalog", self._catalog),
             web.get("/{file:.*}", self._file),
         ]
@@ -93,21 +101,21 @@ class IcomServer:
         owner, content = self.clearing.ledger.files.get(request.path, ("", b""))
         return web.Response(body=content) if owner == _caller(request) else _problem(404, "not-found")
 
-    async def _guarded(self, request: web.Request) -> web.Response:
+    async def _guarded(self, secondary: bool, request: web.Request) -> web.Response:
         ispb, one_way_s = request.match_info["ispb"], self._switches.network_delay_ms / 2000
         if _caller(request) != ispb or ispb not in self.pulling:
             return _problem(403, "forbidden")
         if ":" in request.host or not _ALLOWED_HEADERS.issuperset(name.lower() for name in request.headers):
             self.clearing.ledger.violations.append(f"{ispb} sent a header that ICOM does not allow")
             return _problem(403, "forbidden")
-        if self._switches.down:
+        if self._switches.down or ispb in self._switches.down_for:
             return web.Response(status=503, text="Service Unavailable")
         if one_way_s:
             await asyncio.sleep(one_way_s)
-        response = await (self._store if request.method == "POST" else self._stream)(request, ispb)
+        response = await (self._store if request.method == "POST" else self._stream)(request, line(ispb, secondary))
         if one_way_s:
             await asyncio.sleep(one_way_s)
-        self.counts[f"{request.method} {response.status}"] += 1
+        self.counts[f"{request.method} {response.status}" + " secondary" * secondary] += 1
         return response
 
     async def _store(self, request: web.Request, ispb: str) -> web.Response:
@@ -146,7 +154,7 @@ class IcomServer:
             return web.Response()
         multipart = "multipart/mixed" in request.headers.get("Accept", "")
         parts = await pulling.poll(stream, 10 if multipart else 1)
-        pull_next = {"PI-Pull-Next": f"/api/v1/out/{ispb}/stream/{stream.id}-{stream.turn}"}
+        pull_next = {"PI-Pull-Next": f"/api/v1/out/{ispb[:8]}/stream/{stream.id}-{stream.turn}"}
         if not parts:
             return web.Response(status=204, headers=pull_next)
         headers, content = body.pack(parts, multipart, "gzip" in request.headers.get("Accept-Encoding", ""))

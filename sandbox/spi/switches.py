@@ -27,11 +27,13 @@ class Switches(Struct, forbid_unknown_fields=True):
 
     # The SPI's own limits.
     limit_ms: int = 40_000
+    secondary_limit_ms: int = 45 * 60_000
     bucket_capacity: float = 3750
     bucket_refill_per_second: float = 750
 
     # Faults.
     down: bool = False
+    down_for: tuple[str, ...] = ()
     # Of the POSTs that it stores, every so many get no answer.
     lose_every_nth_201: int = 0
     deliver_twice: bool = False

@@ -1,0 +1,91 @@
+"""`cabine lanes`: adding, inspecting, draining and scaling lanes."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from cabine.cli.common import FILE, command, progress, report, with_settings
+
+if TYPE_CHECKING:
+    from cabine.settings import Settings
+
+
+@command("list")
+@with_settings
+def listing(settings: "Settings") -> None:
+    """Show each lane's partitions and phase."""
+    from cabine import lane_admin
+
+    found = [lane_admin.summary(settings, ispb) for ispb in settings.lanes]
+    report({"lanes": found}, "\n".join("{lane}  {partitions:>3} partitions  {phase}".format(**each) for each in found))
+
+
+@command("add")
+@click.argument("ispb")
+@click.option("--config", type=FILE, envvar="CABINE_CONFIG", required=True, show_envvar=True, help="The settings.")
+@click.option("--like", required=True, metavar="ISPB", help="The lane whose addresses and controls it copies.")
+@click.option("--partitions", type=click.IntRange(1, 256), default=1, show_default=True)
+def add(ispb: str, config: Path, like: str, partitions: int) -> None:
+    """Append a lane to the settings, make its keys, and create its topics."""
+    from cabine import lane_admin
+
+    needed = lane_admin.add(config, ispb, like, partitions)
+    text = "\n  ".join([f"Added lane {ispb}. Before it starts, it needs these files of its own:", *needed])
+    report({"lane": ispb, "needed": needed}, text)
+
+
+@command("inspect")
+@click.argument("ispb")
+@with_settings
+@click.option("--seconds", type=click.FloatRange(0.1, 600), default=2, show_default=True, help="To measure load over.")
+def inspect(settings: "Settings", ispb: str, seconds: float) -> None:
+    """Show a lane's lag and load, per partition."""
+    from cabine import lane_admin
+
+    summary, rows = lane_admin.summary(settings, settings.pick(ispb)), lane_admin.partitions(settings, ispb, seconds)
+    lines = ["{lane} is {phase}, on generation {generation}.".format(**summary), "partition  lag  writes a second"]
+    lines += ["{partition:>9}{lag:>5}{writes_per_second:>17}".format(**row) for row in rows]
+    report(summary | {"by_partition": rows}, "\n".join(lines))
+
+
+@command("drain")
+@click.argument("ispb")
+@with_settings
+@click.option("--undo", is_flag=True, help="Take orders again.")
+def drain(settings: "Settings", ispb: str, undo: bool) -> None:
+    """Leave new orders waiting on their topic, while those under way finish and Pix still come in."""
+    from cabine import lane_admin
+
+    lane_admin.drain(settings, settings.pick(ispb), not undo)
+    report({"draining": not undo}, "It takes orders again." if undo else "It takes no more orders until `--undo`.")
+
+
+@command("scale")
+@click.argument("ispb")
+@with_settings
+@click.option("--partitions", type=click.IntRange(1, 256), required=True)
+@click.option("--dry-run", is_flag=True, help="Say what would be done.")
+def scale(settings: "Settings", ispb: str, partitions: int, dry_run: bool) -> None:
+    """Change a lane's partition count while it runs. After a crash, run it again."""
+    from cabine import lane_admin
+
+    found = lane_admin.summary(settings, settings.pick(ispb))
+    if dry_run:
+        found |= {"to": partitions, "records": lane_admin.changelog_records(settings, ispb)}
+        report(
+            found, "It would go from {partitions} to {to} partitions, reading up to {records} records.".format(**found)
+        )
+        return
+    with progress() as bars:
+        bar = bars.add_task("Copying")
+        paused_s = lane_admin.scaler(settings, ispb, lambda n, of: bars.update(bar, completed=n, total=of)).scale(
+            partitions, settings.kafka.replicas
+        )
+    report(
+        {"partitions": partitions, "paused_s": paused_s},
+        f"It has {partitions} partitions, and paused for {paused_s} s.",
+    )
+
+
+COMMANDS = (click.Group("lanes", [listing, add, inspect, drain, scale], help="Add, inspect, drain and scale lanes."),)

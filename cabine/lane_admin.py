@@ -1,0 +1,109 @@
+"""What `cabine lanes` does."""
+
+import re
+import secrets
+import time
+import tomllib
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from agents import topics
+from cabine import lanes
+from cabine import settings as settings_file
+from cabine.errors import UserError
+from cabine.settings import Settings
+from streams import layout, reading
+from streams.rescale import Scaler
+from streams.topic import CHANGELOG, Kind
+
+Json = dict[str, Any]
+# What belongs to no one institution. Keys, certificates and the core's addresses are never copied.
+_SHARED = ("catalog", "timing", "controls")
+_SHARED_ICOM = ("url", "ca", "spi_certificates", "secondary", "versions", "no_such_entry")
+
+
+def summary(settings: Settings, ispb: str) -> Json:
+    with layout.follower(lanes.current(settings, ispb)) as follower:
+        found = follower.latest
+    phase = "draining" if found.draining and found.phase == "running" else found.phase
+    return {"lane": ispb, "partitions": found.partitions, "generation": found.generation, "phase": phase}
+
+
+def partitions(settings: Settings, ispb: str, seconds: float) -> list[Json]:
+    """Lag counts offsets, transaction markers among them, on every input that a partition's owner reads."""
+    lane = lanes.attached(settings, ispb)
+    inputs = [topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSIDE)]
+    places = [(lane.name(topic), n) for topic in inputs for n in range(lane.partitions_of(topic))]
+    changelog = [(lane.name(CHANGELOG), n) for n in range(lane.partitions)]
+    before = reading.watermarks(lane.cluster, lane.group("reader"), changelog)
+    time.sleep(seconds)
+    after = reading.watermarks(lane.cluster, lane.group("reader"), changelog)
+    lag: Counter[int] = Counter()
+    for (_, number), behind in reading.lag(lane.cluster, lane.workers_group, places).items():
+        lag[number % lane.partitions] += behind
+    return [
+        {"partition": n, "lag": lag[n], "writes_per_second": round((after[place][1] - before[place][1]) / seconds)}
+        for n, place in enumerate(changelog)
+    ]
+
+
+def changelog_records(settings: Settings, ispb: str) -> int:
+    lane = lanes.current(settings, ispb)
+    places = [(lane.name(CHANGELOG), n) for n in range(lane.partitions)]
+    return sum(high for _, high in reading.watermarks(lane.cluster, lane.group("reader"), places).values())
+
+
+def scaler(settings: Settings, ispb: str, on_progress: Callable[[int, int], None] = lambda n, of: None) -> Scaler:
+    found = Scaler(lanes.declared(settings, ispb), topics.ALL)
+    found.on_progress = on_progress
+    return found
+
+
+def drain(settings: Settings, ispb: str, draining: bool) -> None:
+    # Announcing would fence a scaler that is at work.
+    if summary(settings, ispb)["phase"] in ("copying", "switching"):
+        raise UserError("the lane is being scaled: finish that first")
+    scaler(settings, ispb).announce(draining=draining)
+
+
+def add(config: Path, ispb: str, like: str, partitions: int) -> list[str]:
+    """Returns the files that someone must still provide."""
+    settings, folder = settings_file.load(config), config.absolute().parent
+    if not re.fullmatch("[0-9A-Z]{8}", ispb) or ispb in settings.lanes:
+        raise UserError(f"{ispb} is not an ISPB of eight characters, or is a lane already")
+    text = config.read_text("utf-8-sig")
+    model = tomllib.loads(text)["lanes"][settings.pick(like)]
+
+    def key(name: str) -> Json:
+        path = folder / f"{ispb}-{name}.key"
+        if not path.exists():
+            path.touch(0o600)
+            path.write_text(secrets.token_hex(32))
+        return {"file": path.name}
+
+    def pair(name: str) -> Json:
+        return {"certificate": f"{ispb}-{name}.pem", "key": {"file": f"{ispb}-{name}.key"}}
+
+    lane = {name: model[name] for name in _SHARED if name in model} | {
+        "partitions": partitions,
+        "seal": {"active": "1", "keys": {"1": key("seal")}},
+        "clients": {"core": {"keys": {"1": key("core")}, "api_keys": [key("api")]}},
+        "signing": [pair("signing")],
+        "icom": {name: model["icom"][name] for name in _SHARED_ICOM if name in model["icom"]} | {"tls": pair("tls")},
+        # Until it is given its own core's address, no credit is accepted.
+        "credit_check": {"url": "https://127.0.0.1:1/credit-check"},
+    }
+    draft = config.with_name(config.name + ".new")
+    try:
+        draft.touch(config.stat().st_mode)
+        draft.write_text(f"{text}\n{tomli_w.dumps({'lanes': {ispb: lane}})}", "utf-8")
+        lanes.create(settings_file.load(draft), ispb)
+        draft.replace(config)
+    finally:
+        draft.unlink(missing_ok=True)
+    files = [f"{ispb}-{name}.{ending}" for name in ("tls", "signing") for ending in ("pem", "key")]
+    return [name for name in files if not (folder / name).exists()]

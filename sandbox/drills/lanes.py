@@ -1,0 +1,114 @@
+"""Scaling a lane, and keeping lanes apart."""
+
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from agents.actions import Approve, RemainingLimits
+from cabine import lanes
+from pix.service_levels import SERVICE_LEVELS
+from pix.transfers import Context, Payment, Return
+from sandbox import people
+from sandbox.desk import Desk
+from sandbox.drills.controls import ACCOUNT, rule_for_racer
+from sandbox.drills.registry import drill, flows_again
+from sandbox.system import ISPB, SECOND_ISPB, Options
+from sandbox.traffic import Json, Traffic
+from streams import rescale
+from streams.processor import wall_clock
+
+
+def _options(small: bool) -> Options:
+    timing = {"credit_deadline": "30s", "stuck_after": "12s"}
+    rule = rule_for_racer(maximum_cents=100_00, daily_cents=1000_00, approvals=1)
+    return Options(workers=1 if small else 2, settings={"partitions": 2, "timing": timing} | rule)
+
+
+def _run(traffic: Traffic, *arguments: object) -> int:
+    """A Python module's exit status. Traffic flows meanwhile."""
+    command = [sys.executable, "-P", "-m", *map(str, arguments)]
+    with (traffic.sandbox.folder / "scaler.log").open("ab") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log)
+    try:
+        traffic.until(lambda: process.poll() is not None, 120)
+    finally:
+        process.kill()
+    return process.wait()
+
+
+def _scale(traffic: Traffic, partitions: int) -> None:
+    sandbox, ispb = traffic.sandbox, traffic.ispb
+    status = _run(traffic, "cabine", "lanes", "scale", ispb, "--config", sandbox.config, "--partitions", partitions)
+    found, log = lanes.current(sandbox.settings, ispb).partitions, (sandbox.folder / "scaler.log").read_text()
+    traffic.expect((status, found) == (0, partitions), f"{partitions} partitions, not {found}: {log[-1500:]}")
+    flows_again(traffic, f"scaling to {partitions}")
+
+
+@contextmanager
+def _nothing_is_forgotten(traffic: Traffic) -> Iterator[None]:
+    """Leaves a row of each kind, and a timer, and checks afterwards that they all still work."""
+    transfer, racer = Payment(**people.payment(traffic.random)), Context("racer")
+    paid, credit = traffic.order(transfer), traffic.receive(amount_cents=500)
+    spent = traffic.pay(context=racer, amount_cents=70_00, **ACCOUNT)
+    held = [traffic.pay(context=racer, amount_cents=200_00) for _ in range(10)]
+    with Desk(traffic) as desk:
+        holds = desk.holds(len(held))
+        for name in (paid, credit, spent):
+            traffic.outcome(name)
+        stuck = [traffic.pay(receiver_account="LOSTANSWER") for _ in range(10)]
+        yield
+        traffic.client.submit(paid, transfer, wall_clock())
+        for name, key in holds.items():
+            desk.give(Approve(name), operation_key=key)
+        states = {traffic.outcome(name)["state"] for name in (*held, *stuck, traffic.order(Return(500, credit)))}
+        traffic.expect(states == {"settled"}, f"what was held, stuck or returned to settle, not {states}")
+        left = desk.do(RemainingLimits(payer_branch="1", **ACCOUNT)).get("remaining_cents", {}).get("rule race")
+        traffic.expect(left == 930_00, f"the day's limit to be remembered, but {left} is left")
+
+
+@drill(_options)
+def rescale_(traffic: Traffic, small: bool) -> None:
+    """2 to 8 to 3 partitions, with held orders and stuck payments. Nothing is forgotten."""
+    with _nothing_is_forgotten(traffic):
+        _scale(traffic, 8)
+        _scale(traffic, 3)
+    traffic.expect(traffic.longest_pause_ms < 10_000, f"a pause under 10 s, not {traffic.longest_pause_ms} ms")
+
+
+@drill(_options)
+def rescale_crash(traffic: Traffic, small: bool) -> None:
+    """kill -9 of the scaler after each of its steps. Running it again finishes the job."""
+    sandbox = traffic.sandbox
+    with _nothing_is_forgotten(traffic):
+        # The short form dies at each step of one change, and the long one finishes a change after each death.
+        for number, step in enumerate(rescale.STEPS):
+            partitions = 3 if small else 3 + number % 3
+            status = _run(traffic, "sandbox.rigged_scaler", sandbox.config, traffic.ispb, partitions, step)
+            traffic.expect(status == -signal.SIGKILL, f"the scaler to die after `{step}`, not to exit with {status}")
+            if not small or step == rescale.STEPS[-1]:
+                _scale(traffic, partitions)
+
+
+@drill(lambda small: Options(lanes=(ISPB, SECOND_ISPB)))
+def noisy_lane(traffic: Traffic, small: bool) -> Json:
+    """One lane is flooded while its SPI is down. The other loses nothing, and keeps BCB's service levels."""
+    sandbox = traffic.sandbox
+    with Traffic(sandbox, sandbox.options.lanes[1], seed=2) as noisy:
+        sandbox.switch(down_for=[noisy.ispb])
+        noisy.flow(300 if small else 1000, 0, 3 if small else 15)
+        since = len(traffic.latencies_ms)
+        with traffic.alongside(noisy):
+            traffic.run(4 if small else 16)
+            during = sorted(traffic.latencies_ms[since:])
+            traffic.expect(not noisy.outcomes, "the flooded lane to be cut off from the SPI")
+            sandbox.switch(down_for=[])
+            traffic.wait(lambda: len(noisy.outcomes) == len(noisy.orders), "the flooded lane to catch up", 120)
+        traffic.problems += noisy.finish()["problems"]
+    p50_ms, p99_ms = during[len(during) // 2], during[len(during) * 99 // 100]
+    if not small:
+        whole = next(level for level in SERVICE_LEVELS if level.name == "payer_side")
+        traffic.expect(p50_ms <= min(whole.targets.values()), f"the median within BCB's target, not {p50_ms} ms")
+        traffic.expect(p99_ms <= max(whole.targets.values()), f"the p99 within BCB's target, not {p99_ms} ms")
+    return {"flood": len(noisy.orders), "p50_ms": p50_ms, "p99_ms": p99_ms}

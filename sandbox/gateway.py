@@ -1,0 +1,31 @@
+"""Plays the bank's STR gateway: it settles each liquidity request at the simulator, and replies."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from agents import topics
+from cabine import lanes
+from cabine.client import OrderClient
+from cabine.settings import Settings
+from streams.reading import Reader
+
+
+class Gateway:
+    def __init__(self, settings: Settings, ispb: str, client_id: str, control: Callable[[str, Any], Any]) -> None:
+        lane = lanes.attached(settings, ispb)
+        places = [(lane.name(topics.str_requests), n) for n in range(lane.partitions_of(topics.str_requests))]
+        self._reader = Reader(lane.cluster, lane.group("reader"), dict.fromkeys(places))
+        self._client, self._control = OrderClient(settings, ispb, client_id), control
+
+    def close(self) -> None:
+        with closing(self._reader):
+            self._client.close()
+
+    def step(self) -> None:
+        for _, message in self._reader.read(0):
+            request = topics.str_requests.decode(message.value() or b"")
+            sign = 1 if request["code"] in ("LPI0001", "LPI0002") else -1
+            reply = self._control(f"/liquidity/{request['lane']}", {"cents": sign * request["amount_cents"]})
+            number = request["control_number"]
+            self._client.write(topics.str_replies.name, number, reply | {"control_number": number})
