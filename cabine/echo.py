@@ -26,9 +26,7 @@ class Echo(NamedTuple):
 def listen(settings: Settings, ispb: str, timeout_s: float) -> Echo | None:
     lane, token = lanes.attached(settings, ispb), secrets.token_hex(16)
     places = [(lane.name(topics.archive), number) for number in range(lane.partitions_of(topics.archive))]
-    starts = {
-        place: high for place, (_, high) in reading.watermarks(lane.cluster, lane.group("reader"), places).items()
-    }
+    starts = {place: high for place, (_, high) in reading.watermarks(lane.cluster, places).items()}
     producer = Producer(lane.cluster.producer())
     producer.list_topics(lane.name(topics.general), timeout_s)
     with closing(reading.Reader(lane.cluster, lane.group("reader"), starts, wait_ms=20)) as reader:

@@ -81,7 +81,7 @@ class Export:
         self._save(state)
 
         places = [(name, number) for name, each in found.items() for number in range(each.partitions)]
-        ends = reading.watermarks(lane.cluster, lane.group("reader"), places)
+        ends = reading.watermarks(lane.cluster, places)
         starts = {place: state["positions"].get("{} {}".format(*place), low) for place, (low, _) in ends.items()}
         if any(starts[place] < low for place, (low, _) in ends.items()):
             raise UserError("Kafka has dropped records that were not yet exported: start a new folder")

@@ -39,9 +39,9 @@ def partitions(settings: Settings, ispb: str, seconds: float) -> list[Json]:
     inputs = [topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSIDE)]
     places = [(lane.name(topic), n) for topic in inputs for n in range(lane.partitions_of(topic))]
     changelog = [(lane.name(CHANGELOG), n) for n in range(lane.partitions)]
-    before = reading.watermarks(lane.cluster, lane.group("reader"), changelog)
+    before = reading.watermarks(lane.cluster, changelog)
     time.sleep(seconds)
-    after = reading.watermarks(lane.cluster, lane.group("reader"), changelog)
+    after = reading.watermarks(lane.cluster, changelog)
     lag: Counter[int] = Counter()
     for (_, number), behind in reading.lag(lane.cluster, lane.workers_group, places).items():
         lag[number % lane.partitions] += behind
@@ -54,7 +54,7 @@ def partitions(settings: Settings, ispb: str, seconds: float) -> list[Json]:
 def changelog_records(settings: Settings, ispb: str) -> int:
     lane = lanes.current(settings, ispb)
     places = [(lane.name(CHANGELOG), n) for n in range(lane.partitions)]
-    return sum(high for _, high in reading.watermarks(lane.cluster, lane.group("reader"), places).values())
+    return sum(high for _, high in reading.watermarks(lane.cluster, places).values())
 
 
 def scaler(settings: Settings, ispb: str, on_progress: Callable[[int, int], None] = lambda n, of: None) -> Scaler:

@@ -31,7 +31,7 @@ def records(settings: Settings, ispb: str, topic: str, last: int | None, follow:
         raise UserError(f"choose one of these topics: {', '.join(_NAMES)}")
     name, group = f"{prefix}.{short}", f"{prefix}.reader"
     places = [(name, number) for number in range(admin.describe(cluster, [name])[name].partitions)]
-    ends = reading.watermarks(cluster, group, places)
+    ends = reading.watermarks(cluster, places)
     # A transaction's marker takes an offset too, so the last n records lie within about twice as many.
     starts = {place: low if last is None else max(low, high - 2 * last - 100) for place, (low, high) in ends.items()}
     recent: dict[int, deque[Record]] = {number: deque(maxlen=last) for _, number in places}

@@ -2,15 +2,20 @@
 
 from collections.abc import Callable
 
-from agents.actions import Approve
+from agents.actions import Approve, FundParticipant
 from pix.transfers import Return
 from sandbox.desk import Desk
-from sandbox.system import Options
+from sandbox.system import INDIRECT_ISPB, ISPB, SECOND_ISPB, Options
 from sandbox.traffic import Flow, Json, Traffic
 
 STUCK_AFTER = "2s"
 _RULE = {"name": "large payments", "maximum_cents": 10_000_00, "approvals": 1}
-OPTIONS = Options(settings={"timing": {"stuck_after": STUCK_AFTER}, "controls": {"rules": [_RULE]}}, antifraud={})
+OPTIONS = Options(
+    lanes=(ISPB, SECOND_ISPB),
+    settings={"timing": {"stuck_after": STUCK_AFTER}, "controls": {"rules": [_RULE]}},
+    own_settings=({}, {"indirect_participants": [INDIRECT_ISPB]}),
+    antifraud={},
+)
 
 
 def _refuse_some(code: str) -> Callable[[int], Json]:
@@ -38,3 +43,17 @@ def run(traffic: Traffic, payments: int) -> dict[str, str]:
     traffic.arriving = Flow(per_second, payments - 1, _refuse_some("AC07"))
     traffic.drain()
     return {title: traffic.outcome(order_id, 0)["operation_id"] for title, order_id in shown.items()}
+
+
+def run_second_lane(traffic: Traffic) -> dict[str, str]:
+    """Its indirect participant is funded, pays, and is paid."""
+    with Desk(traffic) as desk:
+        desk.do(FundParticipant(INDIRECT_ISPB, 1000_00))
+    order_id = traffic.pay(payer_ispb=INDIRECT_ISPB)
+    traffic.receive(receiver_ispb=INDIRECT_ISPB)
+    traffic.drain()
+    return {
+        f"A payment of {INDIRECT_ISPB}, an indirect participant of lane {traffic.ispb}": traffic.outcome(order_id)[
+            "operation_id"
+        ]
+    }

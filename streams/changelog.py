@@ -26,7 +26,7 @@ def restore(
     """Returns the keys under which someone else has written, by partition. The owner must write those rows again."""
     name, group = lane.name(CHANGELOG), lane.group("reader")
     # Up to the high watermark, not the last stable offset: the last owner's commit marker may be on its way.
-    ends = reading.watermarks(lane.cluster, group, [(name, partition) for partition in disks])
+    ends = reading.watermarks(lane.cluster, [(name, partition) for partition in disks])
     for partition, disk in disks.items():
         _check(f"{name}[{partition}]", disk, *ends[name, partition])
 

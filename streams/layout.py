@@ -70,7 +70,7 @@ class Follower(AbstractContextManager["Follower[T]"], Generic[T]):
 
     def __enter__(self) -> Self:
         lane, place = self._lane, (self._lane.name(self._topic), 0)
-        ends = reading.watermarks(lane.cluster, lane.group("reader"), [place])
+        ends = reading.watermarks(lane.cluster, [place])
         self._reader = reading.Reader(lane.cluster, lane.group("reader"), {place: None})
         while not self._reader.reached(ends):
             self.follow()

@@ -1,10 +1,20 @@
 """Reading topics outside any group: for restores, tools and projections."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import cast
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from streams.cluster import Cluster
 from streams.topic import Headers, Record
@@ -31,6 +41,7 @@ def failure_of(message: Message) -> KafkaError | None:
     return error
 
 
+_LEADER_MOVING = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
 _LASTING = (
     KafkaError._AUTO_OFFSET_RESET,
     KafkaError.OFFSET_OUT_OF_RANGE,
@@ -39,15 +50,29 @@ _LASTING = (
 )
 
 
-def watermarks(cluster: Cluster, group: str, places: list[Place]) -> dict[Place, tuple[int, int]]:
+def watermarks(cluster: Cluster, places: list[Place]) -> dict[Place, tuple[int, int]]:
     """The first offset and the high watermark, which unlike the last stable offset counts open transactions."""
-    with closing(Consumer(cluster.consumer(group) | {"isolation.level": "read_uncommitted"})) as consumer:
-        return {place: consumer.get_watermark_offsets(TopicPartition(*place), TIMEOUT_S) for place in places}
+    admin, deadline_s = AdminClient(cluster.client()), time.monotonic() + TIMEOUT_S
+
+    def offsets(which: OffsetSpec) -> dict[Place, int]:
+        asked = {TopicPartition(*place): which for place in places}
+        found = admin.list_offsets(asked, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT_S)
+        return {(each.topic, each.partition): result.result().offset for each, result in found.items()}
+
+    while places:
+        try:
+            lows, highs = offsets(OffsetSpec.earliest()), offsets(OffsetSpec.latest())  # type: ignore[no-untyped-call]
+            return {place: (lows[place], highs[place]) for place in places}
+        except KafkaException as error:
+            if error.args[0].code() not in _LEADER_MOVING or time.monotonic() > deadline_s:
+                raise
+            time.sleep(0.1)
+    return {}
 
 
 def lag(cluster: Cluster, group: str, places: list[Place]) -> dict[Place, int]:
     """How many offsets a group is behind by."""
-    ends = watermarks(cluster, group, places)
+    ends = watermarks(cluster, places)
     with closing(Consumer(cluster.consumer(group))) as consumer:
         found = consumer.committed([TopicPartition(*place) for place in places], TIMEOUT_S)
     committed = {(each.topic, each.partition): each.offset for each in found}

@@ -118,9 +118,7 @@ class Scaler:
         admin.delete(self._base.cluster, names)
 
     def _ends(self, lane: Lane, topic: AnyTopic) -> dict[reading.Place, tuple[int, int]]:
-        return reading.watermarks(
-            lane.cluster, lane.group("reader"), [(lane.name(topic), n) for n in range(lane.partitions)]
-        )
+        return reading.watermarks(lane.cluster, [(lane.name(topic), n) for n in range(lane.partitions)])
 
     def _copy_until_warm(self) -> None:
         started_s = time.monotonic()

@@ -79,6 +79,10 @@ def demo(payments: int) -> None:
         with _watched(traffic):
             shown = demo.run(traffic, payments)
         result, events = traffic.finish(0), traffic.read("events")
+        with Traffic(system, system.options.lanes[1]) as second:
+            shown |= demo.run_second_lane(second)
+            result["second_lane"], events = second.finish(0), events + second.read("events")
+        result["problems"] += result["second_lane"]["problems"]
     for title, operation_id in shown.items():
         _show_timeline(title, [event for event in events if event["operation_id"] == operation_id])
     click.echo()

@@ -46,7 +46,7 @@ class Projector(threading.Thread):
     def _follow(self) -> None:
         lane, connection = self._lane, database.connect(self.path)
         places = [(name, number) for name, found in self._found.items() for number in range(found.partitions)]
-        ends = reading.watermarks(lane.cluster, lane.group("reader"), places)
+        ends = reading.watermarks(lane.cluster, places)
         stored = {(topic, number): at for topic, number, at in connection.execute("SELECT * FROM positions")}
         starts = {place: max(low, stored.get(place, 0)) for place, (low, _) in ends.items()}
         writer, purge_at, compare_at = Writer(connection), 0, 0

@@ -145,7 +145,7 @@ def _replay(traffic: Traffic, topic: AnyTopic) -> int:
     """Writes every record of a topic again, seals and all."""
     lane, producer = traffic.lane, traffic.client.producer
     places = [(lane.name(topic), number) for number in range(lane.partitions_of(topic))]
-    ends, copies = reading.watermarks(lane.cluster, lane.group("reader"), places), []
+    ends, copies = reading.watermarks(lane.cluster, places), []
     with closing(reading.Reader(lane.cluster, lane.group("reader"), dict.fromkeys(places), 10)) as reader:
         while not reader.reached(ends):
             copies += [reading.record_of(message) for _, message in reader.read(1)]

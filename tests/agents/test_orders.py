@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from agents.actions import Redrive
+from agents.actions import FundParticipant, Redrive
 from pix.time import DAY, HOUR, MINUTE, SECOND
 from schemas import orders
 from tests.harness import INDIRECT, ISPB, KEY, MemoryLane
@@ -15,6 +15,7 @@ def lane(request):
 
 
 def test_an_order_is_sent_and_settles_once(lane):
+    lane.by_two(FundParticipant(INDIRECT, 1000_00))
     payment = lane.payment(payer_name="Zoë “Z” & 李 🙂", payer_ispb=INDIRECT)
     name = lane.order("a", payment)
     [[sent]] = [body.transactions for body in lane.bodies("pacs.008")]

@@ -9,7 +9,7 @@ from datetime import datetime
 import msgspec
 import pytest
 
-from agents.actions import RemainingLimits, SetCustomerLimit
+from agents.actions import FundParticipant, RemainingLimits, SetCustomerLimit
 from pix import brasilia, money
 from pix.controls import Controls
 from pix.time import from_datetime
@@ -208,6 +208,7 @@ def test_scenario(name, zone, time_zone):
     lane = MemoryLane(
         3, start=instant(*rows[0][:2]), controls=msgspec.convert(controls, Controls), stuck_after_ms=10**12
     )
+    lane.by_two(FundParticipant(INDIRECT, 1_000_000_00))
     names = {}
     for number, (day, clock, first, *words) in enumerate(rows, 1):
         lane.advance(instant(day, clock) - lane.now)
@@ -220,6 +221,8 @@ def test_scenario(name, zone, time_zone):
             for word in words[:-1]:
                 fields |= CASH | {"cash_cents": cents} if word == "cash" else WORDS.get(word, {})
                 context |= CONTEXTS.get(word, {})
+            if fields.get("initiation_form") == "AUTO":
+                fields["end_to_end_id"] = lane.mint("E")
             names[number] = lane.order(
                 str(number), lane.payment(amount_cents=cents, **fields), context=Context(**context)
             )

@@ -1,12 +1,16 @@
+import json
 import os
 import re
 from random import Random
 
 import pytest
-from hypothesis import given
+from click.testing import CliRunner
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.structs import asdict
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
+from cabine.cli import main
 from pix import codes, ids, rules
 from pix.policy import Policy, Timing
 from pix.transfers import Payment, Return
@@ -119,6 +123,39 @@ def test_every_example_of_a_declared_type_is_written_back_value_for_value(exampl
             ours = envelope.read(signed(kind, original.body(), original.version))
             assert values(ours) == values(original), path.name
             catalog.validate(ours)
+
+
+def test_inspect_reads_every_example(example, catalog_folder):
+    paths = [path for name in messages.types() for path in catalog_folder.rglob(f"{name}*.xml")]
+    assert set(paths) == set(catalog_folder.rglob("*.xml"))
+    for path in paths:
+        result = CliRunner().invoke(main, ["inspect", str(path), "--json"])
+        assert path.name[:8] in result.output.splitlines()[-1], path.name
+        assert "error" not in json.loads(result.output.splitlines()[-1]), path.name
+
+
+def varied(draw, value, name=""):
+    """The same shape, with other amounts, instants and free text."""
+    if isinstance(value, Struct):
+        return replace(value, **{field: varied(draw, each, field) for field, each in asdict(value).items()})
+    if isinstance(value, list):
+        return [varied(draw, each, name) for each in value[:2]] + value[2:]
+    if isinstance(value, int) and name.endswith(("_cents", "_at")):
+        return draw(st.integers(1, 10**17) if name.endswith("_cents") else st.integers(10**12, 4 * 10**12))
+    if isinstance(value, str) and name in ("description", "data", "receiver_name", "debtor_name", "payer_name"):
+        return "x" + draw(st.text("aç <&>'\"]", max_size=30)) + "x"
+    return value
+
+
+@pytest.mark.parametrize("name", messages.types())
+@settings(max_examples=20)
+@given(data=st.data())
+def test_each_message_passes_its_xsd_and_reads_back_whatever_its_values(example, catalog_folder, catalog, name, data):
+    original = envelope.read(data.draw(st.sampled_from(sorted(catalog_folder.rglob(f"{name}*.xml")))).read_bytes())
+    content = varied(data.draw, original.body())
+    message = envelope.read(signed(messages.types()[name], content, original.version))
+    catalog.validate(message)
+    assert message.body() == content
 
 
 @pytest.mark.parametrize("version", ["1.13", "1.15", "1.16"])

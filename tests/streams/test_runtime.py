@@ -66,7 +66,7 @@ class Rig:
 
     def records(self, topic):
         place = self.lane.name(topic), 0
-        ends = reading.watermarks(self.lane.cluster, "test", [place])
+        ends = reading.watermarks(self.lane.cluster, [place])
         with closing(reading.Reader(self.lane.cluster, "test", {place: None}, 10)) as reader:
             found = []
             while not reader.reached(ends):

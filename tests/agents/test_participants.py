@@ -1,0 +1,159 @@
+"""Indirect participants, the directory, and the messages that move no money."""
+
+from functools import partial
+
+import pytest
+
+from agents import topics
+from agents.actions import AdjustParticipant, FundParticipant, RegisterParticipant, RemoveParticipant, UpdateContacts
+from pix import documents
+from pix.time import HOUR, MINUTE, SECOND
+from sandbox import people
+from schemas import contract, orders
+from spi import envelope
+from spi.messages import admi004, camt014, camt025, pain013, pain014, reda016, reda017, reda041
+from spi.signature import Signer
+from streams.topic import Record
+from tests.harness import INDIRECT, ISPB, KEY, MemoryLane, issued
+
+NEW = "12345678"
+
+
+@pytest.fixture(params=[1, 4], ids=["one partition", "four partitions"])
+def lane(request):
+    return MemoryLane(request.param, policy={"has_secondary": True})
+
+
+def standing(lane):
+    return lane.views("participant")[NEW]["standing"]
+
+
+def answer(lane, name, status):
+    lane.from_spi(reda016.TYPE, partial(reda016.PartyStatus, request_id=lane.sent(name)[-1].message_id, status=status))
+
+
+def register(lane):
+    lane.by_two(RegisterParticipant(NEW, documents.with_check_digits(NEW + "0001")))
+
+
+def last_status(lane, order_id, **changes):
+    lane.order(order_id, lane.payment(**changes))
+    last = lane.read("events", order_id=order_id)[-1]
+    return last["cause"] or last["status"]
+
+
+def test_a_participant_pays_only_between_its_registration_and_its_removal(lane):
+    register(lane)
+    lane.refuse(lane.sent("reda.014")[-1].message_id)
+    assert standing(lane) == "unregistered"
+    register(lane)
+    answer(lane, "reda.014", "QUED")
+    assert (standing(lane), last_status(lane, "early", payer_ispb=NEW)) == ("queued", "invalid_order")
+    answer(lane, "reda.014", "COMP")
+    lane.by_two(FundParticipant(NEW, 1000_00))
+    assert (standing(lane), last_status(lane, "in time", payer_ispb=NEW)) == ("active", "queued")
+    lane.from_spi(reda017.TYPE, partial(reda017.Deadline, ispb=NEW, deadline_at=lane.now + HOUR))
+    assert lane.views("participant")[NEW]["deadline_at"] == lane.now + HOUR
+    lane.by_two(RemoveParticipant(NEW))
+    answer(lane, "reda.031", "COMP")
+    assert (standing(lane), last_status(lane, "late", payer_ispb=NEW)) == ("removed", "invalid_order")
+
+
+def test_a_position_and_a_cap_hold_to_the_centavo_and_a_failure_gives_both_back(lane):
+    lane.by_two(FundParticipant(INDIRECT, 100_00))
+    lane.by_two(AdjustParticipant(INDIRECT, False, 80_00))
+    pay = partial(last_status, lane, payer_ispb=INDIRECT)
+    assert [pay("a", amount_cents=80_00), pay("b", amount_cents=1)] == ["queued", "position"]
+    for _ in range(2):
+        lane.status(lane.read("events", order_id="a")[0]["operation_id"], "RJCT", "AC03")
+    lane.by_two(AdjustParticipant(INDIRECT, False))
+    assert [pay("c", amount_cents=100_01), pay("d", amount_cents=100_00)] == ["position", "queued"]
+    lane.credited(receiver_ispb=INDIRECT, amount_cents=5)
+    assert [each["balance_cents"] for each in lane.read("positions")] == [100_00, 20_00, 100_00, 0, 5]
+    assert lane.by_two(FundParticipant(INDIRECT, 6, withdrawal=True))["state"] == "refused"
+
+
+def test_the_requests_to_the_register_pass_their_xsds(lane, catalog):
+    register(lane)
+    lane.by_two(RemoveParticipant(INDIRECT))
+    phone, email = "+55-6100000000", "pix@example.com"
+    director = {"director_name": "Diretor", "director_cpf": "12345678909", "director_phone": phone}
+    lane.by_two(UpdateContacts(phone=phone, email=email, director_email=email, keyword="chave", **director))
+    assert len(lane.sent("reda")) == 3
+    for message in lane.sent("reda"):
+        catalog.validate(envelope.read(Signer(*issued(ISPB)).sign(message.unsigned)))
+
+
+def test_the_directory_keeps_the_latest_news_and_a_notice_is_audited(lane, example):
+    member = envelope.read(next(example("pibr.001_msg.xml").parents[2].rglob("camt.014*.xml")).read_bytes()).body()
+    lane.from_spi(camt014.TYPE, lambda *head: member)
+    lane.advance(SECOND)
+    changes = [reda041.Change("NOME", member.legal_name, "Novo Nome")]
+    lane.from_spi(reda041.TYPE, partial(reda041.Changes, ispb=member.ispb, changes=changes))
+    lane.from_spi(admi004.TYPE, lambda *head: admi004.Notice("Manutenção"))
+    shown = lane.views("member")[member.ispb]
+    assert (shown["legal_name"], shown["cnpj"]) == ("Novo Nome", member.cnpj)
+    assert (lane.alerts(), [each["action"] for each in lane.read("audit")]) == (["spi_notice"], ["notice"])
+
+
+def instruct(lane, name, body, **fields):
+    record = {"lane": ISPB, "client_id": "core", "instruction_id": name, "issued_at": lane.now}
+    value = contract("instructions").encode(record | {"body": (f"cabine.{body}", fields)})
+    queue = lane.queues[topics.instructions, 0]
+    lane.log[topics.instructions].append(None)
+    queue.append(Record(0, len(lane.log[topics.instructions]), b"", value, orders.sign(value, "core", "1", KEY)))
+    lane.settle()
+
+
+def charge(**changes):
+    return {
+        "recurrence_id": f"RR{ISPB}2027010100000000001",
+        "transaction_id": "a" * 26,
+        "amount_cents": 99_90,
+        "due_date": "2027-02-01",
+        "payer_document": "00000000191",
+        "payer_ispb": people.OTHER_BANK,
+        "receiver_ispb": ISPB,
+        "receiver_document": documents.with_check_digits("123456780001"),
+        "receiver_account": "1",
+    } | changes
+
+
+def states(lane):
+    return [(each["state"], each["message"], each["instruction_id"]) for each in lane.read("notices")]
+
+
+def test_an_instruction_is_sent_once_and_its_answer_is_matched_and_told_once(lane):
+    for _ in range(2):
+        instruct(lane, "a", "Charge", **charge())
+    instruct(lane, "b", "Charge", **charge(receiver_ispb=people.OTHER_BANK))
+    instruct(lane, "a", "Charge", **charge(amount_cents=1))
+    [[sent]] = [body.transactions for body in lane.bodies("pain.013")]
+    fields = {name: getattr(sent, name) for name in ("transaction_id", "end_to_end_id", "receiver_ispb")}
+    reply = pain014.ChargeAnswer(status="ACSP", decided_at=lane.now, receiver_document=sent.receiver_document, **fields)
+    for _ in range(2):
+        lane.from_spi(pain014.TYPE, partial(pain014.ChargeAnswers, transactions=[reply]))
+    lane.advance(3 * HOUR)
+    assert states(lane) == [("queued", "pain.013", "a"), ("refused", "pain.013", "b"), ("received", "pain.014", "a")]
+    assert (lane.causes(), lane.alerts()) == (["order_id_reused"], ["parked"])
+
+
+def test_a_request_that_the_core_leaves_unanswered_alerts_before_its_deadline(lane):
+    theirs = pain013.Charge(**charge(end_to_end_id=lane.mint("E"), payer_ispb=ISPB, receiver_ispb=people.OTHER_BANK))
+    lane.from_spi(pain013.TYPE, partial(pain013.Charges, transactions=[theirs]))
+    lane.advance(89 * MINUTE)
+    assert (states(lane), lane.alerts()) == ([("received", "pain.013", None)], [])
+    lane.advance(2 * MINUTE)
+    assert lane.alerts() == ["deadline_near"]
+
+
+def test_a_book_transfer_is_reported_moves_the_position_and_has_its_receipt_watched(lane):
+    fields = people.payment(lane.random, payer_ispb=ISPB, receiver_ispb=INDIRECT, amount_cents=7)
+    del fields["payer_name"], fields["description"]
+    instruct(lane, "a", "BookTransfer", settled_at=lane.now, **fields)
+    [report] = lane.bodies("trck.002")
+    lane.advance(299 * SECOND)
+    receipt = camt025.Receipt(report.message_id, report.transactions[0].end_to_end_id, "RJCT", "DT02")
+    lane.from_spi(camt025.TYPE, partial(camt025.Receipts, transactions=[receipt]))
+    assert lane.alerts() == ["deadline_near", "report_refused"]
+    assert [each["balance_cents"] for each in lane.read("positions")] == [7]
