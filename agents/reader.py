@@ -39,7 +39,8 @@ class Reader:
     async def __aexit__(self, *exception: object) -> None:
         """Lets each long poll return. Closing a stream under one could acknowledge a response that we never read."""
         self.closing = True
-        await asyncio.wait(self._streams, timeout=_CLOSING_TIMEOUT_S)
+        if self._streams:
+            await asyncio.wait(self._streams, timeout=_CLOSING_TIMEOUT_S)
         await cancel(self._streams)
 
     def _open(self, extra: bool) -> None:

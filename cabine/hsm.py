@@ -1,6 +1,7 @@
 """Signing with a key that stays in a hardware security module, through PKCS#11."""
 
 import threading
+from contextlib import suppress
 from typing import Any
 
 import pkcs11
@@ -21,12 +22,17 @@ class HsmKey:
 
     def sign(self, data: bytes) -> bytes:
         with self._lock:
+            was_connected = self._key is not None
             try:
                 self._key = self._key or self._connect()
                 return bytes(self._key.sign(data, mechanism=pkcs11.Mechanism.SHA256_RSA_PKCS))
             except (pkcs11.PKCS11Error, RuntimeError) as error:
                 self._key = None
                 self._pin_refused |= isinstance(error, pkcs11.PinIncorrect)
+                # Only when a new session fails too, since this also ends the sessions of the library's other keys.
+                if self._library and not was_connected:
+                    with suppress(pkcs11.PKCS11Error):
+                        self._library.reinitialize()
                 raise SigningUnavailable(type(error).__name__) from None
 
     def _connect(self) -> Any:
@@ -41,8 +47,4 @@ class HsmKey:
         except pkcs11.UserAlreadyLoggedIn:
             # A login is for the whole process, and so may have been made for another key.
             session = token.open()
-        try:
-            return session.get_key(pkcs11.ObjectClass.PRIVATE_KEY, label=self._settings.label)
-        except pkcs11.PKCS11Error:
-            self._library.reinitialize()
-            raise
+        return session.get_key(pkcs11.ObjectClass.PRIVATE_KEY, label=self._settings.label)

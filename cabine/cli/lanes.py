@@ -31,7 +31,9 @@ def add(ispb: str, config: Path, like: str, partitions: int) -> None:
     from cabine import lane_admin
 
     needed = lane_admin.add(config, ispb, like, partitions)
-    text = "\n  ".join([f"Added lane {ispb}. Before it starts, it needs these files of its own:", *needed])
+    text = "\n  ".join(
+        [f"Added lane {ispb}. Before it starts, it needs its `credit_check` set, and these files:", *needed]
+    )
     report({"lane": ispb, "needed": needed}, text)
 
 

@@ -34,7 +34,7 @@ def test_an_order_is_sent_and_settles_once(lane):
     )
     assert (settled["settler_ispb"], settled["payer_ispb"], settled["receiver_ispb"]) == (ISPB, INDIRECT, "99999004")
     assert (settled["settled_at"], settled["accounting_date"]) == (lane.now, 20822)
-    assert lane.history(name) == ["ordered", "posted", "settled_by_spi"]
+    assert lane.history(name) == ["screened", "cleared", "posted", "settled_by_spi"]
 
 
 def test_a_repeat_pays_nothing_whatever_its_issue_time_key_or_partition(lane):

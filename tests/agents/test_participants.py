@@ -78,7 +78,7 @@ def test_the_requests_to_the_register_pass_their_xsds(lane, catalog):
     lane.by_two(RemoveParticipant(INDIRECT))
     phone, email = "+55-6100000000", "pix@example.com"
     director = {"director_name": "Diretor", "director_cpf": "12345678909", "director_phone": phone}
-    lane.by_two(UpdateContacts(phone=phone, email=email, director_email=email, keyword="chave", **director))
+    lane.by_two(UpdateContacts(phone=phone, email=email, director_email=email, keyword="chave123", **director))
     assert len(lane.sent("reda")) == 3
     for message in lane.sent("reda"):
         catalog.validate(envelope.read(Signer(*issued(ISPB)).sign(message.unsigned)))

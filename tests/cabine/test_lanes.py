@@ -3,6 +3,7 @@
 import secrets
 import shutil
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -60,10 +61,9 @@ def test_liquidity_takes_two_and_counts_in_the_balance_and_the_statement(bank):
         "liquidity", lambda rows: bank.traffic.run(0.1) or [r["state"] != "requested" for r in rows] == [1, 1]
     )
     assert {row["code"]: row["state"] for row in rows} == {"LPI0001": "settled", "LPI0004": "rejected"}
-    before = len(bank.rows("balance"))
-    act(bank.operator(), "check-balance")
-    _, latest, earlier, *_ = bank.rows("balance", lambda rows: len(rows) > before)
-    assert (latest["available_cents"] - earlier["available_cents"], latest["difference_cents"]) == (500_00, 0)
+    now, reading, *_ = bank.rows("balance")
+    assert now["ours_cents"] - reading["available_cents"] == 500_00
+    assert act(bank.operator(), "check-balance").json()["available_cents"] == now["ours_cents"]
     day = str(brasilia.day_of(wall_clock()))
     act(bank.operator(), "fetch-statement", day=day)
     compared = bank.rows("statements", lambda rows: any(r["day"] == day and r["differences"] is not None for r in rows))
@@ -99,8 +99,7 @@ def test_a_lane_is_added_with_keys_and_topics_of_its_own(bank, cabine, new_ispb)
 
 
 def test_an_imported_order_is_found_and_its_id_cannot_be_used_again(bank, cabine, tmp_path):
-    with open("examples/import.csv") as example:
-        (path := tmp_path / "import.csv").write_text(example.read().replace("99999010", bank.ispb))
+    (path := tmp_path / "import.csv").write_text(Path("examples/import.csv").read_text().replace("99999010", bank.ispb))
     assert cabine("import", path, "--config", bank.sandbox.config) == (0, [{"operations": 3}])
     assert wait_for(lambda: bank.core.get("/orders/old-2").json().get("status") == "rejected", 20)
     assert bank.core.post("/payments", json=bank.order(order_id="old-2")).status_code == 409
