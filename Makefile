@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint docs drills
+.PHONY: setup demo test test-drills test-rest lint docs drills
 
 setup: .venv/ready
 
@@ -23,8 +23,15 @@ lint: setup
 docs: setup
 	$(BIN)/python docs/generate.py
 
+# The drills mostly wait, so they run beside the rest.
 test: lint
-	$(BIN)/pytest
+	$(MAKE) --jobs=2 --output-sync test-drills test-rest
+
+test-drills:
+	$(BIN)/pytest --durations=5 tests/sandbox/test_drills.py
+
+test-rest:
+	$(BIN)/pytest --durations=5 --ignore tests/sandbox/test_drills.py
 
 drills: setup
 	set -e; for name in $$($(BIN)/cabine drill --list | cut -d' ' -f1); do $(BIN)/cabine drill $$name; done

@@ -44,7 +44,7 @@ def _fact(cells: dict[str, Any], now: Instant) -> Imported:
     else:
         transfer = replace(transfer, return_id=operation_id, **parties)
     if fault := rules.shape_fault(transfer):
-        raise ValueError(f"{fault.field} {fault.detail}")
+        raise ValueError(fault.detail)
     try:
         day = str(date.fromisoformat(own["accounting_date"][:10])) if own["accounting_date"] else None
     except ValueError:

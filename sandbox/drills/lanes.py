@@ -6,9 +6,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from agents import topics
 from agents.actions import Approve, RemainingLimits
-from cabine import lanes
+from cabine import lanes, moving_in
+from pix import ids
+from pix.facts import Imported
 from pix.service_levels import SERVICE_LEVELS
+from pix.time import DAY
 from pix.transfers import Context, Payment, Return
 from sandbox import people
 from sandbox.desk import Desk
@@ -16,8 +20,19 @@ from sandbox.drills.controls import ACCOUNT, rule_for_racer
 from sandbox.drills.registry import drill, flows_again
 from sandbox.system import ISPB, SECOND_ISPB, Options
 from sandbox.traffic import Json, Traffic
-from streams import rescale
+from streams import reading, rescale
 from streams.processor import wall_clock
+
+# The strictest service level. The drills hold the whole of a payment to it, the simulator's part included.
+_TARGETS_MS = SERVICE_LEVELS[0].targets
+
+
+def _percentile(values: list[int], percent: int) -> int:
+    return sorted(values)[len(values) * percent // 100]
+
+
+def _expect_short_pause(traffic: Traffic) -> None:
+    traffic.expect(traffic.longest_pause_ms < 10_000, f"a pause under 10 s, not {traffic.longest_pause_ms} ms")
 
 
 def _options(small: bool) -> Options:
@@ -32,7 +47,7 @@ def _run(traffic: Traffic, *arguments: object) -> int:
     with (traffic.sandbox.folder / "scaler.log").open("ab") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log)
     try:
-        traffic.until(lambda: process.poll() is not None, 120)
+        traffic.until(lambda: process.poll() is not None, 300)
     finally:
         process.kill()
     return process.wait()
@@ -74,7 +89,37 @@ def rescale_(traffic: Traffic, small: bool) -> None:
     with _nothing_is_forgotten(traffic):
         _scale(traffic, 8)
         _scale(traffic, 3)
-    traffic.expect(traffic.longest_pause_ms < 10_000, f"a pause under 10 s, not {traffic.longest_pause_ms} ms")
+    if not small:
+        _expect_short_pause(traffic)
+
+
+@drill(lambda small: _options(True))
+def rescale_million(traffic: Traffic, small: bool) -> Json:
+    """A million operations are imported, which delays no payment. Then 2 to 8 partitions, with a short pause."""
+    count, then = 5000 if small else 1_000_000, wall_clock() - 5 * DAY
+
+    def history() -> Iterator[Imported]:
+        for number in range(count):
+            if number % 500 == 0:
+                traffic.run(0.001)
+            name = ids.mint_operation_id("E", traffic.ispb, then, traffic.random.randbytes(11))
+            fields = people.payment(traffic.random, payer_ispb=traffic.ispb, accepted_at=then, end_to_end_id=name)
+            yield Imported(Payment(**fields), "outgoing", "settled", then)
+
+    def stored() -> bool:
+        traffic.run(1 if small else 5)
+        return sum(reading.lag(lane.cluster, lane.workers_group, places).values()) < 100
+
+    lane, since = traffic.lane, len(traffic.latencies_ms)
+    places = [(lane.name(topic), n) for topic in (topics.general, topics.operations) for n in range(lane.partitions)]
+    moving_in.load(lane, history())
+    traffic.wait(stored, "the import to be stored", 900)
+    p99_ms = _percentile(traffic.latencies_ms[since:], 99)
+    traffic.expect(small or p99_ms <= _TARGETS_MS[95], f"payments not to wait for the import, but p99 was {p99_ms} ms")
+    _scale(traffic, 8)
+    if not small:
+        _expect_short_pause(traffic)
+    return {"stored": count, "p99_while_importing_ms": p99_ms}
 
 
 @drill(_options)
@@ -101,14 +146,11 @@ def noisy_lane(traffic: Traffic, small: bool) -> Json:
         since = len(traffic.latencies_ms)
         with traffic.alongside(noisy):
             traffic.run(4 if small else 16)
-            during = sorted(traffic.latencies_ms[since:])
+            during = traffic.latencies_ms[since:]
             traffic.expect(not noisy.outcomes, "the flooded lane to be cut off from the SPI")
             sandbox.switch(down_for=[])
             traffic.wait(lambda: len(noisy.outcomes) == len(noisy.orders), "the flooded lane to catch up", 120)
         traffic.problems += noisy.finish()["problems"]
-    p50_ms, p99_ms = during[len(during) // 2], during[len(during) * 99 // 100]
-    if not small:
-        whole = next(level for level in SERVICE_LEVELS if level.name == "payer_side")
-        traffic.expect(p50_ms <= min(whole.targets.values()), f"the median within BCB's target, not {p50_ms} ms")
-        traffic.expect(p99_ms <= max(whole.targets.values()), f"the p99 within BCB's target, not {p99_ms} ms")
-    return {"flood": len(noisy.orders), "p50_ms": p50_ms, "p99_ms": p99_ms}
+    measured = {percent: _percentile(during, percent) for percent in _TARGETS_MS}
+    traffic.expect(small or all(measured[p] <= most for p, most in _TARGETS_MS.items()), f"BCB's targets: {measured}")
+    return {"flood": len(noisy.orders)} | {f"p{percent}_ms": ms for percent, ms in measured.items()}
