@@ -67,9 +67,13 @@ class Exchanges(Stage):
         fields: dict[str, Any] = {
             name: text.fit(value, 140) if name in _FREE_TEXT else value for name, value in record.fields.items()
         }
+        only = self.setup.client_participants.get(record.client_id)
+        # It moves positions, once for each id. A minted id would move them again if the report were sent again.
+        if talk.kind is trck002.TYPE and (only or "end_to_end_id" not in fields):
+            raise Refused("invalid", "a book transfer needs its end_to_end_id, and a client of the lane itself")
         if talk.own_id and talk.own_id not in fields:
             entropy, ispb = self.processor.lane.seals.derive("instruction id", key.encode()), self.ispb
-            at = fields.get("execute_at") or fields.get("settled_at") or record.issued_at
+            at = fields.get("execute_at") or record.issued_at
             if not 0 < at < 2**42:
                 raise Refused("invalid", "its time must be in milliseconds since 1970")
             fields[talk.own_id] = (ids.mint_operation_id if talk.prefix == "E" else ids.mint_request_id)(
@@ -77,7 +81,6 @@ class Exchanges(Stage):
             )
         item = msgspec.convert(fields, talk.item)
         self.check(talk.kind, talk.compose(self.mint_message_id(), self.now, [item]))
-        only = self.setup.client_participants.get(record.client_id)
         named, lane = [getattr(item, name) for name in talk.ours], self.policy.participants
         if not lane.issuperset(named) or (only and named and named[0] != only):
             raise Refused("invalid", f"{' and '.join(talk.ours)} must be in this lane, and the client's own")

@@ -35,11 +35,9 @@ class LiquidityDesk(Stage):
         self.tables.liquidity.on_due(topics.general, self._on_time)
 
     def receive(self, _: str, record: Record) -> None:
-        client_id, reply = self.setup.signed(record, "str-replies")
-        if client_id != self.setup.str_gateway or (reply["settled"] and not reply["str_number"]):
-            raise Refused(
-                "unauthenticated", "the reply is not from the lane's STR gateway, or settles with no STR number"
-            )
+        reply = self.setup.signed(record, "str-replies")[1]
+        if reply["settled"] and not reply["str_number"]:
+            raise Refused("bad_field", "the STR's reply settles, but has no STR number")
         fields = (reply[name] for name in ("settled", "str_number", "situation", "at"))
         self.emit(topics.general, reply["control_number"][:64], LiquidityReply(*fields))
 

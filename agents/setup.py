@@ -63,12 +63,14 @@ class Setup:
             raise Refused("not_an_order", str(error)) from None
         if (found["lane"], found["client_id"]) != (self.policy.ispb, client_id):
             raise Refused("unauthenticated", "it is for another lane, or in another client's name")
+        if (client_id == self.str_gateway) != (name == "str-replies"):
+            raise Refused(
+                "unauthenticated", "only the STR gateway's key signs `str-replies`, and it signs nothing else"
+            )
         return client_id, found
 
     def authenticate(self, record: Record) -> tuple[str, AuthenticOrder]:
         """An order from `orders`, with its key."""
         order = orders.from_record(self.signed(record, "orders")[1])
-        if order.client_id == self.str_gateway:
-            raise Refused("unauthenticated", "the STR gateway's key is not for orders")
         reference = OrderReference(order.client_id, order.order_id, order.issued_at)
         return order_key(order.client_id, order.order_id), AuthenticOrder(reference, order.transfer, order.context)

@@ -82,7 +82,7 @@ def _plain(value: Any, name: str = "") -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     if not isinstance(value, Struct):
-        return to_text(value) if name.endswith("_at") else value
+        return to_text(value) if name.endswith(("_at", "as_of")) else value
     fields = asdict(value)
     if isinstance(value, pacs002.Status):
         fields |= {"reasons": None, "code": value.code, "remark": value.remark}

@@ -125,6 +125,7 @@ LISTS = {
         ("proposal_id", "at", "action", "by", "arguments"),
         _views("proposal", "proposal_id"),
         ("confirm", "withdraw"),
+        personal=True,
     ),
     "balance": Listing(
         "Conta PI",

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from agents.actions import Cancel, FundParticipant, RegisterParticipant, SuspendParticipant
-from pix import brasilia, documents
+from pix import brasilia, documents, ids
 from pix.time import SECOND
 from pix.transfers import Context, Return
 from sandbox import people
@@ -40,7 +40,9 @@ def indirect(traffic: Traffic, small: bool) -> Json:
         outcomes = {name: traffic.outcome(name) for name in signs}
         between = people.payment(traffic.random, receiver_ispb=INDIRECT_ISPB, payer_ispb=traffic.ispb, amount_cents=7)
         del between["payer_name"], between["description"]
-        reported = traffic.instruct("BookTransfer", settled_at=wall_clock(), **between)
+        now = wall_clock()
+        name = ids.mint_operation_id("E", traffic.ispb, now, traffic.random.randbytes(11))
+        reported = traffic.instruct("BookTransfer", settled_at=now, end_to_end_id=name, **between)
         receipt = traffic.notice(instruction_id=reported, message="camt.025")
         traffic.expect(receipt["body"]["status"] == "ACPT", "the SPI to accept the report of a book transfer")
         desk.do(SuspendParticipant(INDIRECT_ISPB))

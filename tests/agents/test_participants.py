@@ -5,7 +5,14 @@ from functools import partial
 import pytest
 
 from agents import topics
-from agents.actions import AdjustParticipant, FundParticipant, RegisterParticipant, RemoveParticipant, UpdateContacts
+from agents.actions import (
+    AdjustParticipant,
+    FundParticipant,
+    RegisterParticipant,
+    RemoveParticipant,
+    RequestLiquidity,
+    UpdateContacts,
+)
 from pix import documents
 from pix.time import HOUR, MINUTE, SECOND
 from sandbox import people
@@ -13,8 +20,8 @@ from schemas import contract, orders
 from spi import envelope
 from spi.messages import admi004, camt014, camt025, pain013, pain014, reda016, reda017, reda041
 from spi.signature import Signer
-from streams.topic import Record
-from tests.harness import INDIRECT, ISPB, KEY, MemoryLane, issued
+from streams.topic import Output
+from tests.harness import INDIRECT, ISPB, MemoryLane, issued
 
 NEW = "12345678"
 
@@ -96,13 +103,16 @@ def test_the_directory_keeps_the_latest_news_and_a_notice_is_audited(lane, examp
     assert (lane.alerts(), [each["action"] for each in lane.read("audit")]) == (["spi_notice"], ["notice"])
 
 
-def instruct(lane, name, body, **fields):
-    record = {"lane": ISPB, "client_id": "core", "instruction_id": name, "issued_at": lane.now}
-    value = contract("instructions").encode(record | {"body": (f"cabine.{body}", fields)})
-    queue = lane.queues[topics.instructions, 0]
-    lane.log[topics.instructions].append(None)
-    queue.append(Record(0, len(lane.log[topics.instructions]), b"", value, orders.sign(value, "core", "1", KEY)))
+def write(lane, topic, client, record):
+    value = contract(topic.name).encode(record | {"lane": ISPB, "client_id": client})
+    headers = orders.sign(value, client, "1", lane.setup.client_keys[client, "1"])
+    lane.write(Output(lane.lane.name(topic), value, b"", 0, headers))
     lane.settle()
+
+
+def instruct(lane, name, body, **fields):
+    record = {"instruction_id": name, "issued_at": lane.now, "body": (f"cabine.{body}", fields)}
+    write(lane, topics.instructions, "core", record)
 
 
 def charge(**changes):
@@ -150,10 +160,27 @@ def test_a_request_that_the_core_leaves_unanswered_alerts_before_its_deadline(la
 def test_a_book_transfer_is_reported_moves_the_position_and_has_its_receipt_watched(lane):
     fields = people.payment(lane.random, payer_ispb=ISPB, receiver_ispb=INDIRECT, amount_cents=7)
     del fields["payer_name"], fields["description"]
-    instruct(lane, "a", "BookTransfer", settled_at=lane.now, **fields)
+    instruct(lane, "with no id", "BookTransfer", settled_at=lane.now, **fields)
+    fields |= {"settled_at": lane.now, "end_to_end_id": lane.mint("E", ISPB)}
+    instruct(lane, "a", "BookTransfer", **fields)
     [report] = lane.bodies("trck.002")
     lane.advance(299 * SECOND)
     receipt = camt025.Receipt(report.message_id, report.transactions[0].end_to_end_id, "RJCT", "DT02")
     lane.from_spi(camt025.TYPE, partial(camt025.Receipts, transactions=[receipt]))
     assert lane.alerts() == ["deadline_near", "report_refused"]
+    instruct(lane, "again", "BookTransfer", **fields)
+    assert len(lane.sent("trck.002")) == 2
     assert [each["balance_cents"] for each in lane.read("positions")] == [7]
+
+
+def test_only_the_gateway_answers_a_liquidity_request_and_only_its_first_answer_counts():
+    lane = MemoryLane(3, setup={"str_gateway": "other"})
+    number = lane.by_two(RequestLiquidity("LPI0001", 500_00))["control_number"]
+    lane.advance(5 * MINUTE)
+    assert lane.alerts() == ["approval_needed", "liquidity_unanswered"]
+    reply = {"control_number": number, "str_number": "STR1", "situation": "", "at": lane.now}
+    for client, settled in (("core", True), ("other", True), ("other", True), ("other", False)):
+        write(lane, topics.str_replies, client, reply | {"settled": settled})
+    lane.order("by the gateway", client="other")
+    assert [(each["reference"], each["amount_cents"]) for each in lane.read("positions")] == [("STR1", 500_00)]
+    assert lane.causes() == ["unauthenticated", "unknown_operation", "unauthenticated"]
