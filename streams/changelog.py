@@ -21,7 +21,7 @@ def outputs(lane: Lane, partition: int, rows: Rows, after: int) -> list[Output]:
 
 
 def restore(
-    lane: Lane, disks: Mapping[int, RocksDisk], on_progress: Callable[[], None] = lambda: None
+    lane: Lane, disks: Mapping[int, RocksDisk], on_progress: Callable[[], None] = lambda: None, owning: bool = True
 ) -> dict[int, set[bytes]]:
     """Returns the keys under which someone else has written, by partition. The owner must write those rows again."""
     name, group = lane.name(CHANGELOG), lane.group("reader")
@@ -63,7 +63,12 @@ def restore(
                 "from the settings, put it back. If not, someone else wrote them, and compaction may have dropped the "
                 "rows that they replace: see `changelog_tampered` in the runbook"
             )
-        disk.checkpoint.sequence = sequences[partition]
+        # In memory only. The owner's next commit stores it, together with the rows that it mends.
+        if owning:
+            disk.checkpoint.next_offset, disk.checkpoint.sequence = (
+                reader.positions[name, partition],
+                sequences[partition],
+            )
     return {partition: set(keys) for partition, keys in foreign.items() if keys}
 
 

@@ -49,7 +49,7 @@ class _Warmer(threading.Thread):
 
                 while not self.stopping.is_set():
                     report()
-                    changelog.restore(lane, disks, report)
+                    changelog.restore(lane, disks, report, owning=False)
                     self.stopping.wait(0.2)
         except Exception as error:
             if not self.stopping.is_set():
