@@ -13,7 +13,8 @@ from cabine import order_file, sheets
 from cabine.errors import UserError
 from pix import ids, rules
 from pix.facts import Imported, OrderReference
-from pix.time import Instant
+from pix.policy import Timing
+from pix.time import DAY, Instant
 from pix.transfers import Payment, Return, key_of
 from streams.commit import produce
 from streams.lane import Lane
@@ -22,7 +23,7 @@ _OWN = ("operation_id", "direction", "status", "created_at", "accounting_date", 
 _STATUSES: dict[str, Any] = {"settled": "settled", "rejected": "rejected", "open": None}
 
 
-def _fact(cells: dict[str, Any], now: Instant) -> Imported:
+def _fact(cells: dict[str, Any], period: range) -> Imported:
     own = {name: str(cells.pop(name, "")) for name in _OWN}
     operation_id, status = own["operation_id"], own["status"].lower()
     direction: Any = own["direction"].lower()
@@ -37,8 +38,8 @@ def _fact(cells: dict[str, Any], now: Instant) -> Imported:
     if not all(parties.values()) or bool(own["client_id"]) != bool(own["order_id"]):
         raise ValueError("it needs payer_ispb and receiver_ispb, and both or neither of client_id and order_id")
     created_at = order_file.cell("created_at", own["created_at"])
-    if created_at > now:
-        raise ValueError("created_at is in the future")
+    if created_at not in period:
+        raise ValueError("created_at is in the future, or older than the lane's retention")
     if isinstance(transfer, Payment):
         transfer = replace(transfer, end_to_end_id=operation_id, accepted_at=transfer.accepted_at or created_at)
     else:
@@ -53,12 +54,12 @@ def _fact(cells: dict[str, Any], now: Instant) -> Imported:
     return Imported(transfer, direction, _STATUSES[status], created_at, day, order)
 
 
-def read(path: Path, ours: Iterable[str], now: Instant) -> list[Imported]:
+def read(path: Path, ours: Iterable[str], now: Instant, retention_ms: int = Timing.retention_ms) -> list[Imported]:
     """Payments come first, so that each return finds its own."""
     ours = set(ours)
 
     def parse(cells: dict[str, Any]) -> tuple[str, Imported]:
-        fact = _fact(cells, now)
+        fact = _fact(cells, range(now - retention_ms + DAY, now + 1))
         side = "payer_ispb" if fact.direction == "outgoing" else "receiver_ispb"
         if getattr(fact.transfer, side) not in ours:
             raise ValueError(f"{side} is not one for which this lane settles")

@@ -105,7 +105,8 @@ def move_in(settings: "Settings", ispb: str, file: Path) -> None:
     from cabine import lanes, moving_in
     from streams.processor import wall_clock
 
-    facts = moving_in.read(file, [ispb, *settings.lanes[ispb].indirect_participants], wall_clock())
+    lane = settings.lanes[ispb]
+    facts = moving_in.read(file, [ispb, *lane.indirect_participants], wall_clock(), lane.timing.resolved().retention_ms)
     with progress() as bars:
         moving_in.load(lanes.attached(settings, ispb), bars.track(facts, description="Importing"))
     report(

@@ -57,7 +57,11 @@ def indirect(traffic: Traffic, small: bool) -> Json:
     return {"position_cents": balance}
 
 
-@drill(lambda small: Options(settings=PATIENT, rigged=True))
+# The tighter of the channel's two buckets, so that the drill is the same at any hour.
+_BY_DAY = {"icom": {"secondary": {"buckets": [{"capacity": 350, "refill_per_second": 35}]}}}
+
+
+@drill(lambda small: Options(settings=PATIENT | _BY_DAY, rigged=True))
 def scheduled(traffic: Traffic, small: bool) -> Json:
     """Scheduled payments wait through a worker's death, and go by the secondary channel. Cancelled ones never go."""
     send_at = wall_clock() + (10 if small else 20) * SECOND

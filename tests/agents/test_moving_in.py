@@ -60,6 +60,7 @@ def test_todays_limits_start_from_what_was_spent_and_an_open_operation_is_asked_
         ("incoming", "outgoing", "row 2: payer_ispb is not one for which this lane settles"),
         ("rejected", "failed", "row 4: status must be"),
         ("2026-12-15T10:00:00-03:00", "15/12/2026", "row 2: created_at"),
+        ("2026-12-17T", "2026-07-17T", "row 4: created_at is in the future, or older"),
         ("D99999010", "E99999010", "row 3: operation_id"),
         ("00012345,99999010", "00012345,9999901", "row 2: receiver_ispb"),
     ],

@@ -1,5 +1,6 @@
 """`cabine lanes` and `cabine import`, indirect participants and liquidity, on a running sandbox."""
 
+import re
 import secrets
 import shutil
 import tomllib
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from pix import brasilia
+from pix.time import DAY
 from sandbox.children import wait_for
 from sandbox.system import INDIRECT_ISPB, Options, Sandbox
 from sandbox.traffic import Traffic
@@ -99,7 +101,8 @@ def test_a_lane_is_added_with_keys_and_topics_of_its_own(bank, cabine, new_ispb)
 
 
 def test_an_imported_order_is_found_and_its_id_cannot_be_used_again(bank, cabine, tmp_path):
-    (path := tmp_path / "import.csv").write_text(Path("examples/import.csv").read_text().replace("99999010", bank.ispb))
+    text = re.sub("2026-12-1.", str(brasilia.day_of(wall_clock() - DAY)), Path("examples/import.csv").read_text())
+    (path := tmp_path / "import.csv").write_text(text.replace("99999010", bank.ispb))
     assert cabine("import", path, "--config", bank.sandbox.config) == (0, [{"operations": 3}])
     assert wait_for(lambda: bank.core.get("/orders/old-2").json().get("status") == "rejected", 20)
     assert bank.core.post("/payments", json=bank.order(order_id="old-2")).status_code == 409
