@@ -3,12 +3,18 @@
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from math import inf
+from multiprocessing import get_context
+from pathlib import Path
+from random import Random
 
 from agents import topics
 from agents.actions import Approve, RemainingLimits
-from cabine import lanes, moving_in
+from cabine import lanes, moving_in, settings
 from pix import ids
 from pix.facts import Imported
 from pix.service_levels import SERVICE_LEVELS
@@ -93,27 +99,30 @@ def rescale_(traffic: Traffic, small: bool) -> None:
         _expect_short_pause(traffic)
 
 
+def _import(config: Path, ispb: str, count: int) -> None:
+    """Returns once the lane has stored them all."""
+    lane, random, then = lanes.attached(settings.load(config), ispb), Random(3), wall_clock() - 5 * DAY
+    names = (ids.mint_operation_id("E", ispb, then, random.randbytes(11)) for _ in range(count))
+    payments = (people.payment(random, payer_ispb=ispb, accepted_at=then, end_to_end_id=name) for name in names)
+    moving_in.load(lane, (Imported(Payment(**fields), "outgoing", "settled", then) for fields in payments))
+    places = [(lane.name(topics.general), number) for number in range(lane.partitions)]
+    for _ in range(900):
+        if sum(reading.lag(lane.cluster, lane.workers_group, places).values()) < 100:
+            return
+        time.sleep(1)
+    raise TimeoutError("the import was not stored")
+
+
 @drill(lambda small: _options(True))
 def rescale_million(traffic: Traffic, small: bool) -> Json:
     """A million operations are imported, which delays no payment. Then 2 to 8 partitions, with a short pause."""
-    count, then = 5000 if small else 1_000_000, wall_clock() - 5 * DAY
-
-    def history() -> Iterator[Imported]:
-        for number in range(count):
-            if number % 500 == 0:
-                traffic.run(0.001)
-            name = ids.mint_operation_id("E", traffic.ispb, then, traffic.random.randbytes(11))
-            fields = people.payment(traffic.random, payer_ispb=traffic.ispb, accepted_at=then, end_to_end_id=name)
-            yield Imported(Payment(**fields), "outgoing", "settled", then)
-
-    def stored() -> bool:
-        traffic.run(1 if small else 5)
-        return sum(reading.lag(lane.cluster, lane.workers_group, places).values()) < 100
-
-    lane, since = traffic.lane, len(traffic.latencies_ms)
-    places = [(lane.name(topic), n) for topic in (topics.general, topics.operations) for n in range(lane.partitions)]
-    moving_in.load(lane, history())
-    traffic.wait(stored, "the import to be stored", 900)
+    count, since = 5000 if small else 1_000_000, len(traffic.latencies_ms)
+    traffic.flow(50, 25)
+    # In another process, so that it does not hold up the payments that are being timed.
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        stored = pool.submit(_import, traffic.sandbox.config, traffic.ispb, count)
+        traffic.until(stored.done, inf)
+        stored.result()
     p99_ms = _percentile(traffic.latencies_ms[since:], 99)
     traffic.expect(small or p99_ms <= _TARGETS_MS[95], f"payments not to wait for the import, but p99 was {p99_ms} ms")
     _scale(traffic, 8)
