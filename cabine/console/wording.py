@@ -16,6 +16,7 @@ _WORDS = (
     "kind",
     "direction",
     "status",
+    "standing",
     "severity",
     "difference",
     "state",
