@@ -1,10 +1,11 @@
 """What operators can tell a lane to do. The API, the console and the command line are all generated from this file."""
 
 import re
+import secrets
 from datetime import date
 from typing import Annotated, Any, ClassVar, Literal
 
-from msgspec import Meta, Struct, convert
+from msgspec import Meta, Struct, convert, to_builtins
 
 from pix import documents, ids
 from pix.controls import Cents, Controls, Ispb, shaped
@@ -255,6 +256,10 @@ class Command(Stored, tag=True):
     parked: Parked | None = None
     # Who proposed it, if `actor` is the second operator.
     proposer: str | None = None
+
+    @classmethod
+    def of(cls, action: Action, actor: str, roles: list[str], now: Instant, **attached: Any) -> "Command":
+        return cls(secrets.token_hex(10), action.name, to_builtins(action), actor, roles, now, **attached)
 
     @property
     def action(self) -> Any:

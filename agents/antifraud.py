@@ -13,7 +13,7 @@ from pix.codes import Rejection
 from pix.facts import Screened, Screening
 from pix.screening import NO_VERDICT
 from pix.time import to_text
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 from streams.topic import Topic
 
 # The circuit opens after this many failures with no success between them, and then lets one call by each second.

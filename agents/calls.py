@@ -11,7 +11,7 @@ import msgspec
 
 from agents.outpost import backoff_s
 from pix.time import Instant
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 T = TypeVar("T")
 

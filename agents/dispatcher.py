@@ -14,8 +14,8 @@ from pix.controls import Hours
 from spi.body import MAX_PARTS
 from spi.bucket import Bucket
 from spi.icom import MAX_POSTS, Icom, IcomError
+from streams.clock import wall_clock
 from streams.edge import cancel, vital
-from streams.processor import wall_clock
 
 # The share of the bucket that each outbox must leave: none for answers, and most for general messages. A burst of
 # payments then cannot hold up an answer, nor a flood of queries a payment.

@@ -30,6 +30,11 @@ def order_digest(seals: Seals, body: bytes, key_id: str) -> str:
     return f"{key_id}:{seals.derive('order digest', body, key_id)[:12].hex()}"
 
 
+def id_entropy(seals: Seals, key: str) -> bytes:
+    """Derived from the order and not drawn at random, so a transaction that aborts and runs again gives the same id."""
+    return seals.derive("operation id", key.encode())
+
+
 class Intake(Stage):
     def register(self) -> None:
         self.takes(topics.intake, AuthenticOrder, self._order)
@@ -68,8 +73,7 @@ class Intake(Stage):
             self.tables.orders[key] = replace(row, issued_at=issued_at)
 
     def _admit(self, key: str, record: AuthenticOrder, order: OrderReference) -> None:
-        # Derived from the order and not drawn at random, so a transaction that aborts and runs again gives the same id.
-        entropy = self.processor.lane.seals.derive("operation id", key.encode())
+        entropy = id_entropy(self.processor.lane.seals, key)
         prefix = "D" if isinstance(record.transfer, Return) else "E"
         context, policy = record.context or Context(), self.policy
         # A scheduled order's id carries its planned time.

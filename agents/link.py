@@ -14,9 +14,9 @@ from agents.sender import Sender
 from pix.brake import LaneState
 from spi.icom import Icom
 from spi.signature import Signer
+from streams.clock import wall_clock
 from streams.edge import cancel, vital
 from streams.layout import Follower
-from streams.processor import wall_clock
 
 # For each outbox. Enough to fill every POST, and few enough that signing a backlog never holds up an answer.
 _MESSAGES_IN_HAND = 120

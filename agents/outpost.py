@@ -4,12 +4,13 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
 
 from agents import alerts
 from pix.time import MINUTE, Instant
+from streams.clock import wall_clock
 from streams.edge import Edge, Publisher
 from streams.parking import Parked
-from streams.processor import wall_clock
 from streams.topic import T, Topic
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ class Outpost:
     def __init__(self, ispb: str, publisher: Publisher, stopping: asyncio.Event) -> None:
         self.ispb, self.publisher, self.publish = ispb, publisher, publisher.publish
         self._stopping = stopping
+        self._edges: list[Edge[Any]] = []
         self._raised_at: dict[str, Instant] = {}
 
     async def serve(
@@ -31,7 +33,13 @@ class Outpost:
     ) -> None:
         """Runs an edge until the process is told to stop."""
         edge = Edge(self.publisher, role, list(topics), handler, concurrency, self._on_parked, while_active)
+        self._edges.append(edge)
         await edge.run(self._stopping)
+
+    @property
+    def joined(self) -> int:
+        """How many of the edges are in their groups, active or in reserve."""
+        return sum(edge.joined for edge in self._edges)
 
     async def alert(self, kind: str, text: str, subject: str | None = None) -> None:
         """At most one a minute of each kind: an outage fails every request in the same way."""

@@ -11,8 +11,9 @@ from spi.body import MAX_PARTS, Part
 from spi.envelope import glimpse_message_id
 from spi.icom import MAX_STREAMS, Icom, IcomError
 from spi.xml import MAX_MESSAGE_BYTES
+from streams.clock import wall_clock
 from streams.edge import cancel, vital
-from streams.processor import AnyTopic, wall_clock
+from streams.processor import AnyTopic
 
 # A dead link's streams keep their slots for a while. Holding half of them leaves its successor the other half.
 STEADY_STREAMS = MAX_STREAMS // 2

@@ -15,7 +15,7 @@ from agents.records import LinkReport, Outgoing
 from pix.facts import SendReported, Taken
 from spi.icom import IcomError
 from spi.signature import Signer, SigningUnavailable
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 from streams.topic import Topic
 
 _FAILURES_BEFORE_ALERT = 3

@@ -2,6 +2,7 @@
 
 import ssl
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from cryptography import x509
@@ -9,8 +10,9 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from cabine.errors import UserError
-from cabine.settings import KeyPair, SigningSettings, read_file
+from cabine.settings import KafkaSettings, KeyPair, SigningSettings, read_file
 from spi.signature import Signer, Trust, certificate_id
+from streams.cluster import Security
 
 
 def certificates(path: Path) -> list[x509.Certificate]:
@@ -67,3 +69,15 @@ def client_tls(ca: Path | None, pair: KeyPair | None) -> ssl.SSLContext:
     if pair is not None:
         present(context, pair)
     return context
+
+
+def kafka_security(kafka: KafkaSettings) -> Security | None:
+    if not kafka.secure:
+        return None
+    security = Security(client_tls(kafka.ca, kafka.tls), kafka.ca)
+    if pair := kafka.tls:
+        security = replace(security, certificate=pair.certificate, key=pair.key.read().decode())
+    if sasl := kafka.sasl:
+        user = sasl.user if isinstance(sasl.user, str) else sasl.user.read().decode()
+        security = replace(security, mechanism=sasl.mechanism, user=user, password=sasl.password.read().decode())
+    return security

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from confluent_kafka import KafkaException
 
 from agents import topics
-from cabine import credentials, echo, lanes, processes
+from cabine import credentials, echo, edges, lanes
 from cabine.errors import UserError
 from cabine.settings import Settings
 from spi import messages
 from spi.icom import IcomError
 from spi.xml import BadMessage
 from streams import admin
+from streams.errors import Misconfigured
 
 _CERTIFICATE_NOTICE = timedelta(days=30)
 # BCB deactivates a certificate this long before it expires.
@@ -44,7 +45,7 @@ def examine(settings: Settings, ispb: str, timeout_s: float) -> Findings:
     for name, check in checks.items():
         try:
             yield from check()
-        except (UserError, admin.Misconfigured, KafkaException) as error:
+        except (UserError, Misconfigured, KafkaException) as error:
             yield Finding(name, "failed", str(error), "Correct the settings, or what they name.")
         except (IcomError, BadMessage) as error:
             yield Finding(name, "failed", f"ICOM: {error}", "Check `icom.url`, `icom.tls` and the network to BCB.")
@@ -108,7 +109,7 @@ def _catalogue(settings: Settings, ispb: str) -> Findings:
     setup = lanes.stage_setup(ispb, lane)
 
     async def ask() -> tuple[list[str], list[str]]:
-        async with processes.icom_client(ispb, lane, lane.icom.url) as icom:
+        async with edges.icom_client(ispb, lane, lane.icom.url) as icom:
             return await icom.versions("in"), await icom.versions("out")
 
     taken, sent = asyncio.run(ask())

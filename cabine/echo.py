@@ -12,8 +12,8 @@ from cabine.settings import Settings
 from pix import ids
 from spi import envelope
 from streams import reading
+from streams.clock import wall_clock
 from streams.commit import produce
-from streams.processor import wall_clock
 from tables.rows import Request
 
 
@@ -25,11 +25,10 @@ class Echo(NamedTuple):
 
 def listen(settings: Settings, ispb: str, timeout_s: float) -> Echo | None:
     lane, token = lanes.attached(settings, ispb), secrets.token_hex(16)
-    places = [(lane.name(topics.archive), number) for number in range(lane.partitions_of(topics.archive))]
-    starts = {place: high for place, (_, high) in reading.watermarks(lane.cluster, places).items()}
+    starts = {place: high for place, (_, high) in lane.ends(topics.archive).items()}
     producer = Producer(lane.cluster.producer())
     producer.list_topics(lane.name(topics.general), timeout_s)
-    with closing(reading.Reader(lane.cluster, lane.group("reader"), starts, wait_ms=20)) as reader:
+    with closing(lane.reader(starts, wait_ms=20)) as reader:
         started_at = wall_clock()
         message_id = ids.mint_message_id(ispb, started_at, secrets.token_bytes(11))
         produce(producer, lane.output(topics.general, message_id, Request("echo", token, started_at)))

@@ -80,13 +80,12 @@ class Export:
             path.unlink()
         self._save(state)
 
-        places = [(name, number) for name, each in found.items() for number in range(each.partitions)]
-        ends = reading.watermarks(lane.cluster, places)
+        ends = lane.ends(*self._topics.values())
         starts = {place: state["positions"].get("{} {}".format(*place), low) for place, (low, _) in ends.items()}
         if any(starts[place] < low for place, (low, _) in ends.items()):
             raise UserError("Kafka has dropped records that were not yet exported: start a new folder")
         counts = {"events": 0, "settled": 0, "unsealed": 0}
-        with closing(reading.Reader(lane.cluster, lane.group("reader"), starts, wait_ms=10)) as reader:
+        with closing(lane.reader(starts, wait_ms=10)) as reader:
             while not reader.reached(ends):
                 days: dict[str, list[Json]] = defaultdict(list)
                 while not reader.reached(ends) and sum(map(len, days.values())) < ROWS_PER_STEP:

@@ -1,11 +1,11 @@
 """What `cabine lanes` does."""
 
-import re
 import secrets
 import time
 import tomllib
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from cabine import lanes
 from cabine import settings as settings_file
 from cabine.errors import UserError
 from cabine.settings import Settings
-from streams import layout, reading
+from pix import ids
+from streams import reading
 from streams.rescale import Scaler
 from streams.topic import CHANGELOG, Kind
 
@@ -27,8 +28,7 @@ _SHARED_ICOM = ("url", "ca", "spi_certificates", "secondary", "versions", "no_su
 
 
 def summary(settings: Settings, ispb: str) -> Json:
-    with layout.follower(lanes.current(settings, ispb)) as follower:
-        found = follower.latest
+    found = lanes.layout_of(lanes.declared(settings, ispb))
     phase = "draining" if found.draining and found.phase == "running" else found.phase
     return {"lane": ispb, "partitions": found.partitions, "generation": found.generation, "phase": phase}
 
@@ -37,29 +37,25 @@ def partitions(settings: Settings, ispb: str, seconds: float) -> list[Json]:
     """Lag counts offsets, transaction markers among them, on every input that a partition's owner reads."""
     lane = lanes.attached(settings, ispb)
     inputs = [topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSIDE)]
-    places = [(lane.name(topic), n) for topic in inputs for n in range(lane.partitions_of(topic))]
-    changelog = [(lane.name(CHANGELOG), n) for n in range(lane.partitions)]
-    before = reading.watermarks(lane.cluster, changelog)
+    before = lane.ends(CHANGELOG)
     time.sleep(seconds)
-    after = reading.watermarks(lane.cluster, changelog)
+    after = lane.ends(CHANGELOG)
     lag: Counter[int] = Counter()
-    for (_, number), behind in reading.lag(lane.cluster, lane.workers_group, places).items():
+    for (_, number), behind in reading.lag(lane.cluster, lane.workers_group, lane.places(*inputs)).items():
         lag[number % lane.partitions] += behind
     return [
         {"partition": n, "lag": lag[n], "writes_per_second": round((after[place][1] - before[place][1]) / seconds)}
-        for n, place in enumerate(changelog)
+        for n, place in enumerate(after)
     ]
 
 
 def changelog_records(settings: Settings, ispb: str) -> int:
-    lane = lanes.current(settings, ispb)
-    places = [(lane.name(CHANGELOG), n) for n in range(lane.partitions)]
-    return sum(high for _, high in reading.watermarks(lane.cluster, places).values())
+    return sum(high for _, high in lanes.current(settings, ispb).ends(CHANGELOG).values())
 
 
 def scaler(settings: Settings, ispb: str, on_progress: Callable[[int, int], None] = lambda n, of: None) -> Scaler:
     found = Scaler(lanes.declared(settings, ispb), topics.ALL)
-    found.on_progress = on_progress
+    found.on_progress, found.on_created = on_progress, partial(lanes.grant, settings, ispb)
     return found
 
 
@@ -70,11 +66,17 @@ def drain(settings: Settings, ispb: str, draining: bool) -> None:
     scaler(settings, ispb).announce(draining=draining)
 
 
+def key_pair(ispb: str, name: str) -> Json:
+    return {"certificate": f"{ispb}-{name}.pem", "key": {"file": f"{ispb}-{name}.key"}}
+
+
 def add(config: Path, ispb: str, like: str, partitions: int) -> list[str]:
     """Returns the files that someone must still provide."""
     settings, folder = settings_file.load(config), config.absolute().parent
-    if not re.fullmatch("[0-9A-Z]{8}", ispb) or ispb in settings.lanes:
+    if not ids.ISPB.fullmatch(ispb) or ispb in settings.lanes:
         raise UserError(f"{ispb} is not an ISPB of eight characters, or is a lane already")
+    if config.suffix == ".json":
+        raise UserError("these settings are generated: add the lane where they come from, such as the chart's values")
     text = config.read_text("utf-8-sig")
     model = tomllib.loads(text)["lanes"][settings.pick(like)]
 
@@ -85,9 +87,7 @@ def add(config: Path, ispb: str, like: str, partitions: int) -> list[str]:
             path.write_text(secrets.token_hex(32))
         return {"file": path.name}
 
-    def pair(name: str) -> Json:
-        return {"certificate": f"{ispb}-{name}.pem", "key": {"file": f"{ispb}-{name}.key"}}
-
+    pair = partial(key_pair, ispb)
     lane = {name: model[name] for name in _SHARED if name in model} | {
         "partitions": partitions,
         "seal": {"active": "1", "keys": {"1": key("seal")}},

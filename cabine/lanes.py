@@ -1,6 +1,8 @@
 """From a lane's settings to what its processes work with."""
 
-from agents import topics
+import asyncio
+
+from agents import access, topics
 from agents.setup import ContaPi, Setup
 from cabine import credentials, registry
 from cabine.errors import UserError
@@ -9,14 +11,14 @@ from pix.policy import Policy, Validator
 from spi import messages
 from spi.catalog import Catalog
 from spi.signature import certificate_id
-from streams import admin, layout
+from streams import acls, admin, layout, startup
 from streams.cluster import Cluster
 from streams.lane import Lane
 from streams.seal import Seals
 
 
 def cluster(settings: Settings) -> Cluster:
-    return Cluster(settings.kafka.bootstrap)
+    return Cluster(settings.kafka.bootstrap, credentials.kafka_security(settings.kafka))
 
 
 def prefix(ispb: str) -> str:
@@ -30,12 +32,16 @@ def declared(settings: Settings, ispb: str) -> Lane:
     return Lane(prefix(ispb), cluster(settings), seals, lane.partitions)
 
 
+def layout_of(lane: Lane) -> layout.Layout:
+    admin.describe(lane.cluster, [lane.name(layout.LAYOUT)])
+    with layout.follower(lane) as follower:
+        return follower.latest
+
+
 def current(settings: Settings, ispb: str) -> Lane:
     """On the generation that Kafka says it is on. The settings' `partitions` is only where it started."""
     lane = declared(settings, ispb)
-    admin.describe(lane.cluster, [lane.name(layout.LAYOUT)])
-    with layout.follower(lane) as follower:
-        return follower.latest.current(lane)
+    return layout_of(lane).current(lane)
 
 
 def attached(settings: Settings, ispb: str) -> Lane:
@@ -43,10 +49,40 @@ def attached(settings: Settings, ispb: str) -> Lane:
     return admin.attach(current(settings, ispb), topics.ALL)
 
 
+def check_replication(settings: Settings, lane: Lane) -> None:
+    if not (settings.sandbox or settings.kafka.allow_unreplicated):
+        admin.require_replication(lane, topics.ALL)
+
+
+async def started(settings: Settings, ispb: str, stopping: asyncio.Event) -> Lane:
+    """The lane for a long-running process, once it is safe to work on. The probes are answered meanwhile."""
+
+    def start() -> Lane:
+        startup.wait_until_fit(declared(settings, ispb), stopping.is_set)
+        if stopping.is_set():
+            raise UserError("stopped before it could start")
+        lane = attached(settings, ispb)
+        check_replication(settings, lane)
+        return lane
+
+    return await asyncio.to_thread(start)
+
+
 def create(settings: Settings, ispb: str) -> list[str]:
-    """The topics that were missing."""
-    created = admin.create(declared(settings, ispb), [layout.LAYOUT], settings.kafka.replicas)
-    return created + admin.create(current(settings, ispb), topics.ALL, settings.kafka.replicas)
+    """Also gives the lane's Kafka users their rights. Returns the topics that were missing."""
+    lane = declared(settings, ispb)
+    created = admin.create(lane, [layout.LAYOUT], settings.kafka.replicas)
+    found = layout_of(lane)
+    created += admin.create(found.current(lane), topics.ALL, settings.kafka.replicas)
+    grant(settings, ispb, found)
+    return created
+
+
+def grant(settings: Settings, ispb: str, found: layout.Layout) -> None:
+    """On the generation that the lane is on, and on the one that it is moving to."""
+    lane, users = declared(settings, ispb), settings.lanes[ispb].kafka_users
+    generations = [found.current(lane), *([found.following(lane)] if found.phase != "running" else [])]
+    acls.grant(generations, [(user, access.ROLES[role]) for role, names in users.items() for user in names])
 
 
 def policy(ispb: str, lane: LaneSettings) -> Policy:

@@ -5,18 +5,17 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import KafkaError, Producer
 from msgspec.structs import replace
 
 from agents import topics
 from cabine import order_file, sheets
-from cabine.errors import UserError
+from cabine.delivery import Delivery
 from pix import ids, rules
 from pix.facts import Imported, OrderReference
 from pix.policy import Timing
 from pix.time import DAY, Instant
 from pix.transfers import Payment, Return, key_of
-from streams.commit import produce
+from streams import reading
 from streams.lane import Lane
 
 _OWN = ("operation_id", "direction", "status", "created_at", "accounting_date", "client_id", "order_id")
@@ -69,12 +68,13 @@ def read(path: Path, ours: Iterable[str], now: Instant, retention_ms: int = Timi
     return sorted(facts.values(), key=lambda fact: isinstance(fact.transfer, Return))
 
 
-def load(lane: Lane, facts: Iterable[Imported]) -> None:
-    producer, failures = Producer(lane.cluster.producer()), list[KafkaError]()
+def load(lane: Lane, facts: Iterable[Imported], wait: bool = False) -> int:
+    """Returns how many, once Kafka has them or, with `wait`, once the workers have read them."""
+    delivery, count = Delivery(lane.cluster, lane.name(topics.general)), 0
     for fact in facts:
-        output = lane.output(topics.general, key_of(fact.transfer), fact)
-        produce(producer, output, lambda error, _: failures.append(error) if error else None)
-        producer.poll(0)
-    producer.flush()
-    if failures:
-        raise UserError(f"Kafka may not have {len(failures)} of the rows ({failures[0].str()}). Import the file again")
+        delivery.send(lane.output(topics.general, key_of(fact.transfer), fact))
+        count += 1
+    delivery.flush()
+    if wait:
+        reading.wait_for_group(lane.cluster, lane.workers_group, delivery.ends)
+    return count

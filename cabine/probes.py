@@ -1,16 +1,14 @@
 """/healthz, /readyz and /metrics, on a port of their own. They need no token, and hold no personal data."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
 from aiohttp import web
 from prometheus_client import REGISTRY, Metric
 from prometheus_client.aiohttp import make_aiohttp_handler
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from cabine.errors import UserError
-from streams.app import App
 
 Metrics = Callable[[], Iterable[Metric]]
 
@@ -54,17 +52,3 @@ async def serving(address: str | None) -> AsyncIterator[None]:
         yield
     finally:
         await runner.cleanup()
-
-
-def worker_metrics(ispb: str, app: App) -> Metrics:
-    def metrics() -> Iterator[Metric]:
-        labels = ["lane", "topic", "partition"]
-        handled = CounterMetricFamily("cabine_records_handled", "Records read from each input.", labels=labels)
-        waiting = GaugeMetricFamily("cabine_records_waiting", "Records fetched and not yet handled.", labels=labels)
-        if app.inputs:
-            for family, counts in ((handled, dict(app.inputs.handled)), (waiting, app.inputs.waiting())):
-                for (topic, partition), count in counts.items():
-                    family.add_metric([ispb, topic, str(partition)], count)
-        yield from (handled, waiting)
-
-    return metrics

@@ -23,6 +23,9 @@ HttpsUrl = Annotated[str, Meta(pattern=r"\Ahttps://[^\s/]+\S*\Z")]
 # HTTPS, or plain HTTP on loopback.
 _URL = r"\A(https://[^\s/]+|http://(127\.0\.0\.1|localhost)(:[0-9]+)?)(/\S*)?\Z"
 Url = Annotated[str, Meta(pattern=_URL)]
+# Never `*`, which in an ACL means everyone.
+KafkaUser = Annotated[str, Meta(pattern=r"\A[^*\x00-\x1f]{1,500}\Z")]
+KafkaRole = Literal["worker", "link", "edges", "api", "operator", "core", "gateway", "data"]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 
@@ -91,9 +94,32 @@ class SigningSettings(Section):
             raise ValueError("A signing certificate needs either a `key` or an `hsm`")
 
 
+class SaslSettings(Section):
+    # As a secret, it lets processes that share a settings file each have a user of their own.
+    user: KafkaUser | Secret
+    password: Secret
+    mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256"] = "SCRAM-SHA-512"
+
+
 class KafkaSettings(Section):
     bootstrap: str = "127.0.0.1:9092"
     replicas: Annotated[int, Meta(ge=1, le=9)] = 3
+    ca: Path | None = None
+    tls: KeyPair | None = None
+    sasl: SaslSettings | None = None
+    allow_plaintext: bool = False
+    allow_unreplicated: bool = False
+
+    @property
+    def secure(self) -> bool:
+        return bool(self.ca or self.tls or self.sasl)
+
+    def unsafe(self) -> str | None:
+        if not (self.secure or self.allow_plaintext):
+            return "Kafka would be in plaintext: set `kafka.sasl` or `kafka.tls`, or `kafka.allow_plaintext = true`"
+        if self.replicas < 2 and not self.allow_unreplicated:
+            return "One broker's loss would lose payments: raise `kafka.replicas`, or `kafka.allow_unreplicated = true`"
+        return None
 
 
 class RegistrySettings(Section):
@@ -271,6 +297,7 @@ class LaneSettings(Section):
     timing: TimingSettings = field(default_factory=TimingSettings)
     conta_pi: ContaPiSettings = field(default_factory=ContaPiSettings)
     notify: NotifySettings | None = None
+    kafka_users: dict[KafkaRole, list[KafkaUser]] = {}
 
     def __post_init__(self) -> None:
         if (self.credit_check is None) != self.accept_every_credit:
@@ -304,6 +331,8 @@ class Settings(Section):
                 raise ValueError(f"In lane {ispb}, ICOM is not on loopback, so `sandbox` must be false")
             if not self.sandbox and (reason := _unsafe(lane)):
                 raise ValueError(f"In lane {ispb}, {reason}")
+        if not self.sandbox and (reason := self.kafka.unsafe()):
+            raise ValueError(reason)
 
     def pick(self, ispb: str | None) -> str:
         if ispb is None and len(self.lanes) == 1:
@@ -354,9 +383,11 @@ def load(path: Path) -> Settings:
         return folder / Path(value).expanduser()
 
     try:
-        document = {"data_dir": "data"} | tomllib.loads(read_file(path).decode("utf-8-sig"))
+        text = read_file(path).decode("utf-8-sig")
+        given = msgspec.json.decode(text, type=dict) if path.suffix == ".json" else tomllib.loads(text)
+        document = {"data_dir": "data"} | given
         return msgspec.convert(document, Settings, dec_hook=convert)
     except UnicodeDecodeError:
         raise UserError(f"{path} must be saved as UTF-8") from None
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+    except (tomllib.TOMLDecodeError, msgspec.DecodeError, RecursionError) as error:
         raise UserError(f"{path}: {error}") from None

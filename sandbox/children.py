@@ -2,12 +2,14 @@
 
 import ctypes
 import os
+import resource
 import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from cabine.errors import UserError
@@ -40,6 +42,8 @@ class Child:
     def __init__(self, name: str, command: list[str], folder: Path, ready_line: str) -> None:
         self.name, self.command, self.log, self._ready_line = name, command, folder / f"{name}.log", ready_line
         self.starts = 0
+        self.environment: dict[str, str] = {}
+        self._file_limit = resource.RLIM_INFINITY
         # Whether it should be running. A wanted child that has exited is started again, as Kubernetes would.
         self.wanted = False
         self._process: subprocess.Popen[bytes] | None = None
@@ -54,11 +58,20 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                env=os.environ | self.environment,
                 start_new_session=True,
                 preexec_fn=_die_with_parent,
             )
         self.starts += 1
         self.wanted = True
+        if self._file_limit != resource.RLIM_INFINITY:
+            self.limit_files(self._file_limit)
+
+    def limit_files(self, size: int = resource.RLIM_INFINITY) -> None:
+        """The kernel refuses to let any file of this process, or of its next lives, grow past `size`."""
+        self._file_limit = size
+        with suppress(ProcessLookupError):
+            resource.prlimit(self.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     @property
     def pid(self) -> int:
@@ -71,9 +84,21 @@ class Child:
 
     def said(self, text: str) -> int:
         """How often this life of the process has logged `text`."""
+        return self._logged().count(text)
+
+    def last_said(self, text: str) -> str:
+        """What followed `text` on its line, the last time."""
+        _, found, rest = self._logged().rpartition(text)
+        return rest.partition("\n")[0] if found else ""
+
+    def empty_log(self) -> None:
+        self.log.write_bytes(b"")
+        self._log_start = 0
+
+    def _logged(self) -> str:
         with self.log.open("rb") as log:
             log.seek(self._log_start)
-            return log.read().count(text.encode())
+            return log.read().decode(errors="replace")
 
     def ready(self) -> bool:
         return self.alive and self.said(self._ready_line) > 0

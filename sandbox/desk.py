@@ -1,24 +1,19 @@
 """Plays the operators against a running sandbox: it gives commands as the API would, and reads the lane's views."""
 
-import secrets
 from contextlib import AbstractContextManager
 from typing import Any
-
-from msgspec import to_builtins
 
 from agents import topics
 from agents.actions import ROLES, Action, Command, Confirm
 from sandbox.traffic import Json, Traffic
 from streams import commit, reading
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 
 class Desk(AbstractContextManager["Desk"]):
     def __init__(self, traffic: Traffic) -> None:
         self._traffic, self._lane = traffic, traffic.lane
-        self._reader = reading.Reader(
-            self._lane.cluster, self._lane.group("reader"), {(self._lane.name(topics.views), 0): None}
-        )
+        self._reader = self._lane.reader({(self._lane.name(topics.views), 0): None})
         self._views: dict[str, Json | None] = {}
 
     def __exit__(self, *exception: object) -> None:
@@ -35,9 +30,7 @@ class Desk(AbstractContextManager["Desk"]):
         return {name: view for (each, _, name), view in found if each == kind and view}
 
     def give(self, action: Action, actor: str = "operator", **attached: Any) -> str:
-        command = Command(
-            secrets.token_hex(10), action.name, to_builtins(action), actor, list(ROLES), wall_clock(), **attached
-        )
+        command = Command.of(action, actor, list(ROLES), wall_clock(), **attached)
         commit.produce(self._traffic.client.producer, self._lane.output(topics.commands, command.id, command))
         return command.id
 

@@ -8,14 +8,13 @@ from agents import topics
 from cabine import lanes
 from cabine.client import OrderClient
 from cabine.settings import Settings
-from streams.reading import Reader
+from streams import admin
 
 
 class Gateway:
     def __init__(self, settings: Settings, ispb: str, client_id: str, control: Callable[[str, Any], Any]) -> None:
-        lane = lanes.attached(settings, ispb)
-        places = [(lane.name(topics.str_requests), n) for n in range(lane.partitions_of(topics.str_requests))]
-        self._reader = Reader(lane.cluster, lane.group("reader"), dict.fromkeys(places))
+        lane = admin.attach(lanes.declared(settings, ispb), [topics.str_requests])
+        self._reader = lane.reader(dict.fromkeys(lane.places(topics.str_requests)))
         self._client, self._control = OrderClient(settings, ispb, client_id), control
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sandbox.spi.switches import Switches
 from sandbox.system import Options
 from sandbox.traffic import Json, Traffic
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 
 def options(rate: float, incoming: float) -> Options:

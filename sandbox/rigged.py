@@ -1,45 +1,101 @@
-"""The real worker, with a trap that a drill can set to kill or freeze it at one step of a commit."""
+"""The real `cabine` command, with traps that a drill can set through the process's folder.
 
+A worker can be killed or frozen at one step of a commit, a link frozen just before a POST, and either's clock moved.
+"""
+
+import asyncio
 import json
+import mmap
 import os
 import signal
+import struct
 import sys
+import time
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from cabine import processes, settings
-from streams.app import App
-from streams.processor import Processor
+from cabine.cli import main
+
+if TYPE_CHECKING:
+    from streams.app import App
+    from streams.processor import Processor
 
 SPRUNG = "the trap has sprung"
+_LEAP = struct.Struct("q")
 
 
-def set_trap(folder: Path, step: str, number: signal.Signals) -> None:
-    (folder / "trap.new").write_text(json.dumps([step, number]))
+def set_trap(folder: Path, what: str | list[str], number: signal.Signals) -> None:
+    """`what` is a step of a worker's commit; or, for a link, texts that its waiting POSTs must hold between them."""
+    (folder / "trap.new").write_text(json.dumps([what, number]))
     (folder / "trap.new").rename(folder / "trap")
 
 
-def _rigged_app(trap: Path, processor: Processor) -> App:
-    carries_money = False
+def set_clock(folder: Path, leap_s: int) -> None:
+    """It holds for the running process, and for the next ones."""
+    with (folder / "clock").open("r+b") as file:
+        file.write(_LEAP.pack(leap_s))
 
-    def after_step(step: str) -> None:
-        nonlocal carries_money
-        if step == "handled":
-            carries_money = any(".outbox." in each.topic or "settled" in each.topic for each in processor.outputs)
-        if carries_money and trap.exists():
-            wanted, number = json.loads(trap.read_text())
-            if step == wanted:
-                trap.unlink()
-                # So that the broker holds the transaction's records when its owner goes.
-                app.committer.flush()
-                print(SPRUNG, flush=True)
-                os.kill(os.getpid(), number)
 
-    app = App(processor, after_step)
-    return app
+def _spring(trap: Path, number: int) -> None:
+    trap.unlink()
+    print(SPRUNG, flush=True)
+    os.kill(os.getpid(), number)
+
+
+def _rig_clock(path: Path) -> None:
+    with path.open("a+b") as file:
+        file.truncate(_LEAP.size)
+        leap, true_ns = mmap.mmap(file.fileno(), _LEAP.size), time.time_ns
+    time.time_ns = lambda: true_ns() + _LEAP.unpack(leap)[0] * 10**9
+    time.time = lambda: time.time_ns() / 10**9
+
+
+def _rig_worker(trap: Path) -> None:
+    from cabine import worker
+    from streams.app import App
+
+    def make_app(processor: "Processor") -> "App":
+        carries_money = False
+
+        def after_step(step: str) -> None:
+            nonlocal carries_money
+            if step == "handled":
+                carries_money = any(".outbox." in each.topic or "settled" in each.topic for each in processor.outputs)
+            if carries_money and trap.exists():
+                wanted, number = json.loads(trap.read_text())
+                if step == wanted:
+                    # So that the broker holds the transaction's records when its owner goes.
+                    app.committer.flush()
+                    _spring(trap, number)
+
+        app = App(processor, after_step)
+        return app
+
+    worker.run = partial(worker.run, make_app=make_app)
+
+
+def _rig_link(trap: Path) -> None:
+    from spi.icom import Icom
+
+    post, held = Icom.post, set[str]()
+
+    async def trapped(self: Icom, messages: list[bytes]) -> list[str | None]:
+        """Past the last check of `send_by`."""
+        texts, number = json.loads(trap.read_text()) if trap.exists() else ([], 0)
+        if found := {text for text in texts for message in messages if text.encode() in message}:
+            held.update(found)
+            if held >= set(texts):
+                _spring(trap, number)
+            while trap.exists():
+                await asyncio.sleep(0.01)
+        return await post(self, messages)
+
+    Icom.post = trapped  # type: ignore[method-assign]
 
 
 if __name__ == "__main__":
-    config, ispb, folder = Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
-    make_app = partial(_rigged_app, folder / "trap")
-    processes.serve(partial(processes.worker, settings.load(config), ispb, folder, make_app=make_app))
+    folder, arguments = Path(sys.argv[1]), sys.argv[2:]
+    _rig_clock(folder / "clock")
+    (_rig_worker if arguments[0] == "worker" else _rig_link)(folder / "trap")
+    main(arguments)

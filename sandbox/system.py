@@ -7,27 +7,30 @@ import tempfile
 import tomllib
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, Self
 
 import httpx
 import msgspec
 import tomli_w
+from msgspec.structs import replace
 
-from cabine import echo, lanes, settings
+from agents import access
+from cabine import echo, lane_admin, lanes, settings
 from cabine.errors import UserError
 from sandbox import provider, world
 from sandbox.authority import Authority
 from sandbox.children import HOST, Child, free_port
 from sandbox.gateway import Gateway
-from sandbox.kafka import Kafka
+from sandbox.kafka import ADMIN, Kafka
 from sandbox.spi.switches import Switches
 
 ISPB, SECOND_ISPB, INDIRECT_ISPB = "99999010", "99999020", "99999021"
 CLIENT_ID = "core"
 _GATEWAY = "str-gateway"
-_MAX_RESTARTS = 40
+_MAX_RESTARTS = 200
+_USER, _PASSWORD = "CABINE_KAFKA_USER", "CABINE_KAFKA_PASSWORD"
 
 
 def catalog_from_environment() -> Path | None:
@@ -47,6 +50,9 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 class Options:
     lanes: tuple[str, ...] = (ISPB,)
     workers: int = 1
+    links: int = 1
+    # With a number, it has a cluster of its own even where one is offered, and may harm it.
+    brokers: int | None = None
     # Changes to each lane's settings, in the shape of the settings file.
     settings: dict[str, Any] = field(default_factory=dict)
     # Further changes for the first lane, the second, and so on.
@@ -57,14 +63,16 @@ class Options:
     antifraud: dict[str, Any] | None = None
     # Whether to run the API, the console, a provider to sign in with, and the STR gateway.
     api: bool = False
+    # Whether to leave out Cabine's topics and processes, for someone else to start.
+    bare: bool = False
     # Changes to the settings outside the lanes.
     shared_settings: dict[str, Any] = field(default_factory=dict)
 
 
 class Sandbox:
     def __init__(self, options: Options, kafka: Kafka | None = None) -> None:
-        """Starts its own Kafka, unless it is given one."""
-        self.options, self._given_kafka = options, kafka
+        """Starts its own Kafka, unless it is given one. On a secure one, each process has its own role's user."""
+        self.options, self._given_kafka = options, None if options.brokers else kafka
         self.ispb = options.lanes[0]
         self.catalog = catalog_from_environment()
         self.children: list[Child] = []
@@ -75,12 +83,12 @@ class Sandbox:
         with self._stack as stack:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cabine-")))
             self.config = self.folder / "cabine.toml"
-            self.kafka = self._given_kafka or stack.enter_context(Kafka(self.folder))
+            self.kafka = self._given_kafka or stack.enter_context(Kafka(self.folder, self.options.brokers or 1))
             stack.callback(self._stop_children)
             self._start()
             self._control = stack.enter_context(httpx.Client(base_url=self.control_url, trust_env=False, timeout=60))
-            for ispb in self.options.lanes if self.options.api else ():
-                gateway = Gateway(self.settings, ispb, _GATEWAY, self.control)
+            for ispb in self.options.lanes if self.options.api and not self.options.bare else ():
+                gateway = Gateway(self.settings_of("gateway"), ispb, _GATEWAY, self.control)
                 self._gateways.append(stack.enter_context(closing(gateway)))
             self._stack = stack.pop_all()
         return self
@@ -117,26 +125,39 @@ class Sandbox:
         document = merged(tomllib.loads(self.config.read_text()), {"lanes": {ispb: changes}})
         self.config.write_text(tomli_w.dumps(document))
 
-    def data_dir(self, worker: Child) -> Path:
-        return self.folder / worker.name
+    def data_dir(self, child: Child) -> Path:
+        return self.folder / child.name
+
+    def kafka_user(self, role: str) -> str:
+        return ADMIN if role == ADMIN else f"{self.ispb}-{role}"
+
+    def settings_of(self, role: str) -> settings.Settings:
+        return replace(self.settings, kafka=self.kafka.settings(self.kafka_user(role)))
+
+    def environment_of(self, role: str) -> dict[str, str]:
+        """With which a command that reads `config` reaches Kafka in that role."""
+        user = self.kafka_user(role)
+        return {_USER: user, _PASSWORD: self.kafka.password_file(user).read_text()} if self.kafka.secure else {}
 
     def add_worker(self, ispb: str) -> Child:
-        name = f"worker-{ispb}-{len(self.children)}"
-        folder = self.folder / name
-        folder.mkdir()
-        if self.options.rigged:
-            arguments = ["sandbox.rigged", str(self.config), ispb, str(folder)]
-        else:
-            arguments = ["cabine", "worker", "--config", str(self.config), "--lane", ispb, "--data-dir", str(folder)]
-        return self._spawn(name, arguments, "owns partitions")
+        return self._add("worker", ispb, "owns partitions", "--data-dir", "{folder}")
 
     def add_link(self, ispb: str) -> Child:
-        arguments = ["cabine", "link", "--config", str(self.config), "--lane", ispb]
-        return self._spawn(f"link-{ispb}-{len(self.children)}", arguments, "link is active")
+        if self.kafka.secure:
+            self._add("edges", ispb, "has joined")
+        return self._add("link", ispb, "link has joined", *["--no-edges"] * self.kafka.secure)
 
-    def _spawn(self, name: str, arguments: list[str], ready_line: str) -> Child:
+    def _add(self, role: str, ispb: str, ready_line: str, *more: str) -> Child:
+        folder = self.folder / f"{role}-{ispb}-{len(self.children)}"
+        folder.mkdir()
+        module = ["sandbox.rigged", str(folder)] if self.options.rigged else ["cabine"]
+        arguments = [role, "--config", str(self.config), "--lane", ispb, *(each.format(folder=folder) for each in more)]
+        return self._spawn(folder.name, [*module, *arguments], ready_line, self.environment_of(role))
+
+    def _spawn(self, name: str, arguments: list[str], ready_line: str, environment: dict[str, str]) -> Child:
         # -P keeps the current folder off the import path: it may have a `tables` or `streams` of its own.
         child = Child(name, [sys.executable, "-P", "-m", *arguments], self.folder, ready_line)
+        child.environment = environment
         self.children.append(child)
         child.start()
         return child
@@ -168,24 +189,39 @@ class Sandbox:
         }
         if options.api:
             document |= self._api_settings(plan)
+        if self.kafka.secure:
+            document = merged(document, self._kafka_security())
         self.config.write_text(tomli_w.dumps(merged(document, options.shared_settings)))
         self.settings = settings.load(self.config)
+        self.settings = self.settings_of(ADMIN)
 
-        self.world = self._spawn("world", ["sandbox.world", str(self.folder)], world.READY)
+        self.world = self._spawn("world", ["sandbox.world", str(self.folder)], world.READY, {})
+        if options.bare:
+            self.world.wait_until_ready()
+        else:
+            self._start_cabine()
+
+    def _kafka_security(self) -> dict[str, Any]:
+        users = {role: [self.kafka_user(role)] for role in access.ROLES}
+        self.kafka.add_users([user for [user] in users.values()])
+        return {
+            "kafka": {"ca": str(self.kafka.ca), "sasl": {"user": {"env": _USER}, "password": {"env": _PASSWORD}}},
+            "lanes": {ispb: {"kafka_users": users} for ispb in self.options.lanes},
+        }
+
+    def _start_cabine(self) -> None:
+        options = self.options
         for ispb in options.lanes:
             lanes.create(self.settings, ispb)
         self.workers = [self.add_worker(ispb) for ispb in options.lanes for _ in range(options.workers)]
-        self.links = [self.add_link(ispb) for ispb in options.lanes]
+        self.links = [self.add_link(ispb) for ispb in options.lanes for _ in range(options.links)]
         if options.api:
-            self.api = self._spawn(
-                "api",
-                ["cabine", "api", "--config", str(self.config), "--probes", str(self.probe_port)],
-                "the API is listening",
-            )
+            arguments = ["cabine", "api", "--config", str(self.config), "--probes", str(self.probe_port)]
+            self.api = self._spawn("api", arguments, "the API is listening", self.environment_of("api"))
         for child in self.children:
             child.wait_until_ready()
         for ispb in options.lanes:
-            if echo.listen(self.settings, ispb, 30) is None:
+            if echo.listen(self.settings_of("operator"), ispb, 30) is None:
                 logs = "\n".join(child.last_words() for child in self.children)
                 raise UserError(f"lane {ispb} got no echo from the simulator. The logs end:\n{logs}")
 
@@ -221,8 +257,7 @@ class Sandbox:
                 (self.folder / f"{ispb}-{name}.key").write_text(secrets.token_hex(32))
 
     def _lane(self, ispb: str, plan: world.Plan) -> dict[str, Any]:
-        def pair(name: str) -> dict[str, Any]:
-            return {"certificate": f"{ispb}-{name}.pem", "key": {"file": f"{ispb}-{name}.key"}}
+        pair = partial(lane_admin.key_pair, ispb)
 
         def service(path: str) -> dict[str, Any]:
             return {"url": f"https://{HOST}:{plan.core_port}/{path}", "ca": "ca.pem", "tls": pair("tls")}

@@ -1,6 +1,10 @@
 """Plays the core and the other banks against a running sandbox, and watches the outcomes come."""
 
+import os
 import secrets
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -17,9 +21,9 @@ from cabine.errors import UserError
 from pix.time import Instant
 from pix.transfers import Context, Payment, Transfer
 from sandbox import auditor, people
+from sandbox.kafka import ADMIN
 from sandbox.system import CLIENT_ID, Sandbox
-from streams.processor import wall_clock
-from streams.reading import Reader
+from streams.clock import wall_clock
 
 Json = dict[str, Any]
 
@@ -45,8 +49,7 @@ class Flow:
 class Traffic:
     def __init__(self, sandbox: Sandbox, ispb: str | None = None, seed: int = 1) -> None:
         self.sandbox, self.ispb, self.random = sandbox, ispb or sandbox.ispb, Random(seed)
-        self.lane = lanes.attached(sandbox.settings, self.ispb)
-        self.client = OrderClient(sandbox.settings, self.ispb, CLIENT_ID)
+        self.seed = seed
         self.orders: dict[str, int] = {}
         self.incoming: list[str] = []
         # By order id or, for what came in, by operation id.
@@ -55,15 +58,21 @@ class Traffic:
         self.longest_pause_ms = 0
         self.last_outcome_at = 0
         self.problems: list[str] = []
+        self.written_off: set[str] = set()
         self.on_step: Callable[[], None] = lambda: None
         self._others: list[Traffic] = []
         self._due_at: dict[str, Instant] = {}
         self.outgoing: Flow | None = None
         self.arriving: Flow | None = None
         self._order_ids = (f"{prefix}-{number}" for prefix in [secrets.token_hex(3)] for number in count(1))
+        self.connect()
+
+    def connect(self) -> None:
+        self.lane = lanes.attached(self.sandbox.settings, self.ispb)
+        # Like a real core, it keeps an order until Kafka has it, however long that takes.
+        self.client = OrderClient(self.sandbox.settings, self.ispb, CLIENT_ID, timeout_ms=0)
         self._topics = {self.lane.name(topic): topic for topic in (topics.settled, topics.rejected)}
-        places = [(name, n) for name, topic in self._topics.items() for n in range(self.lane.partitions_of(topic))]
-        self._reader = Reader(self.lane.cluster, self.lane.group("reader"), dict.fromkeys(places))
+        self._reader = self.lane.reader(dict.fromkeys(self.lane.places(*self._topics.values())))
 
     def __enter__(self) -> Self:
         return self
@@ -157,6 +166,24 @@ class Traffic:
         self.outgoing = self.arriving = None
         self.until(lambda: not self._due_at, timeout_s)
 
+    def command(self, *arguments: object) -> tuple[int, str]:
+        """A Python module's exit status and output. Traffic flows meanwhile."""
+        command, environment = [sys.executable, "-P", "-m", *map(str, arguments)], self.sandbox.environment_of(ADMIN)
+        with tempfile.TemporaryFile("w+") as output:
+            with subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | environment) as process:
+                try:
+                    self.until(lambda: process.poll() is not None, 600)
+                finally:
+                    process.kill()
+            output.seek(0)
+            return process.returncode, output.read()
+
+    def write_off(self, names: set[str]) -> None:
+        """Credits that the SPI rejected, and of which no record has survived. They moved no money."""
+        self.written_off |= names
+        for name in names:
+            self._due_at.pop(name, None)
+
     def read(self, name: str) -> list[Json]:
         return list(auditor.read_topic(self.lane.cluster.client(), self.ispb, name))
 
@@ -166,6 +193,8 @@ class Traffic:
         # A doubled outcome would come after the first.
         self.run(0.5)
         ledger = self.sandbox.control(f"/ledger/{self.ispb}")
+        forgotten = self.written_off - self.outcomes.keys()
+        ledger["entries"] = [e for e in ledger["entries"] if e["state"] != "rejected" or e["id"] not in forgotten]
         result = asdict(auditor.audit_lane(self.lane.cluster.client(), self.ispb, self.orders, ledger))
         result["problems"] += self.problems
         return result | {

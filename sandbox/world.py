@@ -24,8 +24,8 @@ from sandbox.spi.server import IcomServer
 from sandbox.spi.switches import Switches
 from spi.catalog import Catalog
 from spi.signature import Signer
+from streams.clock import wall_clock
 from streams.edge import vital
-from streams.processor import wall_clock
 
 READY = "the simulator is listening"
 

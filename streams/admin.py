@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from concurrent.futures import wait
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 from confluent_kafka.cimpl import NewTopic
 
 from streams.cluster import MAX_BATCH_BYTES, Cluster
+from streams.errors import Misconfigured
 from streams.lane import Lane
 from streams.topic import Kind, Topic
 
@@ -20,6 +22,7 @@ COMPACTION_LAG_MS = 6 * _HOUR_MS
 _TIMEOUT_S = 15
 _MARKER_BYTES = 90
 PROBE_KEY = b"#probe"
+REFUSALS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 # With Kafka's defaults, a broker's death or an abandoned transaction pauses payments for many seconds more.
 QUICK_FAILOVER = {
     "broker.session.timeout.ms": 3000,
@@ -29,10 +32,6 @@ QUICK_FAILOVER = {
     "controller.quorum.election.backoff.max.ms": 500,
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
 }
-
-
-class Misconfigured(Exception):
-    """The operator must act, and the text says how."""
 
 
 class Found(NamedTuple):
@@ -76,7 +75,7 @@ def create(lane: Lane, topics: Iterable[Topic[Any]], replicas: int) -> list[str]
             created.append(name)
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise _trouble(lane.cluster, name, error) from None
+                raise trouble(lane.cluster, name, error.args[0]) from None
     # The controller answers before the brokers have heard.
     deadline_s = time.monotonic() + _TIMEOUT_S
     while not admin.list_topics(timeout=_TIMEOUT_S).topics.keys() >= set(created) and time.monotonic() < deadline_s:
@@ -84,7 +83,7 @@ def create(lane: Lane, topics: Iterable[Topic[Any]], replicas: int) -> list[str]
     return created
 
 
-def close_to_writes(lane: Lane, topics: Iterable[Topic[Any]]) -> None:
+def close_to_writes(lane: Lane, topics: list[Topic[Any]]) -> None:
     """Returns once every partition refuses a record. A transaction's marker still fits, and nothing sealed does."""
     names, admin = [lane.name(topic) for topic in topics], AdminClient(lane.cluster.client())
     limit = [ConfigEntry("max.message.bytes", str(_MARKER_BYTES), incremental_operation=AlterConfigOpType.SET)]
@@ -93,7 +92,7 @@ def close_to_writes(lane: Lane, topics: Iterable[Topic[Any]]) -> None:
         result.result(_TIMEOUT_S)
     # Each leader applies the change a moment after it is made. Only its refusal of a record proves that it has.
     producer = Producer(lane.cluster.client() | {"linger.ms": 0})
-    still_open = {(name, number) for name in names for number in range(lane.partitions)}
+    still_open = set(lane.places(*topics))
 
     def note(error: KafkaError | None, message: Message) -> None:
         if error is not None and error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
@@ -117,14 +116,39 @@ def delete(cluster: Cluster, names: list[str]) -> None:
 
 
 def describe(cluster: Cluster, names: list[str]) -> dict[str, Found]:
-    admin, found = AdminClient(cluster.client()), {}
+    # A refused password or certificate is told only to the callback. The request itself just times out.
+    errors: list[KafkaError] = []
+    settings: dict[str, Any] = cluster.client() | {"error_cb": errors.append}
+    admin, found = AdminClient(settings), {}
     for name, result in admin.describe_topics(TopicCollection(names), request_timeout=_TIMEOUT_S).items():
+        while not wait([result], 0.1).done:
+            admin.poll(0)
+            if refused := [error for error in errors if error.code() in REFUSALS]:
+                raise trouble(cluster, name, refused[0])
         try:
             topic = result.result()
         except KafkaException as error:
-            raise _trouble(cluster, name, error) from None
+            raise trouble(cluster, name, error.args[0]) from None
         found[name] = Found(str(topic.topic_id), len(topic.partitions), min(len(p.replicas) for p in topic.partitions))
     return found
+
+
+def require_replication(lane: Lane, topics: Iterable[Topic[Any]]) -> None:
+    """Refuses topics that could lose a committed record together with one broker."""
+    names, admin = [lane.name(topic) for topic in topics], AdminClient(lane.cluster.client())
+    found = describe(lane.cluster, names)
+    for resource, result in admin.describe_configs([ConfigResource("topic", name) for name in names]).items():
+        config = result.result(_TIMEOUT_S)
+        faults = {
+            "has one replica": found[resource.name].replicas < 2,
+            "has min.insync.replicas=1": config["min.insync.replicas"].value == "1",
+            "allows an unclean leader election": config["unclean.leader.election.enable"].value == "true",
+        }
+        if fault := next((text for text, present in faults.items() if present), None):
+            raise Misconfigured(
+                f"{resource.name} {fault}, so the loss of one broker could lose payments. "
+                "Mend that, or set `kafka.allow_unreplicated = true`"
+            )
 
 
 def attach(lane: Lane, topics: Iterable[Topic[Any]]) -> Lane:
@@ -165,7 +189,11 @@ def slow_broker_settings(cluster: Cluster) -> dict[str, int]:
     return slow
 
 
-def _trouble(cluster: Cluster, name: str, error: KafkaException) -> Misconfigured:
-    if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+def trouble(cluster: Cluster, name: str, error: KafkaError) -> Misconfigured:
+    if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC):
         return Misconfigured(f"the topic {name} does not exist: run `cabine topics`")
-    return Misconfigured(f"Kafka at {cluster.bootstrap}, about {name}: {error.args[0].str()}")
+    if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+        return Misconfigured(
+            f"Kafka denies {cluster.user} the topic {name}: see `kafka_users`, and run `cabine topics`"
+        )
+    return Misconfigured(f"Kafka at {cluster.bootstrap}, about {name}: {error.str()}")

@@ -7,8 +7,6 @@ commit. Any failure of Kafka or the disk ends the process, and the next one star
 
 import asyncio
 import fcntl
-import logging
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,24 +17,17 @@ from faust.transport import base
 from faust.types import TP, Message, StreamT
 from mode import Service
 
-from streams.admin import Misconfigured
 from streams.commit import Committer
+from streams.errors import Misconfigured, crash
 from streams.inputs import Inputs
 from streams.processor import AnyTopic, Batch, Processor
 from streams.table import Row, Table
 
-log = logging.getLogger(__name__)
 R = TypeVar("R")
 
 # A hung commit would keep the partitions for ever, since heartbeats go on. The process ends instead.
 COMMIT_WATCHDOG_S = 30
 _IDLE_POLL_S = 0.25
-
-
-def crash(error: BaseException) -> NoReturn:
-    """Ends the process at once. Nothing is tidied: all that counts is in Kafka already."""
-    log.critical("stopping: %s", error or type(error).__name__, exc_info=not isinstance(error, Misconfigured))
-    os._exit(70)
 
 
 class _Batches(faust.Schema):  # type: ignore[type-arg]
@@ -76,7 +67,7 @@ class _Consumer(base.Consumer):
         )
         app.flow_control.resume()
         committer = app.committer = await blocking(Committer, processor, app.worker_name, app.after_step)
-        inputs = app.inputs = Inputs(processor, app.worker_name, app.data_dir)
+        inputs = app.inputs = await blocking(Inputs, processor, app.worker_name, app.data_dir)
         wait_s = 0.0
         while not app.stopping.is_set():
             batch = await blocking(inputs.take, wait_s)

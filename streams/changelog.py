@@ -1,16 +1,19 @@
 """Brings a partition's disk up to date from the lane's changelog, believing only what the lane itself wrote."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 
 from streams import reading
-from streams.admin import COMPACTION_LAG_MS, TOMBSTONE_RETENTION_MS, Misconfigured
+from streams.admin import COMPACTION_LAG_MS, TOMBSTONE_RETENTION_MS
+from streams.clock import wall_clock
 from streams.disk import Checkpoint, RocksDisk
+from streams.errors import Misconfigured
 from streams.lane import Lane
-from streams.processor import wall_clock
 from streams.seal import BrokenSeal
 from streams.state import Rows
 from streams.topic import CHANGELOG, Output, Record
+
+_ROWS_PER_WRITE = 5000
 
 
 def outputs(lane: Lane, partition: int, rows: Rows, after: int) -> list[Output]:
@@ -20,62 +23,84 @@ def outputs(lane: Lane, partition: int, rows: Rows, after: int) -> list[Output]:
     return [Output(name, value, key, partition, seal(name, partition, key, value, n)) for n, (key, value) in numbered]
 
 
-def restore(
-    lane: Lane, disks: Mapping[int, RocksDisk], on_progress: Callable[[], None] = lambda: None, owning: bool = True
-) -> dict[int, set[bytes]]:
-    """Returns the keys under which someone else has written, by partition. The owner must write those rows again."""
-    name, group = lane.name(CHANGELOG), lane.group("reader")
-    # Up to the high watermark, not the last stable offset: the last owner's commit marker may be on its way.
-    ends = reading.watermarks(lane.cluster, [(name, partition) for partition in disks])
-    for partition, disk in disks.items():
-        _check(f"{name}[{partition}]", disk, *ends[name, partition])
+class Restorer:
+    """Reads the changelog into disks. It touches them only inside `step` and `finish`."""
 
-    starts = {(name, partition): disk.checkpoint.next_offset for partition, disk in disks.items()}
-    sequences = {partition: disk.checkpoint.sequence for partition, disk in disks.items()}
-    foreign: dict[int, dict[bytes, int]] = {partition: {} for partition in disks}
-    # The checkpoint never passes a foreign record that is not yet mended, so a restart finds it again.
-    held: dict[int, tuple[int, int]] = {}
-    with closing(reading.Reader(lane.cluster, group, starts, wait_ms=10)) as reader:
-        while not reader.reached(ends):
-            rows: dict[int, Rows] = {}
-            for _, message in reader.read(1):
-                record = reading.record_of(message)
-                partition = record.partition
-                sequence = sequence_of(lane, record)
-                if sequence > sequences[partition]:
-                    sequences[partition] = sequence
-                    rows.setdefault(partition, {})[record.key] = record.value
+    def __init__(self, lane: Lane, disks: Mapping[int, RocksDisk], unhurried: bool = False) -> None:
+        self._lane, self._disks, self._name, self._unhurried = lane, disks, lane.name(CHANGELOG), unhurried
+        # Up to the high watermark, not the last stable offset: the last owner's commit marker may be on its way.
+        self._ends = reading.watermarks(lane.cluster, [(self._name, partition) for partition in disks])
+        self._reader: reading.Reader | None = None
+        self._sequences: dict[int, int] = {}
+        # The keys that someone else has written, each with when.
+        self._foreign: dict[int, dict[bytes, int]] = {partition: {} for partition in disks}
+        # The checkpoint never passes a foreign record that is not yet mended, so a restart finds it again.
+        self._held: dict[int, tuple[int, int]] = {}
+
+    def reached(self) -> bool:
+        """Whether the disks hold all that the changelog did when this began."""
+        return self._reader is not None and self._reader.reached(self._ends)
+
+    def step(self, timeout_s: float) -> bool:
+        """Stores what has come, and says whether more may be waiting."""
+        reader = self._reader = self._reader or self._begin()
+        lane, sequences, foreign, held = self._lane, self._sequences, self._foreign, self._held
+        rows: dict[int, Rows] = {partition: {} for partition in self._disks}
+        count = 0
+        for _, message in reader.read(timeout_s, _ROWS_PER_WRITE):
+            record, count = reading.record_of(message), count + 1
+            partition, sequence = record.partition, sequence_of(lane, record)
+            if sequence > sequences[partition]:
+                sequences[partition], rows[partition][record.key] = sequence, record.value
+                if foreign[partition]:
                     foreign[partition].pop(record.key, None)
-                else:
-                    foreign[partition].setdefault(record.key, message.timestamp()[1])
-                    held.setdefault(partition, (record.offset, sequences[partition]))
-            for partition, written in rows.items():
-                if not foreign[partition]:
-                    held.pop(partition, None)
-                place = held.get(partition) or (reader.positions[name, partition], sequences[partition])
-                disks[partition].write(written, *place)
-            on_progress()
+            else:
+                foreign[partition].setdefault(record.key, message.timestamp()[1])
+                held.setdefault(partition, (record.offset, sequences[partition]))
+        for partition, written in rows.items():
+            if not foreign[partition]:
+                held.pop(partition, None)
+            if written:
+                self._disks[partition].write(written, *held.get(partition) or self._place(partition))
+        return count == _ROWS_PER_WRITE
 
-    for partition, disk in disks.items():
-        if any(wall_clock() - written_at > COMPACTION_LAG_MS for written_at in foreign[partition].values()):
-            raise Misconfigured(
-                f"{name}[{partition}] holds old records that do not bear this lane's seal. If a seal key was removed "
-                "from the settings, put it back. If not, someone else wrote them, and compaction may have dropped the "
-                "rows that they replace: see `changelog_tampered` in the runbook"
-            )
-        # In memory only. The owner's next commit stores it, together with the rows that it mends.
-        if owning:
-            disk.checkpoint.next_offset, disk.checkpoint.sequence = (
-                reader.positions[name, partition],
-                sequences[partition],
-            )
-    return {partition: set(keys) for partition, keys in foreign.items() if keys}
+    def finish(self) -> dict[int, set[bytes]]:
+        """For an owner. Returns the keys under which someone else has written, whose rows it must write again."""
+        self.step(0)
+        while not self.reached():
+            self.step(1)
+        for partition, disk in self._disks.items():
+            if any(wall_clock() - at > COMPACTION_LAG_MS for at in self._foreign[partition].values()):
+                raise Misconfigured(
+                    f"{self._name}[{partition}] holds old records that do not bear this lane's seal. If a seal key was "
+                    "removed from the settings, put it back. If not, someone else wrote them, and compaction may have "
+                    "dropped the rows that they replace: see `changelog_tampered` in the runbook"
+                )
+            # In memory only. The owner's next commit stores it, together with the rows that it mends.
+            disk.checkpoint.next_offset, disk.checkpoint.sequence = self._place(partition)
+        return {partition: set(keys) for partition, keys in self._foreign.items() if keys}
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
+
+    def _begin(self) -> reading.Reader:
+        for partition, disk in self._disks.items():
+            disk.read_checkpoint()
+            _check(f"{self._name}[{partition}]", disk, *self._ends[self._name, partition])
+            self._sequences[partition] = disk.checkpoint.sequence
+        starts = {(self._name, partition): disk.checkpoint.next_offset for partition, disk in self._disks.items()}
+        return self._lane.reader(starts, 100 if self._unhurried else 10, self._unhurried)
+
+    def _place(self, partition: int) -> tuple[int, int]:
+        assert self._reader is not None
+        return self._reader.positions[self._name, partition], self._sequences[partition]
 
 
 def foreign_keys(lane: Lane, partition: int, checkpoint: Checkpoint, end: int) -> set[bytes]:
     """The keys of the records between a checkpoint and `end` that the lane did not write there."""
     place, sequence, keys = (lane.name(CHANGELOG), partition), checkpoint.sequence, set()
-    with closing(reading.Reader(lane.cluster, lane.group("reader"), {place: checkpoint.next_offset}, 10)) as reader:
+    with closing(lane.reader({place: checkpoint.next_offset}, 10)) as reader:
         while not reader.reached({place: (0, end)}):
             for _, message in reader.read(1):
                 record = reading.record_of(message)

@@ -1,7 +1,9 @@
 """How to reach Kafka: the settings of every client that we make, in one place."""
 
 import logging
-from dataclasses import dataclass
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 # An abandoned transaction blocks every reader of its partitions for this long.
@@ -12,8 +14,52 @@ MAX_BATCH_BYTES = 4 * 1024 * 1024
 
 
 @dataclass(frozen=True)
+class Security:
+    """TLS, with a client certificate, a SCRAM password, or both."""
+
+    # For aiokafka. librdkafka takes the same things from the fields below.
+    context: ssl.SSLContext
+    ca: Path | None = None
+    certificate: Path | None = None
+    key: str | None = field(default=None, repr=False)
+    mechanism: str | None = None
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+    @property
+    def protocol(self) -> str:
+        return "SASL_SSL" if self.mechanism else "SSL"
+
+    def librdkafka(self) -> dict[str, str]:
+        settings = {
+            "security.protocol": self.protocol,
+            "ssl.ca.location": self.ca or "probe",
+            "ssl.endpoint.identification.algorithm": "https",
+            "ssl.certificate.location": self.certificate,
+            "ssl.key.pem": self.key,
+            "sasl.mechanism": self.mechanism,
+            "sasl.username": self.user,
+            "sasl.password": self.password,
+        }
+        return {name: str(value) for name, value in settings.items() if value}
+
+    def aiokafka(self) -> dict[str, Any]:
+        sasl = {
+            "sasl_mechanism": self.mechanism,
+            "sasl_plain_username": self.user,
+            "sasl_plain_password": self.password,
+        }
+        return {"security_protocol": self.protocol, "ssl_context": self.context} | (sasl if self.mechanism else {})
+
+
+@dataclass(frozen=True)
 class Cluster:
     bootstrap: str
+    security: Security | None = None
+
+    @property
+    def user(self) -> str:
+        return (self.security and self.security.user) or "this client"
 
     def client(self) -> dict[str, Any]:
         """For any librdkafka client. The back-offs are short, so that a broker's death is a pause of seconds."""
@@ -21,13 +67,14 @@ class Cluster:
             "bootstrap.servers": self.bootstrap,
             "client.id": "cabine",
             "socket.nagle.disable": True,
+            "socket.keepalive.enable": True,
             "reconnect.backoff.max.ms": 500,
             "retry.backoff.max.ms": 250,
             "topic.metadata.refresh.interval.ms": 2000,
             "enable.metrics.push": False,
             "logger": logging.getLogger("librdkafka"),
             "log_level": 3,
-        }
+        } | (self.security.librdkafka() if self.security else {})
 
     def producer(self) -> dict[str, Any]:
         return self.client() | {
@@ -63,4 +110,5 @@ class Cluster:
         }
 
     def aiokafka(self) -> dict[str, Any]:
-        return {"bootstrap_servers": self.bootstrap, "client_id": "cabine", "request_timeout_ms": 10_000}
+        settings = {"bootstrap_servers": self.bootstrap, "client_id": "cabine", "request_timeout_ms": 10_000}
+        return settings | (self.security.aiokafka() if self.security else {})

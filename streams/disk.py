@@ -1,7 +1,8 @@
 """A partition's RocksDB. It holds only committed rows, so it may be behind the changelog but never ahead of it."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import cast
@@ -11,8 +12,9 @@ import rocksdict
 from msgspec import Struct, msgpack
 
 from streams import admin
+from streams.clock import wall_clock
+from streams.errors import DiskFailure
 from streams.lane import Lane
-from streams.processor import DiskFailure, wall_clock
 from streams.state import Rows
 from streams.topic import CHANGELOG
 
@@ -29,7 +31,7 @@ class Checkpoint(Struct, array_like=True):
 
 
 @cache
-def _options() -> rocksdict.Options:
+def _options(partitions: int) -> rocksdict.Options:
     # Most reads are of a new payment's key, which a bloom filter answers without the disk. Filters and indexes live
     # in one cache for all partitions, so that memory does not grow with the rows.
     table = rocksdict.BlockBasedOptions()
@@ -43,18 +45,24 @@ def _options() -> rocksdict.Options:
     options.create_if_missing(True)
     options.set_block_based_table_factory(table)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
-    options.set_write_buffer_size(32 * _MEBIBYTE)
+    options.set_write_buffer_size(max(1, 32 // partitions) * _MEBIBYTE)
+    # The default is no limit, and every open file holds memory and a descriptor.
+    options.set_max_open_files(max(20, 512 // partitions))
     options.set_keep_log_file_num(3)
     return options
 
 
 class RocksDisk:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, partitions: int = 1) -> None:
+        self._path, self._options = path, _options(partitions)
         self._open()
 
     def _open(self) -> None:
-        self._db = rocksdict.Rdict(str(self._path), _options())
+        with self._explained():
+            self._db = rocksdict.Rdict(str(self._path), self._options)
+        self.read_checkpoint()
+
+    def read_checkpoint(self) -> None:
         stored = self.get(_CHECKPOINT)
         self.checkpoint = msgpack.decode(stored, type=Checkpoint) if stored else Checkpoint()
 
@@ -62,7 +70,7 @@ class RocksDisk:
         try:
             return cast("bytes | None", self._db.get(key))
         except Exception as error:
-            raise DiskFailure(str(error)) from error
+            raise self._failure(error) from error
 
     def scan(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
         cursor = self._db.iter()
@@ -70,10 +78,8 @@ class RocksDisk:
         while cursor.valid() and (key := cursor.key()) < end:
             yield key, cursor.value()
             cursor.next()
-        try:
+        with self._explained():
             cursor.status()
-        except Exception as error:
-            raise DiskFailure(str(error)) from error
 
     def write(self, rows: Rows, next_offset: int, sequence: int) -> None:
         """The rows and their place in the changelog, atomically."""
@@ -85,7 +91,8 @@ class RocksDisk:
             else:
                 batch.put(key, value)
         batch.put(_CHECKPOINT, msgpack.encode(checkpoint))
-        self._db.write(batch)
+        with self._explained():
+            self._db.write(batch)
         self.checkpoint = checkpoint
 
     def wipe(self) -> None:
@@ -99,10 +106,21 @@ class RocksDisk:
     def close(self) -> None:
         self._db.close()
 
+    def _failure(self, error: Exception) -> DiskFailure:
+        return DiskFailure(f"RocksDB in {self._path}: {error}. Make room, or delete that folder: Kafka has all it held")
 
-def open_all(lane: Lane, data_dir: Path, partitions: Iterable[int]) -> dict[int, RocksDisk]:
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """rocksdict raises nothing narrower than Exception."""
+        try:
+            yield
+        except Exception as error:
+            raise self._failure(error) from error
+
+
+def open_all(lane: Lane, data_dir: Path) -> dict[int, RocksDisk]:
     """A store is named after its changelog's id, so it is never taken for a copy of another topic."""
     [found] = admin.describe(lane.cluster, [lane.name(CHANGELOG)]).values()
     folder = data_dir / f"g{lane.generation}-{quote(found.id, safe='')}"
     folder.mkdir(exist_ok=True)
-    return {number: RocksDisk(folder / str(number)) for number in partitions}
+    return {number: RocksDisk(folder / str(number), lane.partitions) for number in range(lane.partitions)}

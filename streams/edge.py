@@ -13,11 +13,11 @@ from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import KafkaError
 
 from streams import parking
-from streams.app import crash
+from streams.clock import wall_clock
 from streams.cluster import HEARTBEAT_MS, MAX_BATCH_BYTES, SESSION_TIMEOUT_MS
+from streams.errors import crash
 from streams.lane import Lane
 from streams.parking import PARKED, Parked
-from streams.processor import wall_clock
 from streams.seal import NewerFormat
 from streams.topic import Output, Record, T, Topic
 
@@ -95,6 +95,7 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
     on_parked: Callable[[Parked], Awaitable[None]]
     # Entered while this replica owns partitions.
     while_active: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+    joined: bool = False
 
     async def run(self, stopping: asyncio.Event) -> None:
         lane = self.publisher.lane
@@ -132,8 +133,9 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
 
     async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
         self._partitions = {place: _Partition(asyncio.Semaphore(self.concurrency)) for place in assigned}
+        self.joined = True
+        log.info("%s has joined, and is %s", self.role, "active" if assigned else "in reserve")
         if assigned:
-            log.info("%s is active", self.role)
             await self._active.enter_async_context(self.while_active())
 
     async def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:

@@ -3,57 +3,42 @@
 import asyncio
 import logging
 import shutil
-import threading
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, closing
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from confluent_kafka import Producer
 
-from streams import changelog, disk, layout
-from streams.app import crash
+from streams import disk, layout
+from streams.clock import wall_clock
 from streams.commit import produce
 from streams.edge import cancel, vital
 from streams.lane import Lane
-from streams.layout import WARMTH, Follower, Layout, Warmth
-from streams.processor import wall_clock
+from streams.layout import WARMTH, Layout, Warmth
+from streams.standby import Standby
 
 log = logging.getLogger(__name__)
 
-
-async def follow(follower: Follower[Layout], on_change: Callable[[Layout], None]) -> None:
-    while True:
-        on_change(follower.latest)
-        await asyncio.to_thread(follower.follow)
+_REPORT_EVERY_MS = 200
 
 
-class _Warmer(threading.Thread):
-    """Holds every partition of the next generation, since nobody knows yet which of them this worker will get."""
+@contextmanager
+def _warming(lane: Lane, worker: str, folder: Path) -> Iterator[None]:
+    """Holds the next generation as a standby does, and tells the scaler how much of it."""
+    producer, disks = Producer(lane.cluster.producer()), disk.open_all(lane, folder)
+    reported_at = 0
 
-    def __init__(self, lane: Lane, worker: str, folder: Path) -> None:
-        super().__init__(name="warmer", daemon=True)
-        self.lane, self._worker, self._folder = lane, worker, folder
-        self.stopping = threading.Event()
+    def report() -> None:
+        nonlocal reported_at
+        if (now := wall_clock()) - reported_at > _REPORT_EVERY_MS:
+            reported_at, records = now, sum(each.checkpoint.next_offset for each in disks.values())
+            produce(producer, lane.output(WARMTH, worker, Warmth(now, lane.generation, records)))
 
-    def run(self) -> None:
-        lane, producer = self.lane, Producer(self.lane.cluster.producer())
-        try:
-            with ExitStack() as stack:
-                disks = disk.open_all(lane, self._folder, range(lane.partitions))
-                for each in disks.values():
-                    stack.enter_context(closing(each))
-
-                def report() -> None:
-                    records = sum(each.checkpoint.next_offset for each in disks.values())
-                    produce(producer, lane.output(WARMTH, self._worker, Warmth(wall_clock(), lane.generation, records)))
-
-                while not self.stopping.is_set():
-                    report()
-                    changelog.restore(lane, disks, report, owning=False)
-                    self.stopping.wait(0.2)
-        except Exception as error:
-            if not self.stopping.is_set():
-                crash(error)
+    standby = Standby(lane, disks, report)
+    yield
+    standby.stop()
+    for each in disks.values():
+        each.close()
 
 
 async def run(
@@ -66,23 +51,30 @@ async def run(
     """`serve` works on one generation, until its event is set."""
     follower = await asyncio.to_thread(layout.follower(lane).__enter__)
     leaving, generation = asyncio.Event(), 0
-    warmer: _Warmer | None = None
+    warming, warming_generation = ExitStack(), 0
 
-    def on_change(now: Layout) -> None:
-        nonlocal warmer
-        if stopping.is_set() or now.phase == "switching" or now.generation != generation:
-            leaving.set()
-        wanted = now.next_generation if now.phase != "running" and not stopping.is_set() else None
-        if warmer and warmer.lane.generation != wanted:
-            warmer.stopping.set()
-        if wanted and not (warmer and warmer.is_alive()):
-            warmer = _Warmer(now.following(lane), worker, folder)
-            warmer.start()
+    async def watch() -> None:
+        nonlocal warming_generation
+        while True:
+            now = follower.latest
+            if now.phase == "switching" or now.generation != generation:
+                leaving.set()
+            wanted = now.next_generation if now.phase != "running" else 0
+            if wanted != warming_generation:
+                await asyncio.to_thread(warming.close)
+                warming_generation = wanted
+                if wanted:
+                    await asyncio.to_thread(warming.enter_context, _warming(now.following(lane), worker, folder))
+            await asyncio.to_thread(follower.follow)
 
-    following = vital(follow(follower, on_change))
+    async def leave_when_stopped() -> None:
+        await stopping.wait()
+        leaving.set()
+
+    watching = vital(watch()), vital(leave_when_stopped())
     while not stopping.is_set():
         now = follower.latest
-        if now.phase == "switching" or (warmer and warmer.is_alive() and warmer.lane.generation == now.generation):
+        if now.phase == "switching" or warming_generation == now.generation:
             await asyncio.sleep(0.02)
             continue
         # A later generation has all that the earlier ones had.
@@ -94,4 +86,5 @@ async def run(
         await serve(now.current(lane), leaving, lambda: follower.latest)
         if not stopping.is_set():
             log.info("waiting for the lane to switch to its next generation; `cabine lanes scale` finishes that")
-    await cancel([following])
+    await cancel(watching)
+    warming.close()

@@ -1,20 +1,23 @@
 """A worker's place in its group: which partitions it owns, and the records waiting on them.
 
-Rebalances happen only inside `take`, when no transaction is open.
+Rebalances happen only inside `take`, when no transaction is open. A worker keeps a copy of every partition, since a
+rebalance may give it any, and joins the group only once those are current.
 """
 
 import logging
 import struct
 import time
 from collections import Counter, deque
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from streams import admin, changelog, disk, reading
-from streams.disk import RocksDisk
+from streams.errors import Misconfigured
 from streams.processor import AnyTopic, Batch, HandOver, Processor
+from streams.standby import Standby
 from streams.state import State
 from streams.topic import Kind, Record
 
@@ -25,6 +28,7 @@ _BATCH_BYTES = 1024 * 1024
 _WAITING_BYTES = 4 * _BATCH_BYTES
 # Counted for each record on top of its size, so that a batch also has at most about 1,000 records.
 _RECORD_BYTES = 1024
+_LEAVING_S = 2
 
 
 @dataclass
@@ -50,9 +54,10 @@ def _weight(record: Record) -> int:
 
 class Inputs:
     def __init__(self, processor: Processor, worker: str, data_dir: Path) -> None:
-        self._processor, self._lane, self._data_dir = processor, processor.lane, data_dir
+        self._processor, self._lane = processor, processor.lane
         self._inputs: dict[reading.Place, _Input] = {}
-        self.disks: dict[int, RocksDisk] = {}
+        self.disks = disk.open_all(self._lane, data_dir)
+        self._standby = Standby(self._lane, self.disks)
         # The generation under which the partitions were assigned. Committing under it fences a former owner.
         self.membership = b""
         self.offsets: dict[reading.Place, int] = {}
@@ -69,10 +74,15 @@ class Inputs:
         settings = {"group.instance.id": worker, "group.protocol": "classic", "partition.assignment.strategy": "range"}
         group = self._lane.workers_group
         self._consumer = Consumer(self._lane.cluster.consumer(group) | settings | {"queued.max.messages.kbytes": 16384})
-        self._consumer.subscribe([self._anchor, *outside], self._assigned, self._revoked, self._revoked)
+        self._to_join = [self._anchor, *outside]
 
     def take(self, timeout_s: float) -> Batch:
         """The next batch. Stages are served in the order of their declaration, so later ones wait while those lag."""
+        if self._to_join:
+            if not self._standby.caught_up.wait(timeout_s):
+                return {}
+            self._consumer.subscribe(self._to_join, self._assigned, self._revoked, self._revoked)
+            self._to_join = []
         unread = self._processor.unread()
         self._fetch(
             0 if any(each.waiting and each.topic not in unread for each in self._inputs.values()) else timeout_s
@@ -93,8 +103,15 @@ class Inputs:
         return {(each.topic.name, each.place[1]): len(each.waiting) for each in list(self._inputs.values())}
 
     def close(self) -> None:
+        # A static member that only closes stays in the group, and its partitions would wait out its session.
+        self._consumer.unsubscribe()
+        deadline_s = time.monotonic() + _LEAVING_S
+        while self._consumer.memberid() and time.monotonic() < deadline_s:
+            self._consumer.poll(0.01)
         self._consumer.close()
-        self._revoked(self._consumer, [])
+        self._standby.stop()
+        for each in self.disks.values():
+            each.close()
 
     def _fetch(self, timeout_s: float) -> None:
         for _ in range(10_000):
@@ -129,9 +146,7 @@ class Inputs:
         return taken
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        for each in self.disks.values():
-            each.close()
-        self._inputs, self.disks, self.offsets, self.touched = {}, {}, {}, set()
+        self._inputs, self.offsets, self.touched = {}, {}, set()
         self.assigned = False
         self._processor.own({})
 
@@ -150,12 +165,15 @@ class Inputs:
         ]
         committed = self._stable_offsets(inputs)
 
-        self.disks = disk.open_all(lane, self._data_dir, owned)
-        tampered = changelog.restore(lane, self.disks) if owned else {}
-        states = {number: State(each, each.checkpoint.sequence) for number, each in self.disks.items()}
+        self._standby.stop()
+        self._standby = Standby(lane, {number: each for number, each in self.disks.items() if number not in owned})
+        disks = {number: self.disks[number] for number in owned}
+        with closing(changelog.Restorer(lane, disks)) as restorer:
+            tampered = restorer.finish() if owned else {}
+        states = {number: State(each, each.checkpoint.sequence) for number, each in disks.items()}
         for each in inputs:
             if committed[each.place] > 0 and not states[each.owner].positions:
-                raise admin.Misconfigured(f"{each.place[0]} has been read before, but the lane's changelog is empty")
+                raise Misconfigured(f"{each.place[0]} has been read before, but the lane's changelog is empty")
 
         starts = [TopicPartition(*e.place, states[e.owner].positions.get(e.label, OFFSET_BEGINNING)) for e in inputs]
         consumer.assign(starts)

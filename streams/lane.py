@@ -1,10 +1,13 @@
 """A lane: a set of topics, groups and keys that shares nothing with any other."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 from zlib import crc32
 
 from streams.cluster import Cluster
+from streams.reading import Place, Reader, record_of, watermarks
 from streams.seal import Seals
 from streams.topic import MAX_RECORD_BYTES, Kind, Output, Record, T, Topic
 
@@ -51,6 +54,22 @@ class Lane:
         if topic.kind in (Kind.SINGLE, Kind.COMPACTED):
             return 1
         return self.counts.get(topic.name, self.partitions)
+
+    def places(self, *topics: Topic[Any]) -> list[Place]:
+        return [(self.name(topic), number) for topic in topics for number in range(self.partitions_of(topic))]
+
+    def ends(self, *topics: Topic[Any]) -> dict[Place, tuple[int, int]]:
+        return watermarks(self.cluster, self.places(*topics))
+
+    def reader(self, starts: Mapping[Place, int | None], wait_ms: int = 250, gather: bool = False) -> Reader:
+        return Reader(self.cluster, self.group("reader"), starts, wait_ms, gather)
+
+    def history(self, *topics: Topic[Any]) -> Iterator[tuple[Topic[Any], Record]]:
+        """Every committed record that the topics hold now."""
+        ends, by_name = self.ends(*topics), {self.name(topic): topic for topic in topics}
+        with closing(self.reader(dict.fromkeys(ends), 10)) as reader:
+            while not reader.reached(ends):
+                yield from ((by_name[name], record_of(message)) for name, message in reader.read(1))
 
     def output(self, topic: Topic[T], key: str, value: T | None, partition: int | None = None) -> Output:
         """Encodes, routes and seals. No value is a tombstone."""

@@ -69,9 +69,8 @@ class Follower(AbstractContextManager["Follower[T]"], Generic[T]):
         return self.by_key.get(b"state", self._default)
 
     def __enter__(self) -> Self:
-        lane, place = self._lane, (self._lane.name(self._topic), 0)
-        ends = reading.watermarks(lane.cluster, [place])
-        self._reader = reading.Reader(lane.cluster, lane.group("reader"), {place: None})
+        ends = self._lane.ends(self._topic)
+        self._reader = self._lane.reader(dict.fromkeys(ends))
         while not self._reader.reached(ends):
             self.follow()
         return self

@@ -5,12 +5,13 @@ saves a transaction for each hop, and keeps order, since between two given parti
 """
 
 import os
-import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from streams import parking
+from streams.clock import wall_clock
+from streams.errors import DiskFailure
 from streams.lane import EVERYWHERE, Lane, Refused, partition_of
 from streams.parking import PARKED, Parked
 from streams.seal import NewerFormat
@@ -21,10 +22,6 @@ _TIMERS_PER_TICK = 500
 _PACED_TICK_MS = 200
 
 AnyTopic = Topic[Any]
-
-
-class DiskFailure(Exception):
-    """Not the record's fault, so it ends the process instead of parking the record."""
 
 
 Emission = tuple[AnyTopic, str, Any]
@@ -53,10 +50,6 @@ class _Timers:
     # By partition: whether a tick is on its way, and when the last one was handled.
     in_flight: set[int] = field(default_factory=set)
     ticked_at: dict[int, int] = field(default_factory=dict)
-
-
-def wall_clock() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Processor:

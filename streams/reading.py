@@ -1,7 +1,7 @@
 """Reading topics outside any group: for restores, tools and projections."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import cast
 
@@ -70,22 +70,35 @@ def watermarks(cluster: Cluster, places: list[Place]) -> dict[Place, tuple[int, 
     return {}
 
 
+def _committed(consumer: Consumer, places: Iterable[Place]) -> dict[Place, int]:
+    found = consumer.committed([TopicPartition(*place) for place in places], TIMEOUT_S)
+    return {(each.topic, each.partition): each.offset for each in found}
+
+
 def lag(cluster: Cluster, group: str, places: list[Place]) -> dict[Place, int]:
     """How many offsets a group is behind by."""
     ends = watermarks(cluster, places)
     with closing(Consumer(cluster.consumer(group))) as consumer:
-        found = consumer.committed([TopicPartition(*place) for place in places], TIMEOUT_S)
-    committed = {(each.topic, each.partition): each.offset for each in found}
+        committed = _committed(consumer, places)
     return {place: high - max(low, committed[place]) for place, (low, high) in ends.items()}
+
+
+def wait_for_group(cluster: Cluster, group: str, ends: Mapping[Place, int]) -> None:
+    # Reading uncommitted spares the broker holding each answer back until no transaction is open.
+    with closing(Consumer(cluster.consumer(group) | {"isolation.level": "read_uncommitted"})) as consumer:
+        while ends and any(offset < ends[place] for place, offset in _committed(consumer, ends).items()):
+            time.sleep(0.2)
 
 
 class Reader:
     """Follows partitions from given offsets, as `read_committed`. An offset of None is the beginning."""
 
-    def __init__(self, cluster: Cluster, group: str, starts: Mapping[Place, int | None], wait_ms: int = 250) -> None:
-        self._consumer = Consumer(
-            cluster.consumer(group) | {"enable.partition.eof": True, "fetch.wait.max.ms": wait_ms}
-        )
+    def __init__(
+        self, cluster: Cluster, group: str, starts: Mapping[Place, int | None], wait_ms: int = 250, gather: bool = False
+    ) -> None:
+        """With `gather`, the broker keeps a few records back for up to `wait_ms`, which saves it requests."""
+        fetching = {"fetch.wait.max.ms": wait_ms, "fetch.min.bytes": 256 * 1024 if gather else 1}
+        self._consumer = Consumer(cluster.consumer(group) | fetching | {"enable.partition.eof": True})
         self._consumer.assign(
             [TopicPartition(*place, OFFSET_BEGINNING if start is None else start) for place, start in starts.items()]
         )

@@ -20,12 +20,14 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from streams import admin, changelog, layout, reading, state
-from streams.admin import TOMBSTONE_RETENTION_MS, Misconfigured
+from streams.admin import TOMBSTONE_RETENTION_MS
+from streams.clock import wall_clock
 from streams.commit import produce
+from streams.errors import Misconfigured
 from streams.inputs import label_of
 from streams.lane import EVERYWHERE, Lane, partition_of
-from streams.layout import LAYOUT, WARMTH, Follower, Progress, Warmth
-from streams.processor import AnyTopic, wall_clock
+from streams.layout import LAYOUT, WARMTH, Follower, Layout, Progress, Warmth
+from streams.processor import AnyTopic
 from streams.seal import BrokenSeal
 from streams.state import Rows, State
 from streams.topic import CHANGELOG, Kind, Output, Tick
@@ -61,6 +63,8 @@ class Scaler:
         with layout.follower(lane) as follower:
             self.layout = follower.latest
         self.after_step: Callable[[str], None] = lambda step: None
+        # Called before anyone is told of the next generation's topics.
+        self.on_created: Callable[[Layout], None] = lambda planned: None
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
 
     def announce(self, outputs: list[Output] | None = None, **changes: Any) -> None:
@@ -85,7 +89,9 @@ class Scaler:
                 "next_generation": max(found.generation, found.next_generation) + 1,
                 "next_partitions": partitions,
             }
-            admin.create(replace(found, **following).following(self._base), self._tied, replicas)
+            planned = replace(found, phase="copying", **following)
+            admin.create(planned.following(self._base), self._tied, replicas)
+            self.on_created(planned)
             self.announce(phase="copying", copied={}, sequences={}, **following)
         self._old, self._new = self.layout.current(self._base), self.layout.following(self._base)
         self.after_step("announced")
@@ -117,16 +123,13 @@ class Scaler:
         ]
         admin.delete(self._base.cluster, names)
 
-    def _ends(self, lane: Lane, topic: AnyTopic) -> dict[reading.Place, tuple[int, int]]:
-        return reading.watermarks(lane.cluster, [(lane.name(topic), n) for n in range(lane.partitions)])
-
     def _copy_until_warm(self) -> None:
         started_s = time.monotonic()
         with Follower(self._base, WARMTH, Warmth(0, 0, 0)) as workers:
             while True:
                 copied = self._copy()
                 workers.follow()
-                total = sum(high for _, high in self._ends(self._new, CHANGELOG).values())
+                total = sum(high for _, high in self._new.ends(CHANGELOG).values())
                 heard = (each for each in workers.by_key.values() if wall_clock() - each.version < _WARMTH_LASTS_MS)
                 coldest = min(
                     (each.records for each in heard if each.generation == self._new.generation), default=total
@@ -136,12 +139,12 @@ class Scaler:
 
     def _copy(self) -> int:
         """Up to where the old changelog ends now. Returns how many records that was."""
-        old, name, ends = self._old, self._old.name(CHANGELOG), self._ends(self._old, CHANGELOG)
+        old, name, ends = self._old, self._old.name(CHANGELOG), self._old.ends(CHANGELOG)
         if any(low for low, _ in ends.values()):
             raise Misconfigured(f"the start of {name} has been deleted, so it cannot be copied whole")
         copied = {number: self.layout.copied.get(number, Progress()) for number in range(old.partitions)}
         starts, count = {(name, number): each.next_offset for number, each in copied.items()}, 0
-        with closing(reading.Reader(old.cluster, old.group("reader"), starts, wait_ms=10)) as reader:
+        with closing(old.reader(starts, wait_ms=10)) as reader:
             while not reader.reached(ends):
                 rows: Rows = {}
                 for _, message in reader.read(1, _ROWS_PER_TRANSACTION):
@@ -187,11 +190,11 @@ class Scaler:
         found, starts = admin.describe(old.cluster, list(stages)), {}
         ends: dict[reading.Place, tuple[int, int]] = {}
         for name, topic in stages.items():
-            ends |= self._ends(old, topic)
+            ends |= old.ends(topic)
             for number in range(old.partitions):
                 positions = self.layout.copied.get(number, Progress()).positions
                 starts[name, number] = positions.get(label_of(topic, found[name].id, number), ends[name, number][0])
-        with closing(reading.Reader(old.cluster, old.group("reader"), starts, wait_ms=10)) as reader:
+        with closing(old.reader(starts, wait_ms=10)) as reader:
             while not reader.reached(ends):
                 outputs = []
                 for name, message in reader.read(1):

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 
-from cabine import credentials, probes
+from cabine import credentials, lanes, probes
 from cabine.api import routing
 from cabine.api.endpoints import ENDPOINTS
 from cabine.console.pages import Console
@@ -46,7 +46,9 @@ async def run(settings: Settings, stopping: asyncio.Event) -> None:
     if api is None:
         raise UserError("the API does not start without an identity provider: add [api] and [api.oidc] to the settings")
     directory = Directory(settings, api)
-    services = {ispb: LaneService(settings, api, ispb) for ispb in settings.lanes}
+    services = {
+        ispb: LaneService(settings, api, ispb, await lanes.started(settings, ispb, stopping)) for ispb in settings.lanes
+    }
     document = routing.openapi(ENDPOINTS)
 
     async def describe(request: Request) -> Response:

@@ -40,7 +40,7 @@ def command(name: str) -> Callable[[Command], click.Command]:
             try:
                 function(**arguments)
             except Exception as error:
-                from streams.admin import Misconfigured
+                from streams.errors import Misconfigured
 
                 if not isinstance(error, UserError | Misconfigured):
                     raise

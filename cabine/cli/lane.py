@@ -21,13 +21,13 @@ _with_probes = click.option(
 @command("topics")
 @with_settings
 def topics(settings: "Settings") -> None:
-    """Create the topics that the lanes lack, and check the rest."""
+    """Create the topics that the lanes lack, check the rest, and set their ACLs."""
     from cabine import lanes
 
     created = []
     for ispb in settings.lanes:
         created += lanes.create(settings, ispb)
-        lanes.attached(settings, ispb)
+        lanes.check_replication(settings, lanes.attached(settings, ispb))
     report({"created": created}, "\n".join(f"Created {name}" for name in created) or "Every topic exists already.")
 
 
@@ -37,19 +37,30 @@ def topics(settings: "Settings") -> None:
 @_with_probes
 def worker(settings: "Settings", ispb: str, data_dir: Path | None, probes: str | None) -> None:
     """Run a lane's stages."""
-    from cabine import processes
+    from cabine import processes, worker
 
-    processes.serve(partial(processes.worker, settings, ispb, data_dir), probes)
+    processes.serve(partial(worker.run, settings, ispb, data_dir), probes)
 
 
 @command("link")
 @with_lane
+@click.option("--no-edges", is_flag=True, help="Leave the calls to the bank's own services to `cabine edges`.")
 @_with_probes
-def link(settings: "Settings", ispb: str, probes: str | None) -> None:
+def link(settings: "Settings", ispb: str, no_edges: bool, probes: str | None) -> None:
     """Run a lane's link to ICOM, and its other edges."""
-    from cabine import processes
+    from cabine import edges, processes
 
-    processes.serve(partial(processes.edges, settings, ispb), probes)
+    processes.serve(partial(edges.run, settings, ispb, bank=not no_edges), probes)
+
+
+@command("edges")
+@with_lane
+@_with_probes
+def edges(settings: "Settings", ispb: str, probes: str | None) -> None:
+    """Run a lane's credit check, antifraud and notifier, without the link's keys."""
+    from cabine import edges, processes
+
+    processes.serve(partial(edges.run, settings, ispb, icom=False), probes)
 
 
 @command("api")
@@ -80,7 +91,7 @@ def send(settings: "Settings", ispb: str, file: Path, client: str | None, rate: 
         click.echo("\n".join(json.dumps(order_file.as_row(*order), ensure_ascii=False) for order in orders.items()))
     else:
         from cabine.client import OrderClient
-        from streams.processor import wall_clock
+        from streams.clock import wall_clock
 
         sender, started_s = OrderClient(settings, ispb, client), time.monotonic()
         # An order has 30 seconds to leave, so a long file must not run ahead of the link.
@@ -103,7 +114,7 @@ def send(settings: "Settings", ispb: str, file: Path, client: str | None, rate: 
 def move_in(settings: "Settings", ispb: str, file: Path) -> None:
     """Load the previous cabine's operations, so that returns, dedup and today's limits know of them."""
     from cabine import lanes, moving_in
-    from streams.processor import wall_clock
+    from streams.clock import wall_clock
 
     lane = settings.lanes[ispb]
     facts = moving_in.read(file, [ispb, *lane.indirect_participants], wall_clock(), lane.timing.resolved().retention_ms)
@@ -170,4 +181,4 @@ def export(settings: "Settings", ispb: str, folder: Path) -> None:
     )
 
 
-COMMANDS = (topics, worker, link, api, doctor, send, move_in, tail, export)
+COMMANDS = (topics, worker, link, edges, api, doctor, send, move_in, tail, export)

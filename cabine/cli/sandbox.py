@@ -52,6 +52,7 @@ def _conclude(result: dict[str, Any]) -> None:
     lines = [
         "Audit: {orders} orders and {incoming} incoming; {settled} settled and {rejected} rejected.".format(**result),
         "Lost: {lost}. Duplicated: {duplicated}. Conta PI difference: {balance_difference_cents}.".format(**result),
+        "Longest pause: {longest_pause_s} s.".format(**result),
         *result["problems"],
         "The audit FAILED." if result["problems"] else "The audit is clean.",
     ]
@@ -115,7 +116,8 @@ def sandbox() -> None:
 @click.argument("name", required=False)
 @click.option("--list", "listing", is_flag=True, help="Name the drills.")
 @click.option("--small", is_flag=True, help="The short form, which the tests run.")
-def drill(name: str | None, listing: bool, small: bool) -> None:
+@click.option("--seed", type=int, default=1, show_default=True, help="Of the payments, and of the soak's faults.")
+def drill(name: str | None, listing: bool, small: bool, seed: int) -> None:
     """Run a named fault under load in a sandbox, and audit it."""
     from sandbox.drills import DRILLS
     from sandbox.traffic import Traffic
@@ -127,7 +129,7 @@ def drill(name: str | None, listing: bool, small: bool) -> None:
         raise UserError(f"name a drill: {', '.join(DRILLS)}")
     chosen = DRILLS[name]
     click.echo(f"{name}: {chosen.summary}", err=True)
-    with _running(chosen.options(small)) as system, Traffic(system) as traffic, _watched(traffic):
+    with _running(chosen.options(small)) as system, Traffic(system, seed=seed) as traffic, _watched(traffic):
         result = chosen.run(traffic, small)
     _conclude(result)
 

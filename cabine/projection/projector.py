@@ -12,9 +12,9 @@ from cabine.projection import database, reconciliation
 from cabine.projection.writer import Writer
 from pix.time import HOUR, MINUTE, SECOND
 from streams import admin, reading
-from streams.app import crash
+from streams.clock import wall_clock
+from streams.errors import crash
 from streams.lane import Lane
-from streams.processor import wall_clock
 from streams.seal import BrokenSeal
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,8 @@ class Projector(threading.Thread):
         super().__init__(name=f"projector-{ispb}", daemon=True)
         self._lane, self._ispb, self._retention_ms = lane, ispb, retention_ms
         self._topics = {lane.name(topic): topic for topic in Writer.SOURCES}
-        self._found = admin.describe(lane.cluster, list(self._topics))
-        self.path = database.path_for(folder, ispb, [each.id for each in self._found.values()])
+        found = admin.describe(lane.cluster, list(self._topics))
+        self.path = database.path_for(folder, ispb, [each.id for each in found.values()])
         self.behind = True
         self.stopping = False
         # Both are called from this thread.
@@ -45,12 +45,11 @@ class Projector(threading.Thread):
 
     def _follow(self) -> None:
         lane, connection = self._lane, database.connect(self.path)
-        places = [(name, number) for name, found in self._found.items() for number in range(found.partitions)]
-        ends = reading.watermarks(lane.cluster, places)
+        ends = lane.ends(*self._topics.values())
         stored = {(topic, number): at for topic, number, at in connection.execute("SELECT * FROM positions")}
         starts = {place: max(low, stored.get(place, 0)) for place, (low, _) in ends.items()}
         writer, purge_at, compare_at = Writer(connection), 0, 0
-        with closing(reading.Reader(lane.cluster, lane.group("reader"), starts)) as reader, closing(connection):
+        with closing(lane.reader(starts)) as reader, closing(connection):
             while not self.stopping:
                 written_at = None
                 for name, message in reader.read(0.5, 2000):

@@ -1,7 +1,5 @@
 """Passes an action to its lane as a command, and waits to hear what came of it."""
 
-import secrets
-
 from msgspec import to_builtins
 
 from agents import actions, topics
@@ -10,8 +8,8 @@ from cabine.service import operations
 from cabine.service.access import Principal, Problem
 from cabine.service.lane import Json, LaneService
 from pix.transfers import operation_key
+from streams.clock import wall_clock
 from streams.parking import PARKED
-from streams.processor import wall_clock
 
 
 async def give(service: LaneService, who: Principal, action: Action, wait_s: float) -> Json:
@@ -24,7 +22,7 @@ async def give(service: LaneService, who: Principal, action: Action, wait_s: flo
     except Problem:
         await service.audit(who, action.name, None, "denied", {"arguments": arguments})
         raise
-    command = Command(secrets.token_hex(10), action.name, arguments, who.name, who.roles[service.ispb], wall_clock())
+    command = Command.of(action, who.name, who.roles[service.ispb], wall_clock())
     if parked_id := arguments.get("parked_id"):
         row = service.row("SELECT data FROM parked WHERE id = ?", parked_id)
         if row is None:

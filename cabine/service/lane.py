@@ -5,18 +5,19 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from typing import Any, Self, TypeVar
 
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, KafkaTimeoutError
 from msgspec import msgpack
 
 from agents.audit import audited
-from cabine import lanes
 from cabine.client import OrderSigner
 from cabine.projection import database
 from cabine.projection.projector import Projector
 from cabine.service.access import Principal, Problem
 from cabine.settings import ApiSettings, Settings
+from streams.clock import wall_clock
 from streams.edge import Publisher, vital
-from streams.processor import wall_clock
+from streams.errors import crash
+from streams.lane import Lane
 from streams.topic import Output
 
 T = TypeVar("T")
@@ -26,8 +27,8 @@ _KAFKA_TIMEOUT_S = 10
 
 
 class LaneService:
-    def __init__(self, settings: Settings, api: ApiSettings, ispb: str) -> None:
-        self.ispb, self.settings, self.lane = ispb, settings.lanes[ispb], lanes.attached(settings, ispb)
+    def __init__(self, settings: Settings, api: ApiSettings, ispb: str, lane: Lane) -> None:
+        self.ispb, self.settings, self.lane = ispb, settings.lanes[ispb], lane
         self.signers = {name: OrderSigner(settings, ispb, name) for name in self.settings.clients}
         # The digests of orders that this process has taken, until the projection has them too.
         self.submitted: dict[str, str] = {}
@@ -77,8 +78,11 @@ class LaneService:
         try:
             async with asyncio.timeout(_KAFKA_TIMEOUT_S):
                 await self._publisher.send(outputs)
-        except (KafkaError, TimeoutError):
+        except (KafkaTimeoutError, TimeoutError):
             raise Problem(503, "kafka_unavailable", "Kafka may or may not have it. Send the same again.") from None
+        except KafkaError as error:
+            # aiokafka retries all that can pass. After any other error its idempotent producer fails for good.
+            crash(error)
 
     async def audit(self, who: Principal, action: str, subject: str | None, result: str, detail: Json) -> None:
         """Awaited before personal data is shown, so that nothing is seen without a record."""

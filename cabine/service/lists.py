@@ -11,7 +11,7 @@ from cabine.service.lane import Json, LaneService
 from pix import ids, lifecycle
 from pix.time import DAY, Instant, to_text
 from schemas import contract
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 MAX_ROWS = 1000
 

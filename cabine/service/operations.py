@@ -88,7 +88,7 @@ async def signed_xml(service: LaneService, who: Principal, message_id: str) -> b
     def fetch() -> bytes:
         lane = service.lane
         starts = {(lane.name(topics.archive), where["partition"]): where["offset"]}
-        with closing(reading.Reader(lane.cluster, lane.group("reader"), starts, wait_ms=10)) as reader:
+        with closing(lane.reader(starts, wait_ms=10)) as reader:
             for _, message in reader.read(10, 1):
                 return bytes(lane.open(topics.archive, reading.record_of(message))["xml"])
         raise service.absent("that message")

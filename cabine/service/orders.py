@@ -10,7 +10,7 @@ from cabine.service.access import Principal, Problem
 from cabine.service.lane import Json, LaneService
 from pix.transfers import Context, Transfer
 from schemas import orders
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 # Orders that are with Kafka and not yet in the projection. Past this the lane is not keeping up.
 MAX_UNPROJECTED = 200_000

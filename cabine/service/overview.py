@@ -14,7 +14,7 @@ from cabine.service.lane import Json, LaneService
 from pix import codes
 from pix.service_levels import SERVICE_LEVELS
 from pix.time import HOUR, MINUTE, SECOND
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 MINUTES = 30
 AGES = {"0s": 0, "40s": 40 * SECOND, "10m": 10 * MINUTE, "30m": 30 * MINUTE, "12h": 12 * HOUR}

@@ -2,7 +2,6 @@
 
 import signal
 from collections import Counter
-from contextlib import closing
 from dataclasses import replace
 
 from agents import topics
@@ -12,13 +11,15 @@ from pix.facts import Ordered, OrderReference
 from pix.transfers import Context, Payment
 from sandbox import people
 from sandbox.desk import Desk
+from sandbox.drills.faults import lose_its_disk
 from sandbox.drills.registry import all_settle, drill, flows_again
-from sandbox.drills.worker import PATIENT, kill_at, lose_its_disk
+from sandbox.drills.worker import PATIENT, kill_at
 from sandbox.spi.switches import Switches
 from sandbox.system import Options
 from sandbox.traffic import Json, Traffic
-from streams import commit, reading
-from streams.processor import AnyTopic, wall_clock
+from streams import commit
+from streams.clock import wall_clock
+from streams.processor import AnyTopic
 from streams.seal import Seals
 from streams.topic import CHANGELOG, Output
 
@@ -144,11 +145,7 @@ def drain_attempt(traffic: Traffic, small: bool) -> Json:
 def _replay(traffic: Traffic, topic: AnyTopic) -> int:
     """Writes every record of a topic again, seals and all."""
     lane, producer = traffic.lane, traffic.client.producer
-    places = [(lane.name(topic), number) for number in range(lane.partitions_of(topic))]
-    ends, copies = reading.watermarks(lane.cluster, places), []
-    with closing(reading.Reader(lane.cluster, lane.group("reader"), dict.fromkeys(places), 10)) as reader:
-        while not reader.reached(ends):
-            copies += [reading.record_of(message) for _, message in reader.read(1)]
+    copies = [record for _, record in lane.history(topic)]
     for record in copies:
         commit.produce(
             producer, Output(lane.name(topic), record.value, record.key, record.partition, list(record.headers))

@@ -6,12 +6,12 @@ from typing import Any
 
 from pix.transfers import Return
 from sandbox import people
+from sandbox.drills.faults import lose_its_disk
 from sandbox.drills.registry import drill, flows_again
-from sandbox.drills.worker import lose_its_disk
 from sandbox.spi.switches import Switches
 from sandbox.system import Options
 from sandbox.traffic import Json, Traffic
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 
 def hurried(stuck_after: str = "2s", limit_s: int = 4, **more: Any) -> Callable[[bool], Options]:

@@ -1,33 +1,21 @@
 """Scaling a lane, and keeping lanes apart."""
 
 import signal
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from math import inf
-from multiprocessing import get_context
-from pathlib import Path
-from random import Random
 
-from agents import topics
 from agents.actions import Approve, RemainingLimits
-from cabine import lanes, moving_in, settings
-from pix import ids
-from pix.facts import Imported
+from cabine import lanes
 from pix.service_levels import SERVICE_LEVELS
-from pix.time import DAY
 from pix.transfers import Context, Payment, Return
-from sandbox import people
+from sandbox import history, people
 from sandbox.desk import Desk
 from sandbox.drills.controls import ACCOUNT, rule_for_racer
 from sandbox.drills.registry import drill, flows_again
 from sandbox.system import ISPB, SECOND_ISPB, Options
 from sandbox.traffic import Json, Traffic
-from streams import reading, rescale
-from streams.processor import wall_clock
+from streams import rescale
+from streams.clock import wall_clock
 
 # The strictest service level. The drills hold the whole of a payment to it, the simulator's part included.
 _TARGETS_MS = SERVICE_LEVELS[0].targets
@@ -47,22 +35,12 @@ def _options(small: bool) -> Options:
     return Options(workers=1 if small else 2, settings={"partitions": 2, "timing": timing} | rule)
 
 
-def _run(traffic: Traffic, *arguments: object) -> int:
-    """A Python module's exit status. Traffic flows meanwhile."""
-    command = [sys.executable, "-P", "-m", *map(str, arguments)]
-    with (traffic.sandbox.folder / "scaler.log").open("ab") as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-    try:
-        traffic.until(lambda: process.poll() is not None, 300)
-    finally:
-        process.kill()
-    return process.wait()
-
-
-def _scale(traffic: Traffic, partitions: int) -> None:
+def scale(traffic: Traffic, partitions: int) -> None:
     sandbox, ispb = traffic.sandbox, traffic.ispb
-    status = _run(traffic, "cabine", "lanes", "scale", ispb, "--config", sandbox.config, "--partitions", partitions)
-    found, log = lanes.current(sandbox.settings, ispb).partitions, (sandbox.folder / "scaler.log").read_text()
+    status, log = traffic.command(
+        "cabine", "lanes", "scale", ispb, "--config", sandbox.config, "--partitions", partitions
+    )
+    found = lanes.current(sandbox.settings, ispb).partitions
     traffic.expect((status, found) == (0, partitions), f"{partitions} partitions, not {found}: {log[-1500:]}")
     flows_again(traffic, f"scaling to {partitions}")
 
@@ -93,24 +71,10 @@ def _nothing_is_forgotten(traffic: Traffic) -> Iterator[None]:
 def rescale_(traffic: Traffic, small: bool) -> None:
     """2 to 8 to 3 partitions, with held orders and stuck payments. Nothing is forgotten."""
     with _nothing_is_forgotten(traffic):
-        _scale(traffic, 8)
-        _scale(traffic, 3)
+        scale(traffic, 8)
+        scale(traffic, 3)
     if not small:
         _expect_short_pause(traffic)
-
-
-def _import(config: Path, ispb: str, count: int) -> None:
-    """Returns once the lane has stored them all."""
-    lane, random, then = lanes.attached(settings.load(config), ispb), Random(3), wall_clock() - 5 * DAY
-    names = (ids.mint_operation_id("E", ispb, then, random.randbytes(11)) for _ in range(count))
-    payments = (people.payment(random, payer_ispb=ispb, accepted_at=then, end_to_end_id=name) for name in names)
-    moving_in.load(lane, (Imported(Payment(**fields), "outgoing", "settled", then) for fields in payments))
-    places = [(lane.name(topics.general), number) for number in range(lane.partitions)]
-    for _ in range(900):
-        if sum(reading.lag(lane.cluster, lane.workers_group, places).values()) < 100:
-            return
-        time.sleep(1)
-    raise TimeoutError("the import was not stored")
 
 
 @drill(lambda small: _options(True))
@@ -118,14 +82,10 @@ def rescale_million(traffic: Traffic, small: bool) -> Json:
     """A million operations are imported, which delays no payment. Then 2 to 8 partitions, with a short pause."""
     count, since = 5000 if small else 1_000_000, len(traffic.latencies_ms)
     traffic.flow(50, 25)
-    # In another process, so that it does not hold up the payments that are being timed.
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        stored = pool.submit(_import, traffic.sandbox.config, traffic.ispb, count)
-        traffic.until(stored.done, inf)
-        stored.result()
+    history.store(traffic, count)
     p99_ms = _percentile(traffic.latencies_ms[since:], 99)
     traffic.expect(small or p99_ms <= _TARGETS_MS[95], f"payments not to wait for the import, but p99 was {p99_ms} ms")
-    _scale(traffic, 8)
+    scale(traffic, 8)
     if not small:
         _expect_short_pause(traffic)
     return {"stored": count, "p99_while_importing_ms": p99_ms}
@@ -139,10 +99,10 @@ def rescale_crash(traffic: Traffic, small: bool) -> None:
         # The short form dies at each step of one change, and the long one finishes a change after each death.
         for number, step in enumerate(rescale.STEPS):
             partitions = 3 if small else 3 + number % 3
-            status = _run(traffic, "sandbox.rigged_scaler", sandbox.config, traffic.ispb, partitions, step)
+            status, _ = traffic.command("sandbox.rigged_scaler", sandbox.config, traffic.ispb, partitions, step)
             traffic.expect(status == -signal.SIGKILL, f"the scaler to die after `{step}`, not to exit with {status}")
             if not small or step == rescale.STEPS[-1]:
-                _scale(traffic, partitions)
+                scale(traffic, partitions)
 
 
 @drill(lambda small: Options(lanes=(ISPB, SECOND_ISPB)))

@@ -1,5 +1,10 @@
 """Faults of the link, and of ICOM."""
 
+import signal
+
+from pix.transfers import Return
+from sandbox import rigged
+from sandbox.drills.evidence import hurried
 from sandbox.drills.registry import all_settle, drill, flows_again
 from sandbox.drills.worker import PATIENT
 from sandbox.spi.switches import Switches
@@ -58,3 +63,44 @@ def accept_then_timeout(traffic: Traffic, small: bool) -> None:
         traffic.expect((outcome["state"], outcome.get("code")) == ("rejected", "AB03"), f"{name} to end in AB03")
     accepted = {each["operation_id"] for each in traffic.read("events") if each["event"] == "credit_accepted"}
     traffic.expect(accepted.issuperset(names), "each to have been accepted first")
+
+
+def _zombie_options(small: bool) -> Options:
+    options = hurried()(small)
+    options.rigged = True
+    return options
+
+
+@drill(_zombie_options)
+def zombie_link(traffic: Traffic, small: bool) -> None:
+    """A link freezes just before a POST, is replaced, and wakes long after. Nothing that was rejected settles."""
+    sandbox, timing = traffic.sandbox, traffic.sandbox.settings.lanes[traffic.ispb].timing.resolved()
+    [zombie] = sandbox.links
+    credit = traffic.outcome(traffic.receive())["operation_id"]
+    traffic.drain()
+    rigged.set_trap(sandbox.data_dir(zombie), ["ZOMBIE1", "ZOMBIE2", "ZOMBIE3"], signal.SIGSTOP)
+    urgent = traffic.pay(description="ZOMBIE1")
+    # The SPI would still settle a late copy of these.
+    patient = [
+        traffic.pay(description="ZOMBIE2", priority="PAGFRD"),
+        traffic.order(Return(1, credit, description="ZOMBIE3")),
+    ]
+    traffic.wait(lambda: zombie.said(rigged.SPRUNG), "the link to freeze")
+    traffic.run(max(timing.send_within_ms, timing.priority_send_within_ms) / 1000)
+    sandbox.add_link(traffic.ispb)
+    traffic.expect(traffic.outcome(urgent, 120).get("cause") == "not_found", "the priority payment to be rejected")
+
+    def denials() -> int:
+        traffic.run(0.2)
+        return sum(each["order_id"] in patient for each in traffic.read("events") if each["event"] == "query_not_found")
+
+    traffic.run(0 if small else 60)
+    before = denials()
+    traffic.wait(lambda: denials() >= before + 2, "the SPI to go on denying the other two", 120)
+    traffic.expect(not traffic.outcomes.keys() & set(patient), "those two to stay open while their link may wake")
+    zombie.send(signal.SIGCONT)
+    states = [traffic.outcome(name)["state"] for name in patient]
+    traffic.expect(states == ["settled"] * 2, f"the zombie's late POST to settle those two, not {states}")
+    flows_again(traffic, "the zombie's return")
+    late = {each["id"]: each["state"] for each in sandbox.control(f"/ledger/{traffic.ispb}")["entries"]}
+    traffic.expect(late.get(traffic.outcome(urgent)["operation_id"]) == "rejected", "the SPI to refuse the third")

@@ -12,7 +12,7 @@ from sandbox.drills.registry import drill
 from sandbox.drills.worker import PATIENT, kill_at
 from sandbox.system import INDIRECT_ISPB, ISPB, SECOND_ISPB, Options
 from sandbox.traffic import Json, Traffic
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 _FUNDS_CENTS = 100_00
 

@@ -1,7 +1,6 @@
 """Faults of a worker."""
 
 import os
-import shutil
 import signal
 
 from confluent_kafka import Producer
@@ -9,12 +8,13 @@ from confluent_kafka import Producer
 from pix.transfers import Payment
 from sandbox import people, rigged
 from sandbox.children import Child
+from sandbox.drills.faults import lose_its_disk
 from sandbox.drills.registry import all_settle, drill, flows_again
 from sandbox.system import Options
 from sandbox.traffic import Traffic
 from spi.xml import MAX_MESSAGE_BYTES
 from streams import commit
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 # Long enough that a credit waits out a worker's restart, so that these drills can demand that everything settles.
 PATIENT = {"timing": {"credit_deadline": "30s"}}
@@ -26,10 +26,6 @@ def kill_at(traffic: Traffic, worker: Child, step: str) -> None:
     rigged.set_trap(traffic.sandbox.data_dir(worker), step, signal.SIGKILL)
     traffic.wait(lambda: not worker.alive, f"the worker to die after `{step}`")
     traffic.expect(worker.said(rigged.SPRUNG), f"the trap to spring after `{step}`")
-
-
-def lose_its_disk(traffic: Traffic, worker: Child) -> None:
-    shutil.rmtree(traffic.sandbox.data_dir(worker) / traffic.ispb)
 
 
 @drill(lambda small: Options(settings=PATIENT | {"partitions": 2}, rigged=True))

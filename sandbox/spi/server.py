@@ -17,7 +17,7 @@ from sandbox.spi.pulling import Pulling
 from spi import body, messages
 from spi.body import Part
 from spi.xml import BadMessage
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 _ALLOWED_HEADERS = frozenset(
     {"accept", "accept-encoding", "connection", "content-encoding", "content-length", "content-type"}

@@ -24,7 +24,7 @@ from sandbox.traffic import Traffic
 from spi.bucket import Bucket
 from spi.envelope import Unsigned
 from spi.icom import Icom, IcomError
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 
 @pytest.fixture(scope="module")

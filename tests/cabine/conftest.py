@@ -19,7 +19,7 @@ from sandbox.traffic import Traffic
 from sandbox.world import signer_in
 from spi import envelope
 from spi.messages import camt054, pacs002
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 CABINE = Path(sys.executable).with_name("cabine")
 

@@ -23,7 +23,7 @@ from pix import brasilia
 from sandbox import programs
 from sandbox.children import HOST, free_port, wait_for
 from streams import commit
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 from tests.cabine.conftest import act
 
 

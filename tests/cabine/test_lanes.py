@@ -13,7 +13,7 @@ from pix.time import DAY
 from sandbox.children import wait_for
 from sandbox.system import INDIRECT_ISPB, Options, Sandbox
 from sandbox.traffic import Traffic
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 from tests.cabine.conftest import Bank, act
 
 

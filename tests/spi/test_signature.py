@@ -13,7 +13,7 @@ from spi import codec, envelope, signature
 from spi.messages import pacs008
 from spi.signature import Signer, Trust
 from spi.xml import BadMessage
-from streams.processor import wall_clock
+from streams.clock import wall_clock
 
 AWKWARD = 'Conceição & <Filhos> "ltda" ]]> \r\n\t100%s'
 MESSAGE_ID = "M" + "1" * 31

@@ -11,12 +11,13 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from streams import admin, changelog, commit, disk, reading
-from streams.admin import Misconfigured
+from streams.clock import wall_clock
 from streams.cluster import Cluster
+from streams.errors import Misconfigured
 from streams.inputs import Inputs
 from streams.lane import Lane
 from streams.parking import PARKED
-from streams.processor import Processor, wall_clock
+from streams.processor import Processor
 from streams.seal import Seals
 from streams.topic import CHANGELOG, MAX_RECORD_BYTES
 from tests.streams import counter

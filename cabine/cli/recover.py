@@ -1,0 +1,65 @@
+"""`cabine recover`: the two steps back from the loss of a whole site."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from cabine.cli.common import FILE, command, progress, report, with_lane
+from cabine.errors import UserError
+
+if TYPE_CHECKING:
+    from cabine.settings import Settings
+
+
+@command("outcomes")
+@with_lane
+@click.option("--hours", type=click.IntRange(1), help="Only the last so many, where an earlier run took the rest.")
+def outcomes(settings: "Settings", ispb: str, hours: int | None) -> None:
+    """Rebuild the tables from the mirrored `settled` and `rejected`. Run it before the link starts."""
+    from cabine import lanes, moving_in, recovery
+    from pix.time import HOUR
+    from streams.clock import wall_clock
+
+    lane, kept_ms = lanes.attached(settings, ispb), settings.lanes[ispb].timing.resolved().retention_ms - HOUR
+    since = wall_clock() - min(kept_ms, hours * HOUR if hours else kept_ms)
+    with progress() as bars:
+        count = moving_in.load(lane, bars.track(recovery.mirrored(lane, since), description="Rebuilding"), wait=True)
+    report({"operations": count}, f"The lane knows {count} operations again. Start its link.")
+
+
+@command("statement")
+@click.argument("file", type=FILE)
+@with_lane
+@click.option("--client", help="Whose orders the file holds. Needed if the lane has several clients.")
+@click.option("--days", type=click.IntRange(1, 30), default=2, show_default=True, help="Statements, back from today's.")
+def statement(settings: "Settings", ispb: str, file: Path, client: str | None, days: int) -> None:
+    """Find what settled after the mirror's end. FILE has the core's recent orders; none of them is sent."""
+    from cabine import lanes, moving_in, order_file, recovery
+    from cabine.client import chosen_client
+    from pix import brasilia
+    from pix.time import HOUR
+    from streams.clock import wall_clock
+
+    own, sent = settings.lanes[ispb], order_file.read(file)
+    lane, client_id = lanes.attached(settings, ispb), chosen_client(own, client)
+    if own.conta_pi.statement is None:
+        raise UserError("this lane's settings have no `conta_pi.statement`, so it cannot fetch one")
+    period = [brasilia.day_of(wall_clock()) - timedelta(days=number) for number in range(days)]
+    lines = {name: cents for day in period for name, cents in recovery.statement(lane, day).items()}
+    gap = recovery.gap(lane, lanes.policy(ispb, own), lines, brasilia.midnight(period[-1]) - HOUR, client_id, sent)
+    moving_in.load(lane, gap.orders, wait=True)
+    recovery.give(lane, recovery.questions(gap), own.icom.queries_per_second)
+    text = f"{len(gap.orders)} orders had been paid, and will get their outcomes. "
+    text += f"{len(gap.credits)} credits will be in `orphans`. "
+    if gap.unknown_debits:
+        text += "Send no order again yet: these payments match none in the file.\n  " + "\n  ".join(gap.unknown_debits)
+    else:
+        text += "The core may now send again the orders that have no outcome."
+    report({"orders": len(gap.orders), "credits": gap.credits, "unknown_debits": gap.unknown_debits}, text)
+    if gap.unknown_debits:
+        raise SystemExit(1)
+
+
+COMMANDS = (click.Group("recover", [outcomes, statement], help="Come back from the loss of a whole site."),)

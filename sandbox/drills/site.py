@@ -1,0 +1,116 @@
+"""The loss of a whole site, and the way back that docs/recovery.md gives."""
+
+import json
+
+from confluent_kafka import Producer
+
+from agents import topics
+from agents.actions import ReleaseOrphan
+from cabine import lanes, order_file
+from pix.transfers import Payment, Return, Transfer
+from sandbox import people
+from sandbox.desk import Desk
+from sandbox.drills import faults
+from sandbox.drills.evidence import hurried
+from sandbox.drills.registry import drill, flows_again
+from sandbox.system import Options
+from sandbox.traffic import Flow, Json, Traffic
+from streams import commit
+from streams.clock import wall_clock
+from streams.topic import Output
+
+
+def _options(small: bool) -> Options:
+    options = hurried("10s")(small)
+    options.brokers = 1
+    return options
+
+
+def _mirror(traffic: Traffic) -> list[Output]:
+    lane = traffic.lane
+    found = lane.history(topics.settled, topics.rejected)
+    return [Output(lane.name(topic), each.value, each.key, each.partition, each.headers) for topic, each in found]
+
+
+def _recover(traffic: Traffic, *arguments: object) -> Json:
+    status, output = traffic.command("cabine", "recover", *arguments, "--config", traffic.sandbox.config, "--json")
+    traffic.expect(status == 0, f"`cabine recover` to succeed: {output[-1000:]}")
+    return dict(json.loads(output.splitlines()[-1])) if status == 0 else {}
+
+
+@drill(_options)
+def lose_site(traffic: Traffic, small: bool) -> Json:
+    """Kafka, the worker and the link go for good, and the mirror is seconds behind. No order is paid twice."""
+    sandbox, sent = traffic.sandbox, dict[str, Transfer]()
+    [worker], [link] = sandbox.workers, sandbox.links
+    old_credit = traffic.receive(amount_cents=500)
+    traffic.order(Return(200, traffic.outcome(old_credit)["operation_id"]))
+    traffic.drain()
+    mirror = _mirror(traffic)
+
+    # What follows is never mirrored. The core knows its own orders, whatever became of them.
+    traffic.arriving = Flow(20 if small else 75)
+    for _ in range(40 if small else 750):
+        transfer = Payment(**people.payment(traffic.random))
+        sent[traffic.order(transfer)] = transfer
+        traffic.run(0.02 if small else 0.005)
+    traffic.arriving = None
+    for child in (link, worker):
+        child.stop()
+    for _ in range(10):
+        transfer = Payment(**people.payment(traffic.random))
+        sent[traffic.order(transfer)] = transfer
+    traffic.__exit__()
+    sandbox.kafka.__exit__()
+    faults.lose_its_disk(traffic, worker)
+    lost_at = wall_clock()
+
+    sandbox.kafka.__enter__()
+    lanes.create(sandbox.settings, traffic.ispb)
+    producer = Producer(traffic.lane.cluster.producer())
+    for output in mirror:
+        commit.produce(producer, output)
+    producer.flush()
+    # From here the drill believes only the second site.
+    traffic.outcomes.clear()
+    traffic.connect()
+    faults.come_back(traffic, worker)
+    rebuilt = _recover(traffic, "outcomes")
+    faults.come_back(traffic, link)
+    traffic.until(lambda: wall_clock() > lost_at + sandbox.options.switches.limit_ms + 1000)
+
+    file = sandbox.folder / "recent-orders.jsonl"
+    file.write_text("\n".join(json.dumps(order_file.as_row(*order)) for order in sent.items()))
+    gap = _recover(traffic, "statement", file)
+    traffic.expect(gap.get("orders") and gap.get("credits"), "payments each way to be missing from the mirror")
+    # The worst that a core can do: every order again, as new, in another minute.
+    for order_id, again in sent.items():
+        traffic.client.submit(order_id, again, wall_clock() + 59_000)
+    traffic.order(Return(300, old_credit))
+    one_too_many = traffic.order(Return(1, old_credit))
+    _release_orphans(traffic, gap.get("credits", []))
+    traffic.wait(lambda: traffic.outcomes.keys() >= sent.keys(), "an outcome for each order", 120)
+    traffic.expect(traffic.outcome(one_too_many)["state"] == "rejected", "an old payment's returns to be remembered")
+    flows_again(traffic, "the recovery")
+
+    # The statement lists only what settled, so a credit that timed out as the site fell leaves no trace.
+    entries = sandbox.control(f"/ledger/{traffic.ispb}")["entries"]
+    timed_out = {e["id"] for e in entries if (e["direction"], e["state"]) == ("incoming", "rejected")}
+    traffic.write_off(timed_out - traffic.outcomes.keys())
+    return {
+        "mirrored": rebuilt.get("operations"),
+        "orders_found": gap.get("orders"),
+        "credits_found": len(gap.get("credits", [])),
+        "rejections_forgotten": len(traffic.written_off),
+    }
+
+
+def _release_orphans(traffic: Traffic, names: list[str]) -> None:
+    def orphans() -> set[str]:
+        traffic.run(0.3)
+        return {each["operation_id"] for each in traffic.read("events") if each["status"] == "orphan"}
+
+    traffic.wait(lambda: orphans() | traffic.outcomes.keys() >= set(names), "each missing credit to be an orphan")
+    with Desk(traffic) as desk:
+        for name in orphans():
+            desk.do(ReleaseOrphan(name, "the statement has it, and the core does not"), operation_key=name)

@@ -1,0 +1,68 @@
+"""Every fault of machines and brokers, one after another."""
+
+import signal
+from collections.abc import Callable
+from functools import partial
+from random import Random
+from typing import Any
+
+from sandbox.drills import faults
+from sandbox.drills.machines import HOUR_S, YEAR_S, redundant
+from sandbox.drills.registry import drill, flows_again
+from sandbox.traffic import Json, Traffic
+from streams.clock import wall_clock
+
+
+def _mix(traffic: Traffic, random: Random, small: bool) -> dict[str, Callable[[], object]]:
+    def kill_link() -> None:
+        link = faults.active_link(traffic)
+        link.stop()
+        flows_again(traffic, "the link's death")
+        faults.come_back(traffic, link)
+
+    def freeze(child_of: Callable[[Traffic], Any]) -> None:
+        child = child_of(traffic)
+        child.send(signal.SIGSTOP)
+        flows_again(traffic, f"the freezing of {child.name}")
+        child.send(signal.SIGCONT)
+        traffic.run(3)
+
+    def leap() -> None:
+        child = random.choice([faults.owner, faults.active_link])(traffic)
+        faults.leap_clock(traffic, child, random.choice([-HOUR_S, 60, HOUR_S, YEAR_S]))
+
+    of_one_broker = {
+        "kill-broker": lambda: faults.kill_broker(traffic, random.choice(faults.BROKER_ROLES)),
+        "frozen-broker": lambda: faults.freeze_broker(traffic, random.choice(faults.BROKER_ROLES)),
+    }
+    return {
+        "failover": lambda: faults.come_back(traffic, faults.lose_worker(traffic)),
+        "rolling-restart": partial(faults.restart_all, traffic),
+        "kill-link": kill_link,
+        "zombie-worker": partial(freeze, faults.owner),
+        "zombie-link": partial(freeze, faults.active_link),
+        "disk-full": partial(faults.fill_disk, traffic),
+        "clock-jump": leap,
+        "slow-core": lambda: faults.slow_core(traffic, random.randrange(8000), 2 if small else 10),
+        "kafka-outage": lambda: faults.kafka_outage(traffic, 2 if small else random.randrange(10, 61)),
+        **({} if small else of_one_broker),
+    }
+
+
+@drill(lambda small: redundant(brokers=1 if small else 3, rigged=True, settings={}))
+def soak(traffic: Traffic, small: bool) -> Json:
+    """Thirty minutes of all these faults, in a seeded order, under 300 payments a second and the default timings."""
+    seed = traffic.seed
+    random, pauses, happened = Random(seed), dict[str, float](), list[str]()
+    mix, started_at = _mix(traffic, random, small), wall_clock()
+    traffic.flow(*(40, 20) if small else (200, 100))
+    while wall_clock() - started_at < (15_000 if small else 30 * 60_000) and not traffic.problems:
+        # Every kind comes once before any comes twice.
+        name = random.choice([each for each in mix if happened.count(each) <= len(happened) // len(mix)])
+        happened.append(name)
+        with faults.pause(traffic, pauses, name):
+            mix[name]()
+            traffic.run(random.uniform(0, 1) if small else random.uniform(5, 20))
+    seconds = (wall_clock() - started_at) // 1000
+    traffic.drain(600)
+    return {"seed": seed, "seconds": seconds, "faults": len(happened), "pauses_s": pauses}

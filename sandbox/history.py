@@ -1,0 +1,31 @@
+"""Fills a lane's tables with finished operations, as months of work would."""
+
+from concurrent.futures import ProcessPoolExecutor
+from math import inf
+from multiprocessing import get_context
+from pathlib import Path
+from random import Random
+
+from cabine import lanes, moving_in, settings
+from pix import ids
+from pix.facts import Imported
+from pix.time import DAY
+from pix.transfers import Payment
+from sandbox import people
+from sandbox.traffic import Traffic
+from streams.clock import wall_clock
+
+
+def _import(config: Path, ispb: str, count: int, then: int) -> None:
+    lane, random = lanes.attached(settings.load(config), ispb), Random(then)
+    names = (ids.mint_operation_id("E", ispb, then, random.randbytes(11)) for _ in range(count))
+    payments = (people.payment(random, payer_ispb=ispb, accepted_at=then, end_to_end_id=name) for name in names)
+    moving_in.load(lane, (Imported(Payment(**fields), "outgoing", "settled", then) for fields in payments), wait=True)
+
+
+def store(traffic: Traffic, count: int) -> None:
+    """From another process, so that it does not hold up the payments that are being timed."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        stored = pool.submit(_import, traffic.sandbox.config, traffic.ispb, count, wall_clock() - 5 * DAY)
+        traffic.until(stored.done, inf)
+        stored.result()
