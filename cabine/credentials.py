@@ -1,7 +1,7 @@
 """Certificates, private keys and TLS contexts, from the files that the settings name."""
 
+import os
 import ssl
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,12 +50,12 @@ def signers(pairs: list[SigningSettings]) -> dict[str, Signer]:
 
 
 def present(context: ssl.SSLContext, pair: KeyPair) -> None:
-    # OpenSSL reads a key only from a file, and ours may be in the environment.
-    with tempfile.NamedTemporaryFile() as key:
+    # OpenSSL reads a key only from a file, and ours may be in the environment. This file is never on a disk.
+    with os.fdopen(os.memfd_create("key"), "wb") as key:
         key.write(pair.key.read())
         key.flush()
         try:
-            context.load_cert_chain(pair.certificate, key.name, password="")
+            context.load_cert_chain(pair.certificate, f"/proc/self/fd/{key.fileno()}", password="")
         except OSError as error:
             raise UserError(f"cannot use {pair.certificate} with the key in {pair.key}: {error.strerror}") from None
 

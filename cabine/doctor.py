@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 
 from agents import topics
 from cabine import credentials, echo, edges, lanes
@@ -64,7 +64,13 @@ def _topics(settings: Settings, ispb: str) -> Findings:
 
 
 def _brokers(settings: Settings) -> Findings:
-    slow = admin.slow_broker_settings(lanes.cluster(settings))
+    try:
+        slow = admin.slow_broker_settings(lanes.cluster(settings))
+    except KafkaException as error:
+        if error.args[0].code() != KafkaError.CLUSTER_AUTHORIZATION_FAILED:
+            raise
+        yield Finding("brokers", "warning", "this user may not see their settings", "Run it once as Kafka's admin.")
+        return
     if slow:
         advice = ", ".join(f"{key}={value}" for key, value in slow.items())
         yield Finding(

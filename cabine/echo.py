@@ -25,7 +25,7 @@ class Echo(NamedTuple):
 
 def listen(settings: Settings, ispb: str, timeout_s: float) -> Echo | None:
     lane, token = lanes.attached(settings, ispb), secrets.token_hex(16)
-    starts = {place: high for place, (_, high) in lane.ends(topics.archive).items()}
+    starts = lane.from_now(topics.archive)
     producer = Producer(lane.cluster.producer())
     producer.list_topics(lane.name(topics.general), timeout_s)
     with closing(lane.reader(starts, wait_ms=20)) as reader:

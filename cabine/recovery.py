@@ -75,7 +75,7 @@ def give(lane: Lane, actions: Iterable[Action], per_second: float) -> None:
 def statement(lane: Lane, day: date) -> dict[str, int]:
     """Fetched now, through the lane's link: signed centavos by id."""
     lines: dict[str, int] = {}
-    with closing(lane.reader({place: high for place, (_, high) in lane.ends(topics.statements).items()})) as reader:
+    with closing(lane.reader(lane.from_now(topics.statements))) as reader:
         give(lane, [FetchStatement(day)], 1000)
         heard_s = time.monotonic()
         while time.monotonic() < heard_s + _STATEMENT_WAIT_S:

@@ -51,6 +51,9 @@ def _metrics(ispb: str, app: App) -> probes.Metrics:
             for family, counts in ((handled, dict(app.inputs.handled)), (waiting, app.inputs.waiting())):
                 for (topic, partition), count in counts.items():
                     family.add_metric([ispb, topic, str(partition)], count)
-        yield from (handled, waiting)
+        owned = GaugeMetricFamily("cabine_partitions_owned", "Given only by a warm worker.", labels=["lane"])
+        if app.inputs and app.inputs.assigned:
+            owned.add_metric([ispb], len(app.processor.states))
+        yield from (handled, waiting, owned)
 
     return metrics

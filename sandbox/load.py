@@ -7,13 +7,16 @@ from sandbox.system import Options
 from sandbox.traffic import Json, Traffic
 from streams.clock import wall_clock
 
+# Charged for every order, and too high for any account of the load to reach.
+_DAILY_LIMIT = {"name": "daily limit", "daily_cents": 1_000_000_00}
+
 
 def options(rate: float, incoming: float) -> Options:
     """ICOM's bucket is lifted only if the load asks for more than it gives."""
     switches = Switches()
     if rate + 0.2 * incoming > switches.bucket_refill_per_second:
         switches.bucket_capacity = switches.bucket_refill_per_second = 1e6
-    return Options(switches=switches)
+    return Options(switches=switches, settings={"controls": {"rules": [_DAILY_LIMIT]}})
 
 
 def percentile(values: list[int], share: float) -> int | None:

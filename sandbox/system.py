@@ -199,7 +199,7 @@ class Sandbox:
         if options.bare:
             self.world.wait_until_ready()
         else:
-            self._start_cabine()
+            self.start_cabine()
 
     def _kafka_security(self) -> dict[str, Any]:
         users = {role: [self.kafka_user(role)] for role in access.ROLES}
@@ -209,7 +209,7 @@ class Sandbox:
             "lanes": {ispb: {"kafka_users": users} for ispb in self.options.lanes},
         }
 
-    def _start_cabine(self) -> None:
+    def start_cabine(self, timeout_s: float = 60) -> None:
         options = self.options
         for ispb in options.lanes:
             lanes.create(self.settings, ispb)
@@ -219,7 +219,7 @@ class Sandbox:
             arguments = ["cabine", "api", "--config", str(self.config), "--probes", str(self.probe_port)]
             self.api = self._spawn("api", arguments, "the API is listening", self.environment_of("api"))
         for child in self.children:
-            child.wait_until_ready()
+            child.wait_until_ready(timeout_s)
         for ispb in options.lanes:
             if echo.listen(self.settings_of("operator"), ispb, 30) is None:
                 logs = "\n".join(child.last_words() for child in self.children)

@@ -60,6 +60,7 @@ class Control:
             web.post("/raw/{ispb}", self._raw),
             web.get("/ledger/{ispb}", self._ledger),
             web.get("/counts/{ispb}", self._counts),
+            web.get("/waits/{ispb}", self._waits),
         ]
 
     async def _switch(self, request: web.Request) -> web.Response:
@@ -106,6 +107,11 @@ class Control:
 
     async def _ledger(self, request: web.Request) -> web.Response:
         return web.Response(body=msgspec.json.encode(self._clearing.ledger.statement(request.match_info["ispb"])))
+
+    async def _waits(self, request: web.Request) -> web.Response:
+        ispb = request.match_info["ispb"]
+        read, answer = self._icom.pulling[ispb].read_after_ms, self._clearing.answered_after_ms[ispb]
+        return web.json_response({"read": read, "answer": answer})
 
     async def _counts(self, request: web.Request) -> web.Response:
         pulling = self._icom.pulling[request.match_info["ispb"]]

@@ -6,7 +6,7 @@ called, Confluent's (00 and the schema's id). Both are read, under any schema th
 
 import json
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from io import BytesIO
 from typing import Any, NamedTuple, cast
@@ -15,6 +15,7 @@ from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 Json = dict[str, Any]
+_NULLABLE = [["null", kind] for kind in ("string", "long", "int")]
 
 
 class NotAvro(ValueError):
@@ -45,6 +46,44 @@ def _marker(schema: Json) -> bytes:
     return b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
+class _Writer:
+    """fastavro spends a third of its time on finding the branch of each nullable field.
+
+    On the wire that branch is one byte, so a schema with those bytes as fixed fields writes the same record. There is
+    one such schema for each set of nulls, and records have few of those.
+    """
+
+    def __init__(self, schema: Json) -> None:
+        self._fields = schema["fields"]
+        self._nullable = [field["name"] for field in self._fields if field["type"] in _NULLABLE]
+        self._shape = lru_cache(maxsize=512)(self._flatten)
+
+    def write(self, buffer: BytesIO, record: Json) -> None:
+        schema, branches, last = self._shape(tuple([record.get(name) is None for name in self._nullable]))
+        schemaless_writer(buffer, schema, record | branches)
+        buffer.write(last)
+
+    def _flatten(self, nulls: tuple[bool, ...]) -> tuple[Any, Json, bytes]:
+        is_null, fields, branches, pending = dict(zip(self._nullable, nulls, strict=True)), [], dict[str, bytes](), b""
+        for field in self._fields:
+            name = field["name"]
+            if name in is_null:
+                pending += b"\0" if is_null[name] else b"\2"
+                if is_null[name]:
+                    continue
+                field = {"name": name, "type": field["type"][1]}
+            if pending:
+                branch = f"branch_of_{name}"
+                fields.append({"name": branch, "type": {"type": "fixed", "name": branch, "size": len(pending)}})
+                branches[branch], pending = pending, b""
+            fields.append(field)
+        return (
+            parse_schema({"type": "record", "name": "Flat", "namespace": "cabine", "fields": fields}),
+            branches,
+            pending,
+        )
+
+
 class Contract:
     def __init__(self, name: str) -> None:
         self.name, folder = name, files("schemas")
@@ -55,6 +94,7 @@ class Contract:
             if file.name.startswith(f"{name}.")
         ]
         self._current, self._marker = _parse(self.schema), _marker(self.schema)
+        self.plain, self._write = self._current.plain, _Writer(_without_logical_types(self.schema)).write
         self._writers = {_marker(schema): _parse(schema) for schema in self.released} | {self._marker: self._current}
 
     def use_registry(self, our_id: int, schemas: Mapping[int, Json]) -> None:
@@ -68,7 +108,7 @@ class Contract:
         """A field left out is null, a key that the schema lacks is ignored, and a union takes (name, value)."""
         buffer = BytesIO()
         buffer.write(self._marker)
-        schemaless_writer(buffer, self._current.plain, record)
+        self._write(buffer, record)
         return buffer.getvalue()
 
     def decode(self, data: bytes) -> Json:

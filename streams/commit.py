@@ -8,7 +8,7 @@ from streams import changelog
 from streams.inputs import Inputs
 from streams.processor import Processor
 from streams.state import Rows
-from streams.topic import Output
+from streams.topic import CHANGELOG, Output
 
 STEPS = ("handled", "produced", "offsets_sent", "committed", "partly_stored", "stored")
 _TIMEOUT_S = 20
@@ -31,6 +31,8 @@ class Committer:
         self._processor, self._after_step = processor, after_step
         lane = processor.lane
         self._producer = Producer(lane.cluster.transactional_producer(lane.group(f"worker.{worker}")))
+        # Connects now. Otherwise librdkafka looks for its coordinator only half a second later.
+        self._producer.list_topics(lane.name(CHANGELOG), 60)
         # This fences the worker's previous life, and settles any transaction that it left open.
         self._producer.init_transactions(60)
 

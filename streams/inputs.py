@@ -24,8 +24,9 @@ from streams.topic import Kind, Record
 log = logging.getLogger(__name__)
 
 _BATCH_BYTES = 1024 * 1024
-# Past this much waiting, a partition is not fetched until half of it has gone.
-_WAITING_BYTES = 4 * _BATCH_BYTES
+# Past its share of this, a partition is not fetched until half has gone. librdkafka drops what it had fetched ahead,
+# and takes up to a second to resume, so the other half must last that long.
+_WAITING_BYTES = 96 * _BATCH_BYTES
 # Counted for each record on top of its size, so that a batch also has at most about 1,000 records.
 _RECORD_BYTES = 1024
 _LEAVING_S = 2
@@ -46,10 +47,6 @@ class _Input:
 def label_of(topic: AnyTopic, topic_id: str, partition: int) -> str:
     """An input's key in the state's positions. A topic that is made anew has another id, and is read from its start."""
     return f"{topic.name} {topic_id} {partition}"
-
-
-def _weight(record: Record) -> int:
-    return _RECORD_BYTES + len(record.value or b"")
 
 
 class Inputs:
@@ -119,14 +116,14 @@ class Inputs:
             if message is None:
                 return
             timeout_s = 0
-            if error := reading.failure_of(message):
+            if message.error() and (error := reading.failure_of(message)):
                 log.warning("Kafka: %s", error.str())
                 continue
             record = reading.record_of(message)
             each = self._inputs[message.topic() or "", record.partition]
             each.waiting.append(record)
-            each.waiting_bytes += _weight(record)
-            if each.waiting_bytes > _WAITING_BYTES and not each.paused:
+            each.waiting_bytes += _RECORD_BYTES + len(record.value or b"")
+            if each.waiting_bytes > self._most_bytes and not each.paused:
                 each.paused = True
                 self._consumer.pause([TopicPartition(*each.place)])
 
@@ -135,12 +132,12 @@ class Inputs:
         while each.waiting and taken < room:
             record = each.waiting.popleft()
             items.append(record)
-            taken += _weight(record)
+            taken += _RECORD_BYTES + len(record.value or b"")
         each.waiting_bytes -= taken
         self.handled[each.topic.name, each.place[1]] += len(items) - before
         self.offsets[each.place] = self._processor.states[each.owner].positions[each.label] = record.offset + 1
         self.touched.add(each.owner)
-        if each.paused and each.waiting_bytes < _WAITING_BYTES // 2:
+        if each.paused and each.waiting_bytes < self._most_bytes // 2:
             each.paused = False
             self._consumer.resume([TopicPartition(*each.place)])
         return taken
@@ -180,6 +177,7 @@ class Inputs:
         # librdkafka remembers a pause across assignments.
         consumer.resume(starts)
         self._inputs = {each.place: each for each in inputs}
+        self._most_bytes = max(2 * _BATCH_BYTES, _WAITING_BYTES // max(1, len(owned)))
         self._processor.own(states)
         for number, keys in tampered.items():
             self.mend(number, keys)

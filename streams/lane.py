@@ -1,8 +1,9 @@
 """A lane: a set of topics, groups and keys that shares nothing with any other."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any
 from zlib import crc32
 
@@ -61,6 +62,9 @@ class Lane:
     def ends(self, *topics: Topic[Any]) -> dict[Place, tuple[int, int]]:
         return watermarks(self.cluster, self.places(*topics))
 
+    def from_now(self, topic: Topic[Any]) -> dict[Place, int]:
+        return {place: high for place, (_, high) in self.ends(topic).items()}
+
     def reader(self, starts: Mapping[Place, int | None], wait_ms: int = 250, gather: bool = False) -> Reader:
         return Reader(self.cluster, self.group("reader"), starts, wait_ms, gather)
 
@@ -71,22 +75,26 @@ class Lane:
             while not reader.reached(ends):
                 yield from ((by_name[name], record_of(message)) for name, message in reader.read(1))
 
+    @cached_property
+    def _routes(self) -> Callable[[Topic[Any]], tuple[str, int]]:
+        return cache(lambda topic: (self.name(topic), self.partitions_of(topic)))
+
     def output(self, topic: Topic[T], key: str, value: T | None, partition: int | None = None) -> Output:
         """Encodes, routes and seals. No value is a tombstone."""
-        name, raw_key = self.name(topic), key.encode()
+        (name, partitions), raw_key = self._routes(topic), key.encode()
         raw_value = None if value is None else topic.encode(value)
-        check_size(raw_key, raw_value)
+        if len(raw_key) + len(raw_value or b"") > MAX_RECORD_BYTES:
+            raise too_large()
         if partition is None:
-            partition = partition_of(raw_key, self.partitions_of(topic))
+            partition = partition_of(raw_key, partitions) if partitions > 1 else 0
         return Output(name, raw_value, raw_key, partition, self.seals.seal(name, partition, raw_key, raw_value))
 
     def open(self, topic: Topic[T], record: Record, name: str | None = None) -> T:
         """Checks the seal, and decodes. `name` is the topic's name where the record was, if not its present one."""
-        self.seals.check(name or self.name(topic), record)
+        self.seals.check(name or self._routes(topic)[0], record)
         return topic.decode(record.value or b"")
 
 
-def check_size(key: bytes, value: bytes | None) -> None:
+def too_large() -> Refused:
     """Kafka would refuse the whole transaction, and again after every restart."""
-    if value is not None and len(key) + len(value) > MAX_RECORD_BYTES:
-        raise Refused("too_large", f"it would write a record of more than {MAX_RECORD_BYTES} bytes")
+    return Refused("too_large", f"it would write a record of more than {MAX_RECORD_BYTES} bytes")

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from typing import cast
+from typing import Any
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -17,7 +17,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from streams.cluster import Cluster
-from streams.topic import Headers, Record
+from streams.topic import Record
 
 TIMEOUT_S = 30
 
@@ -26,7 +26,7 @@ Place = tuple[str, int]
 
 def record_of(message: Message) -> Record:
     try:
-        headers = cast(Headers, message.headers() or ())
+        headers: Any = message.headers() or ()
     except (UnicodeDecodeError, SystemError):
         # A header whose name is not UTF-8. No signature or seal of ours is among such headers.
         headers = ()
@@ -99,6 +99,9 @@ class Reader:
         """With `gather`, the broker keeps a few records back for up to `wait_ms`, which saves it requests."""
         fetching = {"fetch.wait.max.ms": wait_ms, "fetch.min.bytes": 256 * 1024 if gather else 1}
         self._consumer = Consumer(cluster.consumer(group) | fetching | {"enable.partition.eof": True})
+        # Unless it knows the leaders by then, librdkafka takes half a second to find a partition's beginning.
+        for topic in {topic for (topic, _), start in starts.items() if start is None}:
+            self._consumer.list_topics(topic, TIMEOUT_S)
         self._consumer.assign(
             [TopicPartition(*place, OFFSET_BEGINNING if start is None else start) for place, start in starts.items()]
         )

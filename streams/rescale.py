@@ -11,7 +11,7 @@ Progress is committed with what it copied, so running this again goes on from wh
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -29,7 +29,7 @@ from streams.lane import EVERYWHERE, Lane, partition_of
 from streams.layout import LAYOUT, WARMTH, Follower, Layout, Progress, Warmth
 from streams.processor import AnyTopic
 from streams.seal import BrokenSeal
-from streams.state import Rows, State
+from streams.state import NoDisk, Rows, State
 from streams.topic import CHANGELOG, Kind, Output, Tick
 
 STEPS = ("announced", "copying", "switch_announced", "closed", "copied", "forwarded", "switched")
@@ -40,14 +40,6 @@ _WARM_ENOUGH = 20_000
 _WARMTH_LASTS_MS = 10_000
 # For workers and edges to see an announcement.
 _NOTICE_S = 1
-
-
-class _NoDisk:
-    def get(self, key: bytes) -> None:
-        return None
-
-    def scan(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
-        return iter(())
 
 
 class Scaler:
@@ -167,7 +159,7 @@ class Scaler:
 
     def _rerouted(self, rows: Rows, positions: dict[int, dict[str, int]] | None = None) -> list[Output]:
         new, sequences = self._new, self.layout.sequences
-        states = {number: State(_NoDisk(), sequences.get(number, 0)) for number in range(new.partitions)}
+        states = {number: State(NoDisk(), sequences.get(number, 0)) for number in range(new.partitions)}
         for key, value in rows.items():
             table, _, row_key = key.partition(b":")
             for number in states if _everywhere(key) else [partition_of(row_key, new.partitions)]:

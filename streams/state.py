@@ -16,6 +16,10 @@ NEVER = 2**63 - 1
 _INSTANT = struct.Struct(">q")
 _TIMER_SUFFIX = struct.Struct(">qQ")
 _KEYS_PER_TIMER = 200
+# Keeps a timer within what Kafka takes, however long its keys are.
+_CHARACTERS_PER_TIMER = 500_000
+# No row is this short.
+_UNREAD = b"?"
 POSITIONS = b"#positions"
 
 Rows = dict[bytes, bytes | None]
@@ -25,6 +29,16 @@ class Disk(Protocol):
     def get(self, key: bytes) -> bytes | None: ...
 
     def scan(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]: ...
+
+
+class NoDisk:
+    """Under a state that is only written."""
+
+    def get(self, key: bytes) -> None:
+        return None
+
+    def scan(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
+        return iter(())
 
 
 def row_key(table: str, key: str) -> bytes:
@@ -65,9 +79,10 @@ class State:
             return self._savepoint[key]
         if key in self.written:
             return self.written[key]
-        if key not in self._read:
-            self._read[key] = self.disk.get(key)
-        return self._read[key]
+        value = self._read.get(key, _UNREAD)
+        if value is _UNREAD:
+            value = self._read[key] = self.disk.get(key)
+        return value
 
     def put(self, table: str, key: str, value: bytes, due_at: int, now: int) -> None:
         raw_key = row_key(table, key)
@@ -124,9 +139,10 @@ class State:
         for (table, window), armed in self._armed.items():
             self._next_window[table] = min(window, self.next_due_at(table) // 1000)
             keys = list(armed)
-            for start in range(0, len(keys), _KEYS_PER_TIMER):
+            size = max(1, min(_KEYS_PER_TIMER, _CHARACTERS_PER_TIMER // max(1, *map(len, keys))))
+            for start in range(0, len(keys), size):
                 timer = timer_key(table, window, self.sequence + len(rows))
-                rows[timer] = msgpack.encode(keys[start : start + _KEYS_PER_TIMER])
+                rows[timer] = msgpack.encode(keys[start : start + size])
         rows[POSITIONS] = msgpack.encode(self.positions)
         self.written, self._read, self._armed = {}, {}, {}
         return rows

@@ -8,9 +8,10 @@ import faust
 from faust.stores import base
 from msgspec import msgpack
 
-from streams.lane import check_size
+from streams.lane import too_large
 from streams.processor import AnyTopic, Processor
 from streams.state import NEVER, row_key
+from streams.topic import MAX_RECORD_BYTES
 
 Row = TypeVar("Row")
 
@@ -40,10 +41,11 @@ class _Store(base.Store[str, Row], Generic[Row]):
 
     def __setitem__(self, key: str, row: Row) -> None:
         processor = self._processor
-        if not processor.belongs_here(key):
+        if processor.lane.partitions > 1 and not processor.belongs_here(key):
             raise ValueError("the key belongs to another partition")
         value, due_at = _encode(row), self._due_at(row)
-        check_size(b"", value)
+        if len(value) > MAX_RECORD_BYTES:
+            raise too_large()
         processor.state.put(self._code, key, value, NEVER if due_at is None else max(due_at, 0), processor.now)
 
     def __delitem__(self, key: str) -> None:
@@ -77,8 +79,8 @@ class Table(faust.Table[str, Row], Generic[Row]):
     ) -> None:
         super().__init__(app, name=name)
         self.processor, self.row_type, self.due_at = processor, row_type, due_at
-        self._data = store = _Store(self)
-        self.find = store.find
+        self._data = self._rows = _Store(self)
+        self.find = self._rows.find
 
     def on_due(
         self, stage: AnyTopic, handler: Callable[[str, Row, int], None], per_second: float | None = None
@@ -89,9 +91,15 @@ class Table(faust.Table[str, Row], Generic[Row]):
     def expire(self, stage: AnyTopic) -> None:
         self.on_due(stage, lambda key, row, as_of: self.__delitem__(key))
 
-    # Faust would send each write to a changelog at once. Ours is written at the commit.
-    def on_key_get(self, key: str) -> None: ...
+    # Faust's own would also send each write to a changelog at once. Ours is written at the commit.
+    def __getitem__(self, key: str) -> Row:
+        return self._rows[key]
 
-    def on_key_set(self, key: str, value: Row) -> None: ...
+    def __setitem__(self, key: str, row: Row) -> None:
+        self._rows[key] = row
 
-    def on_key_del(self, key: str) -> None: ...
+    def __delitem__(self, key: str) -> None:
+        del self._rows[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._rows

@@ -1,6 +1,7 @@
 """Each table of a lane: its key, its row, and when a row falls due."""
 
 from datetime import date
+from typing import TYPE_CHECKING
 
 from pix import brasilia, funnel
 from pix.brake import LaneState, Outflow
@@ -9,7 +10,6 @@ from pix.operation import Operation
 from pix.participants import Participant, Position
 from pix.policy import Timing
 from pix.time import DAY, MINUTE
-from streams.app import App
 from tables.rows import (
     Age,
     AgeCount,
@@ -30,6 +30,10 @@ from tables.rows import (
     SeenMessage,
 )
 
+if TYPE_CHECKING:
+    # Only a worker pays for importing Faust.
+    from streams.app import App
+
 # An admi.002 comes within seconds of its message.
 REFERENCE_RETENTION_MS = 2 * DAY
 ENDED_AGE_RETENTION_MS = DAY
@@ -46,7 +50,7 @@ def _account_expires_at(account: Account) -> int | None:
 class Tables:
     """A table's name is the prefix of its keys in RocksDB and in the changelog, so it never changes."""
 
-    def __init__(self, app: App, timing: Timing) -> None:
+    def __init__(self, app: "App", timing: Timing) -> None:
         retention_ms = timing.retention_ms
 
         # Intake. By client and order id.

@@ -55,6 +55,12 @@ def kafka(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def secure_kafka(tmp_path_factory):
+    with Kafka(tmp_path_factory.mktemp("secure"), secure=True) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
 def new_ispb():
     """Tests share one broker, each in a lane of its own."""
     return lambda: next(_ispbs)

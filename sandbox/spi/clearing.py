@@ -1,6 +1,7 @@
 """The SPI's side of a payment or return, with no I/O. It also plays every bank that is not connected to it."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from hashlib import sha256
@@ -43,6 +44,7 @@ class Clearing:
         self._digests: dict[str, bytes] = {}
         self._timers: list[tuple[Instant, int, Callable[[Instant], None]]] = []
         self._serial = count()
+        self.answered_after_ms = {ispb: Counter[int]() for ispb in trusts}
 
     def at(self, instant: Instant, action: Callable[[Instant], None]) -> None:
         heapq.heappush(self._timers, (instant, next(self._serial), action))
@@ -140,7 +142,7 @@ class Clearing:
         entry.deadline = start + (
             self.switches.secondary_limit_ms if transfer.priority == "PAGAGD" else self.switches.limit_ms
         )
-        self.ledger.entries[transfer.operation_id] = entry
+        self.ledger.entries[transfer.operation_id], entry.opened_at = entry, now
         code = self._fault(entry, priority, now) or (None if self.ledger.block(entry) else "AM04")
         if code:
             entry.state, entry.code = "rejected", code
@@ -194,6 +196,7 @@ class Clearing:
             self.mail.refuse(ispb, message_id, _GENERIC_ERROR, "Operação desconhecida")
         elif entry.answer is None:
             entry.answer = answer
+            self.answered_after_ms[ispb][now - entry.opened_at] += 1
             if status.status == "RJCT":
                 self._close(entry, status.code or "ED05", now)
             elif entry.script != "TIMEOUT":

@@ -20,6 +20,7 @@ class Entry:
     script: str
     deadline: Instant
     state: Literal["pending", "settled", "rejected"] = "pending"
+    opened_at: Instant = 0
     code: str | None = None
     settled_at: Instant | None = None
     accounting_date: str | None = None

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections import deque
+from collections import Counter, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -30,9 +30,14 @@ class Pulling:
         self._arrival = asyncio.Event()
         self.streams: dict[str, Stream] = {}
         self.counts = {"most_streams": 0, "refused_streams": 0, "redelivered": 0}
+        # How many pacs.008 took so many milliseconds to reach the participant, the way there included.
+        self.read_after_ms: Counter[int] = Counter()
+        self._ready_at_s: dict[str | None, float] = {}
 
     def put(self, part: Part) -> None:
         self._waiting.append(part)
+        if b"/pacs.008/" in part.data[:200]:
+            self._ready_at_s[part.resource_id] = time.monotonic()
         self._arrival.set()
 
     def open(self) -> Stream | None:
@@ -74,6 +79,10 @@ class Pulling:
         stream.unacknowledged = [self._waiting.popleft() for _ in range(min(limit, len(self._waiting)))]
         stream.turn += 1
         stream.answered_at_s = time.monotonic()
+        arrives_at_s = stream.answered_at_s + self._switches.network_delay_ms / 2000
+        for part in stream.unacknowledged:
+            if ready_at_s := self._ready_at_s.pop(part.resource_id, None):
+                self.read_after_ms[round(1000 * (arrives_at_s - ready_at_s))] += 1
         return stream.unacknowledged
 
     def sweep(self) -> None:

@@ -63,3 +63,12 @@ def test_a_secret_comes_from_a_file_or_the_environment_and_is_never_shown(tmp_pa
         with pytest.raises(UserError, match=message) as error:
             settings.Secret(env=name).read_key()
         assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("kafka", "permission"), [({"sasl": None}, "allow_plaintext"), ({"replicas": 1}, "allow_unreplicated")]
+)
+def test_an_unsafe_kafka_is_refused_unless_it_is_asked_for_by_name(tmp_path, kafka, permission):
+    with pytest.raises(UserError, match=f"kafka.{permission} = true"):
+        load(tmp_path, kafka=kafka)
+    assert getattr(load(tmp_path, kafka=kafka | {permission: True}).kafka, permission)

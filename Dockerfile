@@ -1,0 +1,9 @@
+FROM python:3.11-slim AS build
+COPY . /source
+RUN python -m venv /opt/cabine && /opt/cabine/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+
+FROM python:3.11-slim
+COPY --from=build /opt/cabine /opt/cabine
+ENV PATH=/opt/cabine/bin:$PATH PYTHONUNBUFFERED=1 HOME=/tmp
+USER 10001:10001
+ENTRYPOINT ["cabine"]

@@ -1,0 +1,27 @@
+"""`python -m benchmarks NAME` prints one line of JSON. With no name, it runs them all."""
+
+import json
+import sys
+
+from benchmarks import features, floor, growth, lane, runtime, signature
+
+BENCHMARKS = {
+    "load": lane.busy,
+    "quiet": lane.quiet,
+    "capacity": lane.capacity,
+    "idle": lane.idle,
+    "floor": floor.run,
+    "runtime": runtime.run,
+    "signature": signature.run,
+    "growth": growth.stored,
+    "timers": growth.timers,
+    "storage": growth.storage,
+    "features": features.run,
+    "million": features.million,
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+        sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(BENCHMARKS)}")
+    for name in sys.argv[1:] or BENCHMARKS:
+        print(json.dumps({"benchmark": name} | BENCHMARKS[name]()), flush=True)

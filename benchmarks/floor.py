@@ -1,0 +1,170 @@
+"""The CPU of Cabine's worker and link for one payment, over that of the library calls that it cannot do without.
+
+The calls are made on what the lane has just written and read, so there are as many and they are as large. Counted
+once each: Kafka's records, RocksDB's rows, Avro, the XML and RSA of each message, and HTTP with ten messages a request.
+"""
+
+import asyncio
+import io
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from hashlib import sha256
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import fastavro
+from confluent_kafka import Producer
+from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
+from cryptography.hazmat.primitives.hashes import SHA256
+
+from agents import topics
+from benchmarks.measure import audited, cpu_s, running, warm
+from cabine import edges, lanes
+from sandbox import load
+from sandbox.traffic import Json, Traffic
+from schemas import contract
+from spi import envelope, xml
+from spi.body import MAX_PARTS
+from spi.catalog import Catalog
+from streams import admin, commit
+from streams.disk import RocksDisk
+from streams.topic import CHANGELOG, FOR_EVER, Kind, Output, Record, Topic
+
+_RATE, _SECONDS, _BATCH = 1000, 20, 1000
+_COPY = Topic[bytes]("floor", Kind.SINGLE, FOR_EVER)
+_READ = (topics.orders, topics.inbox, topics.payments_outbox)
+_WRITTEN = (topics.events, topics.settled, topics.archive, topics.inbox, topics.payments_outbox, CHANGELOG)
+Records = dict[Topic[Any], list[Record]]
+
+
+def _cpu_s(work: Callable[[], object]) -> float:
+    started_s = time.process_time()
+    work()
+    return time.process_time() - started_s
+
+
+def _batches(items: Iterable[Any], size: int) -> Iterable[list[Any]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])
+
+
+def _kafka(traffic: Traffic, records: Records) -> float:
+    lane = traffic.lane
+    admin.create(lane, [_COPY], 1)
+    producer = Producer(lane.cluster.transactional_producer("floor"))
+    producer.init_transactions(30)
+    outputs = [Output(lane.name(_COPY), each.value, each.key, 0, []) for topic in _WRITTEN for each in records[topic]]
+
+    def write() -> None:
+        for batch in _batches(outputs, _BATCH):
+            producer.begin_transaction()
+            for output in batch:
+                commit.produce(producer, output)
+            producer.commit_transaction()
+
+    return _cpu_s(write) + _cpu_s(lambda: list(lane.history(*_READ)))
+
+
+def _rocksdb(records: Records) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        disk = RocksDisk(Path(folder))
+
+        def store() -> None:
+            for batch in _batches(records[CHANGELOG], _BATCH):
+                for record in batch:
+                    disk.get(record.key)
+                disk.write({record.key: record.value for record in batch}, 0, 0)
+            disk.close()
+
+        return _cpu_s(store)
+
+
+def _avro(records: Records) -> float:
+    """With the schema as it is published, and times as integers, which is fastavro's quickest."""
+    total_s = 0.0
+    for topic in (topics.orders, topics.events, topics.settled, topics.archive):
+        schema, buffer = contract(topic.name).plain, io.BytesIO()
+        sources = [io.BytesIO((record.value or b"")[10:]) for record in records[topic]]
+        started_s = time.process_time()
+        decoded = [fastavro.schemaless_reader(source, schema, None) for source in sources]
+        if topic is not topics.orders:
+            started_s = time.process_time()
+            for record in decoded:
+                fastavro.schemaless_writer(buffer, schema, record)
+        total_s += time.process_time() - started_s
+    return total_s
+
+
+def _xml(catalog: Catalog | None, messages: dict[str, list[bytes]]) -> float:
+    def work() -> None:
+        for data in messages["outgoing"]:
+            sha256(data)
+        for data in messages["incoming"]:
+            found = envelope.read(data)
+            for part in found.root:
+                sha256(xml.canonical(part))
+            if catalog:
+                catalog.validate(found)
+
+    return _cpu_s(work)
+
+
+def _rsa(traffic: Traffic, messages: dict[str, list[bytes]]) -> float:
+    key, data, scheme = traffic.sandbox.authority.issue("floor").key, bytes(1000), (PKCS1v15(), SHA256())
+    public_key, value = key.public_key(), key.sign(data, *scheme)
+    return _cpu_s(lambda: [key.sign(data, *scheme) for _ in messages["outgoing"]]) + _cpu_s(
+        lambda: [public_key.verify(value, data, *scheme) for _ in messages["incoming"]]
+    )
+
+
+def _http(traffic: Traffic, messages: dict[str, list[bytes]]) -> float:
+    """Posts the same messages again, and reads the answers that the simulator repeats."""
+    lane = traffic.sandbox.settings.lanes[traffic.ispb]
+
+    async def exchange() -> None:
+        async with edges.icom_client(traffic.ispb, lane, lane.icom.url) as icom:
+            for batch in _batches(messages["outgoing"], MAX_PARTS):
+                await icom.post(batch)
+            url, left = icom.start_url, len(messages["incoming"])
+            while left > 0 and (delivery := await icom.pull(url)).parts:
+                url, left = delivery.next_url or url, left - len(delivery.parts)
+
+    return _cpu_s(lambda: asyncio.run(exchange()))
+
+
+def run() -> Json:
+    with running(load.options(_RATE, 0)) as traffic:
+        sandbox = traffic.sandbox
+        ours = *sandbox.workers, *sandbox.links
+        warm(traffic)
+        before_s, warm_payments = cpu_s(*ours), len(traffic.orders)
+        traffic.flow(_RATE, 0, _SECONDS)
+        traffic.drain()
+        count = len(traffic.orders)
+        cabine_us = (cpu_s(*ours) - before_s) / (count - warm_payments) * 1e6
+        result = audited(traffic.finish())
+        for child in ours:
+            child.stop(15)
+
+        records: Records = {topic: [] for topic in (*_READ, *_WRITTEN)}
+        for topic, record in traffic.lane.history(*records):
+            records[topic].append(record)
+        archive = [topics.archive.decode(record.value or b"") for record in records[topics.archive]]
+        messages = {
+            way: [each["xml"] for each in archive if each["direction"] == way] for way in ("outgoing", "incoming")
+        }
+        catalog = lanes.stage_setup(traffic.ispb, sandbox.settings.lanes[traffic.ispb]).catalog
+        parts_s = {
+            "kafka": _kafka(traffic, records),
+            "rocksdb": _rocksdb(records),
+            "avro": _avro(records),
+            "xml": _xml(catalog, messages),
+            "rsa": _rsa(traffic, messages),
+            "http": _http(traffic, messages),
+        }
+    parts_us = {name: round(seconds / count * 1e6, 1) for name, seconds in parts_s.items()}
+    floor_us = sum(parts_us.values())
+    figures = {"ratio": round(cabine_us / floor_us, 2), "cabine_us": round(cabine_us), "floor_us": round(floor_us)}
+    return figures | {"parts_us": parts_us} | result

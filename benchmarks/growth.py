@@ -1,0 +1,140 @@
+"""What stored operations cost: in throughput, in memory, when they all fall due, and in bytes."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from random import Random
+
+import psutil
+from confluent_kafka import Producer
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from agents import topics
+from agents.setup import order_key
+from benchmarks.measure import audited, running, warm
+from cabine import lanes
+from pix import ids
+from pix.facts import OrderReference
+from pix.lifecycle import Status
+from pix.operation import Operation
+from pix.policy import Timing
+from pix.time import MINUTE, Instant
+from pix.transfers import Payment
+from sandbox import load, people
+from sandbox.system import CLIENT_ID, ISPB, Sandbox
+from sandbox.traffic import Flow, Json, Traffic
+from streams import changelog, commit
+from streams.clock import wall_clock
+from streams.lane import Lane
+from streams.state import NEVER, NoDisk, State
+from streams.topic import CHANGELOG, Kind
+from tables.rows import OrderRow
+
+_BURST, _BURSTS = 20_000, 5
+
+
+def _seed(lane: Lane, count: int, finished_at: Instant, spread_ms: int) -> None:
+    """Writes the rows that settled payments leave behind straight to the changelog, which is ten times quicker."""
+    producer, random, encode = Producer(lane.cluster.producer()), Random(5), msgpack.Encoder().encode
+    state, samples = State(NoDisk(), 0), [Payment(**people.payment(random, payer_ispb=ISPB)) for _ in range(10_000)]
+    for number in range(count):
+        at = finished_at - spread_ms * (count - number) // count
+        name, order_id = ids.mint_operation_id("E", ISPB, at, random.randbytes(11)), random.randbytes(16).hex()
+        transfer = replace(samples[number % len(samples)], end_to_end_id=name, accepted_at=at)
+        order = OrderReference(CLIENT_ID, order_id, at, order_id[:26])
+        operation = Operation(transfer, "outgoing", ISPB, at, at, order, Status.SETTLED, 4, at, None, [name, name])
+        operation.resource_ids, operation.finished_at, operation.settled_at = [order_id, order_id], at, at
+        state.put("op", name, encode(operation), at + Timing.retention_ms, 0)
+        state.put("order", order_key(CLIENT_ID, order_id), encode(OrderRow(random.randbytes(16), at)), NEVER, 0)
+        state.keep()
+        if number % 2000 == 1999 or number == count - 1:
+            rows = state.finish()
+            for output in changelog.outputs(lane, 0, rows, state.sequence):
+                commit.produce(producer, output)
+            state.sequence += len(rows)
+    producer.flush()
+
+
+@contextmanager
+def _lane_with(count: int, finished_at: Instant, spread_ms: int) -> Iterator[tuple[Traffic, float]]:
+    """Also gives the seconds that an empty worker took to restore them."""
+    options = load.options(10_000, 0)
+    options.bare = True
+    with Sandbox(options) as sandbox:
+        lanes.create(sandbox.settings, ISPB)
+        _seed(lanes.attached(sandbox.settings, ISPB), count, finished_at, spread_ms)
+        started_s = time.monotonic()
+        sandbox.start_cabine(timeout_s=1800)
+        with Traffic(sandbox) as traffic:
+            yield traffic, round(time.monotonic() - started_s, 1)
+
+
+def _throughput(count: int) -> Json:
+    """Orders come faster than the lane can take them, in bursts short enough that none goes stale."""
+    with _lane_with(count, wall_clock() - MINUTE, 30 * 1440 * MINUTE) as (traffic, restore_s):
+        warm(traffic)
+        worker, elapsed_ms, rss_mb = psutil.Process(traffic.sandbox.workers[0].pid), 0, []
+        for _ in range(_BURSTS):
+            traffic.outgoing = flow = Flow(4000, _BURST)
+            traffic.drain()
+            elapsed_ms += traffic.last_outcome_at - flow.started_at
+            rss_mb.append(worker.memory_info().rss >> 20)
+        figures = {"per_second": round(_BURST * _BURSTS * 1000 / elapsed_ms), "rss_mb": rss_mb, "restore_s": restore_s}
+        return figures | audited(traffic.finish())
+
+
+def stored(count: int = 5_000_000) -> Json:
+    empty, full = _throughput(0), _throughput(count)
+    ratio = round(full["per_second"] / empty["per_second"], 2)
+    return {"throughput_ratio": ratio, "rss_mb": max(full["rss_mb"]), "stored": count, "empty": empty, "full": full}
+
+
+def timers(count: int = 1_000_000) -> Json:
+    """Every operation's retention ends in one second, just before the worker starts."""
+    with _lane_with(count, wall_clock() - Timing.retention_ms, 0) as (traffic, _):
+        lane, started_s = traffic.lane, time.monotonic()
+        traffic.flow(150, 75)
+        forgotten = 0
+        with closing(lane.reader(lane.from_now(CHANGELOG), gather=True)) as reader:
+            # Each leaves two tombstones, of its operation and then of its order. Some went before this began.
+            while forgotten < count * 0.9:
+                traffic.run(0.02)
+                forgotten += sum(m.value() is None and m.key().startswith(b"order:") for _, m in reader.read(0))  # type: ignore[union-attr]
+        figures = {"timers": count, "fired_per_second": round(forgotten / (time.monotonic() - started_s))}
+        result = traffic.finish()
+        latencies = {f"p{n}_ms": load.percentile(traffic.latencies_ms, n / 100) for n in (50, 99)}
+        return latencies | figures | audited(result)
+
+
+def _bytes(folder: Path, pattern: str) -> int:
+    return sum(file.stat().st_size for file in folder.glob(pattern))
+
+
+def _stored_bytes(outgoing: float, incoming: float, seconds: float) -> Json:
+    with running(load.options(outgoing, incoming)) as traffic:
+        sandbox, lane = traffic.sandbox, traffic.lane
+        result = audited(load.run(traffic, outgoing, incoming, seconds))
+        [worker] = sandbox.workers
+        # Opening RocksDB again moves its log into compressed tables.
+        worker.stop(signal.SIGTERM)
+        worker.start()
+        worker.wait_until_ready()
+        sizes = {topic: _bytes(sandbox.kafka.folder, f"kafka-0/{lane.name(topic)}-*/*.log") for topic in topics.ALL}
+        by_days: dict[str, int] = {}
+        for topic, size in sizes.items():
+            kept = (
+                "compacted"
+                if topic.kind in (Kind.CHANGELOG, Kind.COMPACTED)
+                else f"{topic.retention_ms // 86_400_000}d"
+            )
+            by_days[kept] = by_days.get(kept, 0) + size
+        by_days["rocksdb"] = _bytes(sandbox.data_dir(worker), "**/*.sst")
+    return {name: round(size / result["settled"]) for name, size in by_days.items()}
+
+
+def storage() -> Json:
+    """Bytes for each payment, half of them each way, by how long they are kept. Few a second compress the least."""
+    return {"at_12_a_second": _stored_bytes(6, 6, 60), "at_350_a_second": _stored_bytes(175, 175, 30)}

@@ -1,0 +1,55 @@
+"""A whole lane: busy, quiet, under BCB's capacity test, and idle."""
+
+from itertools import accumulate
+
+from benchmarks.measure import audited, cpu_s, running, warm
+from sandbox import load
+from sandbox.system import Options
+from sandbox.traffic import Json
+
+_CAPACITY_RATE, _CAPACITY_S, _NETWORK_MS = 333, 60, 50
+
+
+def _load(rate: float, seconds: float) -> Json:
+    """As `cabine load`."""
+    with running(load.options(rate, 0)) as traffic:
+        result = load.run(traffic, rate, 0, seconds)
+    return {name: result[name] for name in ("rate", "p50_ms", "p99_ms")} | audited(result)
+
+
+def busy() -> Json:
+    return _load(1500, 60)
+
+
+def quiet() -> Json:
+    return _load(20, 60)
+
+
+def _percentile(counts: dict[str, int], share: float) -> int:
+    found = sorted((int(ms), count) for ms, count in counts.items())
+    running_total = accumulate(count for _, count in found)
+    return next(ms for (ms, _), seen in zip(found, running_total, strict=True) if seen >= share * sum(counts.values()))
+
+
+def capacity() -> Json:
+    """Both figures are the simulator's own, from the moment that it has a pacs.008 ready for us."""
+    options = load.options(_CAPACITY_RATE, _CAPACITY_RATE)
+    options.switches.network_delay_ms = _NETWORK_MS
+    with running(options) as traffic:
+        warm(traffic)
+        result = load.run(traffic, _CAPACITY_RATE, _CAPACITY_RATE, _CAPACITY_S)
+        waits = traffic.sandbox.control(f"/waits/{traffic.ispb}")
+    figures = {"read_p99_ms": _percentile(waits["read"], 0.99), "answer_p95_ms": _percentile(waits["answer"], 0.95)}
+    return figures | {name: result[name] for name in ("p50_ms", "p99_ms")} | audited(result)
+
+
+def idle(seconds: int = 30) -> Json:
+    with running(Options(api=True)) as traffic:
+        sandbox = traffic.sandbox
+        warm(traffic, 20, 1)
+        traffic.run(3)
+        processes = {"worker": sandbox.workers[0], "link": sandbox.links[0], "api": sandbox.api}
+        before = {name: cpu_s(child) for name, child in processes.items()}
+        traffic.run(seconds)
+        used = {name: round(100 * (cpu_s(child) - before[name]) / seconds, 2) for name, child in processes.items()}
+        return {"core_percent": round(sum(used.values()), 2)} | used | audited(traffic.finish())

@@ -1,0 +1,46 @@
+"""What the benchmarks share."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import psutil
+
+from sandbox.children import Child
+from sandbox.system import Options, Sandbox
+from sandbox.traffic import Json, Traffic
+
+
+def cpu_s(*children: Child) -> float:
+    """User and system time, of every thread."""
+    return sum(sum(psutil.Process(child.pid).cpu_times()[:2]) for child in children)
+
+
+def each_us(work: Callable[[], object], times: int) -> float:
+    """This process's CPU for one call, once warm: the best of five rounds."""
+    rounds = []
+    for _ in range(5):
+        started_s = time.process_time()
+        for _ in range(times):
+            work()
+        rounds.append(time.process_time() - started_s)
+    return min(rounds) / times * 1e6
+
+
+@contextmanager
+def running(options: Options) -> Iterator[Traffic]:
+    with Sandbox(options) as sandbox, Traffic(sandbox) as traffic:
+        yield traffic
+
+
+def warm(traffic: Traffic, rate: float = 500, seconds: float = 5) -> None:
+    """A new JVM is twice as slow at first. These payments are audited, and not timed."""
+    traffic.flow(rate, 0, seconds)
+    traffic.drain()
+    traffic.latencies_ms.clear()
+
+
+def audited(result: Json) -> Json:
+    if result["problems"]:
+        raise SystemExit(f"The audit failed: {result['problems']}")
+    return {name: result[name] for name in ("settled", "rejected", "lost", "duplicated", "xsd")}

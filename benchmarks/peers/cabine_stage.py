@@ -1,0 +1,50 @@
+"""On Cabine's runtime."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+from streams.app import App
+from streams.cluster import Cluster
+from streams.lane import Lane
+from streams.processor import Processor
+from streams.seal import Seals
+from streams.topic import FOR_EVER, Headers, Kind, Record, Topic
+
+INPUT = Topic[bytes]("in", Kind.STAGE, FOR_EVER, bytes, bytes)
+OUTPUT = Topic[bytes]("out", Kind.OUTPUT, FOR_EVER, bytes, bytes)
+
+
+class _Unsealed(Seals):
+    """The peers authenticate nothing."""
+
+    def seal(self, topic: str, partition: int, key: bytes, value: bytes | None, sequence: int = 0) -> Headers:
+        return []
+
+    def check(self, topic: str, record: Record) -> int:
+        return 0
+
+
+def lane(prefix: str, bootstrap: str, sealed: bool) -> Lane:
+    return Lane(prefix, Cluster(bootstrap), (Seals if sealed else _Unsealed)({"1": b"k" * 32}, "1"))
+
+
+async def work(stopping: asyncio.Event) -> None:
+    app = App(Processor(lane(os.environ["PREFIX"], os.environ["BOOTSTRAP"], "sealed" in sys.argv)))
+    rows, emit = app.table("rows", bytes, lambda row: None), app.processor.emit
+
+    def handle(key: str, value: bytes) -> None:
+        rows.find(key)
+        rows[key] = value
+        emit(OUTPUT, key, value)
+
+    app.stage(INPUT, handle)
+    (folder := Path(os.environ["STATE"])).mkdir()
+    await app.serve("worker", folder, stopping)
+
+
+if __name__ == "__main__":
+    from cabine import processes
+
+    processes.serve(work)

@@ -1,0 +1,103 @@
+"""One exactly-once stage that reads a row, writes it and emits, on each runtime in turn.
+
+All read the same 600-byte records with keys that never repeat, from one partition of one warm broker. The CPU of the
+whole process is counted between two readings of its committed output, the first of them after a warm-up.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from random import Random
+
+from confluent_kafka import Producer
+
+from benchmarks.measure import cpu_s
+from benchmarks.peers import cabine_stage as stage
+from sandbox import programs
+from sandbox.children import Child
+from sandbox.kafka import Kafka
+from sandbox.traffic import Json
+from streams import admin, commit
+from streams.parking import PARKED
+from streams.topic import CHANGELOG, Kind, Topic
+
+_PEERS = Path(__file__).with_name("peers")
+_QUIX = "quixstreams==3.28.0"
+# Records to warm up on, and in all. The JVM needs the long warm-up, and stock Faust would take minutes over as many.
+_WARM, _RECORDS = 200_000, 700_000
+_FAUST_WARM, _FAUST_RECORDS = 5000, 30_000
+_GIVE_UP_S = 180
+
+
+def _quix_python() -> str:
+    """In an environment of its own, since it pins another confluent-kafka."""
+    home = programs.HOME / _QUIX.replace("==", "-")
+    if not (home / ".installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        subprocess.run([home / "bin" / "pip", "install", "--quiet", _QUIX], check=True, stdout=sys.stderr)
+        (home / ".installed").touch()
+    return str(home / "bin" / "python")
+
+
+def _commands() -> dict[str, list[str]]:
+    streams = f"org.apache.kafka:kafka-streams:{programs.KAFKA_VERSION}"
+    ours = [sys.executable, "-m", stage.__name__]
+    return {
+        "bare": [sys.executable, str(_PEERS / "bare_stage.py")],
+        "kafka_streams": [programs.java(), "-cp", programs.from_maven("streams", streams), str(_PEERS / "Stage.java")],
+        "quix": [_quix_python(), str(_PEERS / "quix_stage.py")],
+        "faust": [sys.executable, str(_PEERS / "faust_stage.py"), "worker", "--without-web"],
+        "cabine": ours,
+        "cabine_sealed": [*ours, "sealed"],
+    }
+
+
+def _cost_us(kafka: Kafka, name: str, command: list[str]) -> float:
+    warm, count = (_FAUST_WARM, _FAUST_RECORDS) if name == "faust" else (_WARM, _RECORDS)
+    lane = stage.lane(name, kafka.bootstrap, "sealed" in command)
+    # Every changelog is made here, compacted and alike.
+    theirs = [Topic[bytes](each, Kind.COMPACTED, -1) for each in ("app-rows-changelog", "log")]
+    admin.create(lane, [stage.INPUT, stage.OUTPUT, CHANGELOG, PARKED, *theirs], 1)
+    producer, random = Producer(lane.cluster.producer()), Random(1)
+    for _ in range(count):
+        commit.produce(
+            producer, lane.output(stage.INPUT, random.randbytes(16).hex(), random.randbytes(150).hex().encode() * 2)
+        )
+    producer.flush()
+
+    child = Child(name, command, kafka.folder, "")
+    child.environment = {
+        "BOOTSTRAP": kafka.bootstrap,
+        "PREFIX": name,
+        "INPUT": lane.name(stage.INPUT),
+        "OUTPUT": lane.name(stage.OUTPUT),
+        "STATE": str(kafka.folder / name),
+    }
+    readings: list[tuple[int, float]] = []
+    child.start()
+    deadline_s = time.monotonic() + _GIVE_UP_S
+    try:
+        for wanted in (warm, count):
+            # The output's end counts a transaction's marker too, which is under one offset in 500.
+            while (done := sum(lane.from_now(stage.OUTPUT).values())) < wanted:
+                if not child.alive or time.monotonic() > deadline_s:
+                    raise SystemExit(f"{name} stopped at {done}:\n{child.last_words()}")
+                time.sleep(0.1)
+            readings.append((done, cpu_s(child)))
+        time.sleep(1)
+    finally:
+        child.stop()
+    if (committed := sum(1 for _ in lane.history(stage.OUTPUT))) > count or committed < 0.9 * count:
+        raise SystemExit(f"{name} committed {committed} records for {count}")
+    (first, first_s), (last, last_s) = readings
+    return round((last_s - first_s) / (last - first) * 1e6, 1)
+
+
+def run() -> Json:
+    commands = _commands()
+    chosen = os.environ.get("RUNTIMES", ",".join(commands)).split(",")
+    with tempfile.TemporaryDirectory() as folder, Kafka(Path(folder)) as kafka:
+        return {f"{name}_us": _cost_us(kafka, name, commands[name]) for name in chosen}

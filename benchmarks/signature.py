@@ -1,0 +1,57 @@
+"""Signing and verifying a pacs.008 of one payment with RSA-2048, beside the JDK's XMLDSig."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+from random import Random
+
+from benchmarks.measure import each_us
+from pix import ids
+from pix.transfers import Payment
+from sandbox import people, programs
+from sandbox.authority import Authority
+from sandbox.system import ISPB
+from sandbox.traffic import Json
+from spi import envelope, signature, xml
+from spi.messages import pacs008
+from streams.clock import wall_clock
+
+_ROOT = Path(__file__).parent.parent
+_SOURCES = _ROOT / "tests" / "spi" / "Xmldsig.java", _ROOT / "benchmarks" / "peers" / "TimeXmldsig.java"
+
+
+def payments(count: int) -> envelope.Unsigned:
+    random, now = Random(1), wall_clock()
+    names = [ids.mint_operation_id("E", ISPB, now, random.randbytes(11)) for _ in range(count)]
+    found = [Payment(**people.payment(random, payer_ispb=ISPB, accepted_at=now, end_to_end_id=name)) for name in names]
+    message_id = ids.mint_message_id(ISPB, now, random.randbytes(11))
+    body = pacs008.Payments(message_id, now, "PAGPRI", found)
+    return envelope.write(pacs008.TYPE, pacs008.TYPE.versions[-1], body, ISPB, ids.SPI_ISPB, message_id, now)
+
+
+def run() -> Json:
+    issued, message, now = Authority().issue("signer"), payments(1), wall_clock()
+    signer, trust = signature.Signer(*issued), signature.Trust([issued.certificate])
+    unsigned, signed = message.to_bytes(), signer.sign(message)
+
+    def sign() -> bytes:
+        """From bytes, as the JDK does. A lane is spared this parse, since its own writer's text is canonical."""
+        found = envelope.read(unsigned)
+        header, document = (xml.canonical(each).decode().partition(">")[2] for each in found.root)
+        texts = header.removesuffix("<Sgntr></Sgntr></AppHdr>"), document.removesuffix("</Document>")
+        return signer.sign(envelope.Unsigned(found.definition, *texts))
+
+    assert sign() == signed
+    with tempfile.TemporaryDirectory() as name:
+        folder, java = Path(name), programs.java()
+        issued.save(folder, "signer")
+        (folder / "unsigned").write_bytes(unsigned)
+        (folder / "signed").write_bytes(signed)
+        subprocess.run([java, "-m", "jdk.compiler/com.sun.tools.javac.Main", "-d", folder, *_SOURCES], check=True)
+        command = [java, "TimeXmldsig", "signer.pem", "signer.key", "unsigned", "signed"]
+        jdk_sign_us, jdk_verify_us = map(float, subprocess.check_output(command, cwd=folder).split())
+    sign_us = each_us(sign, 500)
+    verify_us = each_us(lambda: trust.verify(signature.examine(envelope.read(signed)), now), 2000)
+    figures = {"sign_us": sign_us, "verify_us": verify_us, "jdk_sign_us": jdk_sign_us, "jdk_verify_us": jdk_verify_us}
+    ratios = {"sign_ratio": jdk_sign_us / sign_us, "verify_ratio": jdk_verify_us / verify_us}
+    return {name: round(value, 2) for name, value in (ratios | figures).items()}
