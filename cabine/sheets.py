@@ -17,6 +17,7 @@ from cabine.errors import UserError
 MAX_FILE_BYTES = 256 * 1024 * 1024
 MAX_ROWS = 1_000_000
 _MAX_TITLE_ROWS = 20
+_MAX_LINE_CHARACTERS = 65_536
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 # A row's number as its owner sees it, and its cells by column. Text is stripped, and empty cells are left out.
@@ -37,10 +38,9 @@ def rows(path: Path, key: str, columns: Collection[str]) -> Iterator[Row]:
         text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
         if text is None:
             raise UserError(f"{path} is not text: save it as CSV in UTF-8")
+        _check_lines(path, str(text))
         found = _json_lines(str(text)) if str(text).lstrip().startswith("{") else _table(_csv(str(text), key), key)
-    for count, (number, cells) in enumerate(found):
-        if count >= MAX_ROWS:
-            raise UserError(f"{path} has more than {MAX_ROWS} rows: split it")
+    for number, cells in found:
         stripped = ((name, cell.strip() if isinstance(cell, str) else cell) for name, cell in cells)
         filled = [(name, cell) for name, cell in stripped if cell is not None and cell != ""]
         if unknown := [name for name, _ in filled if name not in columns]:
@@ -54,6 +54,17 @@ def rows(path: Path, key: str, columns: Collection[str]) -> Iterator[Row]:
             raise UserError(f"row {number}: two columns have the same name")
         if filled:
             yield number, dict(filled)
+
+
+def _check_rows(path: Path, count: int) -> None:
+    if count > MAX_ROWS + _MAX_TITLE_ROWS:
+        raise UserError(f"{path} has more than {MAX_ROWS} rows: split it")
+
+
+def _check_lines(path: Path, text: str) -> None:
+    if re.search(rf"(?<![^\r\n])[^\r\n]{{{_MAX_LINE_CHARACTERS + 1}}}", text):
+        raise UserError(f"a line of {path} is longer than {_MAX_LINE_CHARACTERS} characters")
+    _check_rows(path, sum(1 for _ in re.finditer(r"[^\s,;|][^\r\n]*", text)))
 
 
 Cells = Iterator[tuple[int, Iterable[tuple[str, Any]]]]
@@ -105,7 +116,10 @@ def _workbook(path: Path) -> list[list[Any]]:
         raise UserError(f"{path} is not a workbook that can be read: {error}") from None
     if len(sheets) != 1:
         raise UserError(f"{path} has {len(sheets)} sheets with data, and must have one")
-    return sheets[0].to_python(skip_empty_area=False)
+    _check_rows(path, sheets[0].height)
+    # Empty rows above the table are counted, so that a row's number is its owner's. They are given no cells.
+    above, _ = sheets[0].start or (0, 0)
+    return [[] for _ in range(min(above, _MAX_TITLE_ROWS))] + sheets[0].to_python()
 
 
 def _table(lines: Iterable[list[Any]], key: str) -> Cells:

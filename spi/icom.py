@@ -1,5 +1,6 @@
 """The HTTP client of ICOM, the SPI's interface. It makes one request at a time and decides nothing."""
 
+import asyncio
 import ssl
 from contextlib import aclosing
 from io import BytesIO
@@ -38,7 +39,7 @@ class Delivery(NamedTuple):
 
 class Icom:
     def __init__(self, url: str, ispb: str, tls: ssl.SSLContext, timeout_s: float) -> None:
-        base = httpx.URL(url)
+        base, self._timeout_s = httpx.URL(url), timeout_s
         self._post_url = base.join(f"/api/v1/in/{ispb}/msgs")
         self.start_url = base.join(f"/api/v1/out/{ispb}/stream/start")
 
@@ -63,7 +64,12 @@ class Icom:
         """Each message's PI-ResourceId. Success means only that the SPI has stored them."""
         headers, content = body.pack([Part(message) for message in messages], multipart=len(messages) > 1)
         request = self._sending.build_request("POST", self._post_url, headers=headers, content=content)
-        response, _ = await _exchange(self._sending, request, (201,))
+        try:
+            # httpx times each read and write apart, so an answer that drips would hold its connection for ever.
+            async with asyncio.timeout(3 * self._timeout_s):
+                response, _ = await _exchange(self._sending, request, (201,))
+        except TimeoutError:
+            raise IcomError(None, "Timeout") from None
         resource_ids = [each.strip()[:64] or None for each in response.headers.get("PI-ResourceId", "").split(",")]
         return resource_ids if len(resource_ids) == len(messages) else [None] * len(messages)
 
@@ -75,8 +81,10 @@ class Icom:
         except BadMessage:
             # Kept as it came. Unless it is stored and acknowledged, it comes back for ever.
             parts = [Part(content, response.headers.get("PI-ResourceId"))]
-        next_url = response.headers.get("PI-Pull-Next")
-        return Delivery(parts, url.join(next_url) if next_url else None)
+        try:
+            return Delivery(parts, url.join(response.headers["PI-Pull-Next"]))
+        except (KeyError, httpx.InvalidURL):
+            return Delivery(parts, None)
 
     async def close_stream(self, url: httpx.URL) -> None:
         await _exchange(self._reading, self._reading.build_request("DELETE", url), (200, 204, 410))

@@ -15,6 +15,7 @@ from streams import admin
 from streams.clock import wall_clock
 from streams.errors import DiskFailure
 from streams.lane import Lane
+from streams.seal import FORMAT_VERSION, NewerFormat
 from streams.state import Rows
 from streams.topic import CHANGELOG
 
@@ -28,6 +29,7 @@ class Checkpoint(Struct, array_like=True):
     next_offset: int = 0
     sequence: int = 0
     synced_at: int = 0
+    format_version: int = 1
 
 
 @cache
@@ -65,6 +67,8 @@ class RocksDisk:
     def read_checkpoint(self) -> None:
         stored = self.get(_CHECKPOINT)
         self.checkpoint = msgpack.decode(stored, type=Checkpoint) if stored else Checkpoint()
+        if self.checkpoint.format_version > FORMAT_VERSION:
+            raise NewerFormat(str(self._path), self.checkpoint.format_version)
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -83,7 +87,7 @@ class RocksDisk:
 
     def write(self, rows: Rows, next_offset: int, sequence: int) -> None:
         """The rows and their place in the changelog, atomically."""
-        checkpoint = Checkpoint(next_offset, sequence, wall_clock())
+        checkpoint = Checkpoint(next_offset, sequence, wall_clock(), FORMAT_VERSION)
         batch = rocksdict.WriteBatch(raw_mode=True)
         for key, value in rows.items():
             if value is None:

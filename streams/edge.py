@@ -61,7 +61,8 @@ class Publisher:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._producer.stop()
+        # It would wait for ever for a Kafka that is down. Whatever it still holds was acknowledged to nobody.
+        await asyncio.wait([asyncio.create_task(self._producer.stop())], timeout=5)
 
     async def publish(self, *records: tuple[Topic[Any], str, Any]) -> None:
         """Returns once Kafka has them all."""

@@ -35,7 +35,7 @@ PARKED: Topic[Parked] = internal("parked", Kind.COMPACTED, FOR_EVER, Parked)
 
 def describe(topic: str, topic_name: str, record: Record, error: Exception, now: int) -> Parked:
     if isinstance(error, Refused):
-        cause, text = error.cause, str(error)
+        cause, text = error.cause, str(error)[:_MAX_SMALL_BYTES]
     elif isinstance(error, BrokenSeal):
         cause, text = "broken_seal", str(error)
     else:

@@ -120,22 +120,30 @@ class Processor:
     def run(self, topic: AnyTopic, partition: int, items: Iterable[Record | HandOver]) -> None:
         """Each item runs under a savepoint: an exception undoes its writes and emits, and parks it."""
         self.partition, self.now = partition, self.clock()
-        state = self.state = self.states[partition]
+        self.state = self.states[partition]
         for item in items:
-            outputs, handed = len(self.outputs), len(self._handed)
-            try:
-                self._handle(topic, item)
-            except (DiskFailure, NewerFormat, MemoryError):
-                raise
-            except Exception as error:
-                state.undo()
-                del self.outputs[outputs:], self._handed[handed:]
-                if isinstance(error, Declined):
-                    for emission in error.instead:
-                        self.emit(*emission)
-                else:
-                    self._park(topic, item, error)
-            state.keep()
+            error = self._attempt(self._handle, topic, item)
+            if isinstance(error, Declined):
+                error = self._attempt(self._emit_all, topic, error.instead)
+            if error:
+                self._park(topic, item, error)
+            self.state.keep()
+
+    def _attempt(self, work: Callable[[AnyTopic, Any], None], topic: AnyTopic, subject: Any) -> Exception | None:
+        outputs, handed = len(self.outputs), len(self._handed)
+        try:
+            work(topic, subject)
+        except (DiskFailure, NewerFormat, MemoryError):
+            raise
+        except Exception as error:
+            self.state.undo()
+            del self.outputs[outputs:], self._handed[handed:]
+            return error
+        return None
+
+    def _emit_all(self, _: AnyTopic, emissions: list[Emission]) -> None:
+        for emission in emissions:
+            self.emit(*emission)
 
     def handed_over(self) -> Batch:
         """The next round of the transaction. It may commit once a round is empty."""

@@ -8,6 +8,7 @@ from hmac import compare_digest
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 
+from streams.errors import Misconfigured
 from streams.topic import Headers, Record
 
 FORMAT_VERSION = 1
@@ -22,8 +23,11 @@ class BrokenSeal(Exception):
     pass
 
 
-class NewerFormat(Exception):
-    """An authentic record of a later release. This one must not guess at it."""
+class NewerFormat(Misconfigured):
+    """What a later release has stored. This one must not guess at it."""
+
+    def __init__(self, where: str, version: int) -> None:
+        super().__init__(f"{where} holds data of format {version}; this release reads up to {FORMAT_VERSION}")
 
 
 class Seals:
@@ -48,7 +52,7 @@ class Seals:
         if not compare_digest(mac, expected):
             raise BrokenSeal("the record's seal does not match it")
         if version > FORMAT_VERSION:
-            raise NewerFormat(f"{topic} holds records of format {version}; this release reads up to {FORMAT_VERSION}")
+            raise NewerFormat(topic, version)
         return int(sequence)
 
     def derive(self, purpose: str, data: bytes, key_id: str | None = None) -> bytes:

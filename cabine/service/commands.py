@@ -9,6 +9,7 @@ from cabine.service.access import Principal, Problem
 from cabine.service.lane import Json, LaneService
 from pix.transfers import operation_key
 from streams.clock import wall_clock
+from streams.lane import Refused
 from streams.parking import PARKED
 
 
@@ -42,7 +43,10 @@ async def give(service: LaneService, who: Principal, action: Action, wait_s: flo
             operations.find(service, who, operation_id)["end_to_end_id"], operation_id
         )
 
-    await service.write([service.lane.output(topics.commands, command.id, command)])
+    try:
+        await service.write([service.lane.output(topics.commands, command.id, command)])
+    except Refused as error:
+        raise Problem(413, "too_large", f"The lane refused: {error}.") from None
     result = await service.wait(f"command/{command.id}", lambda: service.view("command", command.id), wait_s)
     if result is None:
         result = {"state": "pending"} | ({"answer": "timed_out"} if isinstance(action, actions.Ask) else {})

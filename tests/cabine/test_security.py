@@ -105,7 +105,8 @@ def test_a_role_can_read_and_write_its_own_topics_and_no_other(idle, role):
         *client.delete_consumer_groups([lane.workers_group]).values(),
     ]
     for attempt in attempts:
-        with pytest.raises(KafkaException, match="AUTHORIZATION_FAILED"):
+        # To a user who may not even see a topic, it has no leader.
+        with pytest.raises(KafkaException, match=r"AUTHORIZATION_FAILED|No leaders found"):
             attempt.result(30)
     if role != "worker":
         with pytest.raises(KafkaException, match="AUTHORIZATION_FAILED"):

@@ -1,6 +1,7 @@
 rule_files: [../../helm/cabine/files/rules.yaml]
 tests:
   - name: a healthy lane raises nothing, and an old alert is forgotten
+    interval: 1m
     input_series:
       - {series: 'cabine_link_up{lane="1"}', values: 1x60}
       - {series: 'cabine_partitions_owned{lane="1", pod="a"}', values: 1x60}
@@ -9,6 +10,7 @@ tests:
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
   - name: a lane with only a standby, a dead link and its first alert
+    interval: 1m
     input_series:
       - {series: 'cabine_link_up{lane="1"}', values: 0x60}
       - {series: 'cabine_partitions_owned{lane="1", pod="b"}', values: 0x60}

@@ -191,7 +191,8 @@ def test_it_installs_and_upgrades_where_only_restricted_pods_are_allowed(cluster
 
 def test_the_rendered_commands_settle_payments_on_a_secured_kafka(secure_kafka, catalog_folder, tmp_path):
     kafka, lanes, probes_port, api_port = secure_kafka, (ISPB, SECOND_ISPB), free_port(), free_port()
-    with Sandbox(Options(lanes=lanes, api=True, bare=True), kafka) as sandbox, httpx.Client(trust_env=False) as client:
+    options = Options(lanes=lanes, own_settings=({}, {"partitions": 2}), api=True, bare=True)
+    with Sandbox(options, kafka) as sandbox, httpx.Client(trust_env=False) as client:
         kafka.add_users(["cabine-api", *(f"{SECOND_ISPB}-{role}" for role in ("worker", "link", "edges"))])
         lane, text = sandbox.settings.lanes[ISPB], VALUES.read_text()
         for example, actual in {

@@ -1,0 +1,21 @@
+"""The fuzzer's first inputs, and each input with which it once found a fault."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.fuzz.targets import TARGETS
+
+FINDS = sorted(Path(__file__).with_name("finds").glob("*"))
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_the_first_inputs_pass(name):
+    target, first_inputs = TARGETS[name]
+    assert [target(data) for data in first_inputs()]
+
+
+@pytest.mark.parametrize("path", FINDS, ids=lambda path: path.name)
+def test_a_fault_that_was_found_stays_mended(path):
+    target, _ = TARGETS[path.name.partition("-")[0]]
+    target(path.read_bytes())
