@@ -28,6 +28,7 @@ from spi.messages import (
     reda016,
     reda017,
     reda041,
+    trck002,
 )
 from spi.xml import BadMessage
 from streams.lane import Refused
@@ -128,7 +129,8 @@ class Inbox(Stage):
                 self.emit(topics.treasury, TREASURY, Delivered(arrived.data))
             case camt014.Member() | reda041.Changes() | admi004.Notice():
                 self.emit(topics.general, getattr(body, "ispb", message_id), Announced(arrived.data))
-            case _ if talk := TALKS.get(header.definition[:8]):
+            # A book transfer is reported to the SPI, and never by it.
+            case _ if (talk := TALKS.get(header.definition[:8])) and talk.kind is not trck002.TYPE:
                 for item in body.transactions:
                     self.emit(topics.general, talk.key_of(item), Said(talk.kind.name, to_builtins(item), message_id))
             case _:

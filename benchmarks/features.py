@@ -125,7 +125,10 @@ def _lookups(traffic: Traffic) -> Json:
 def _csv(path: Path, rows: Iterable[Json]) -> Path:
     with path.open("w", newline="") as file:
         for number, row in enumerate(rows):
-            csv.writer(file).writerows([row.keys(), row.values()][bool(number) :])
+            if number == 0:
+                writer = csv.DictWriter(file, list(row))
+                writer.writeheader()
+            writer.writerow(row)
     return path
 
 

@@ -173,7 +173,9 @@ def _part_reader(part: Part, namespace: str) -> _Reader:
     if isinstance(part, Many):
 
         def read_item(element: Element, values: Values) -> None:
-            inherited = {name: values[name] for name in part.inherited if name in values}
+            if missing := [name for name in part.inherited if name not in values]:
+                raise BadMessage("bad_field", f"{missing[0]} is missing, before {part.path}")
+            inherited = {name: values[name] for name in part.inherited}
             values.setdefault(part.name, []).append(part.layout.read(element, namespace, inherited))
 
         return read_item

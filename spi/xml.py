@@ -35,7 +35,10 @@ def parse(data: bytes) -> Element:
 
 
 def canonical(element: Element) -> bytes:
-    return etree.tostring(element, method="c14n", exclusive=True, with_comments=False)
+    try:
+        return etree.tostring(element, method="c14n", exclusive=True, with_comments=False)
+    except etree.C14NError:
+        raise BadMessage("not_xml", "the message has no canonical form: a namespace's URI may be relative") from None
 
 
 def escape(text: str) -> str:

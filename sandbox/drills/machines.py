@@ -74,7 +74,7 @@ def kill_broker(traffic: Traffic, small: bool) -> Json:
 
 @drill(lambda small: Options(brokers=1) if small else redundant(brokers=3, settings={}))
 def kafka_outage(traffic: Traffic, small: bool) -> None:
-    """kill -9 of every broker, for a minute. What could not be paid in time is rejected, and nothing else is."""
+    """kill -9 of every broker, for a minute. Payments flow again with nobody's help."""
     faults.kafka_outage(traffic, 3 if small else 60)
     traffic.drain(300)
 

@@ -19,9 +19,9 @@ from spi.body import Part
 from streams import parking
 from streams.seal import BrokenSeal
 from streams.topic import Record
-from tests.harness import ISPB, KEY, START, MemoryLane
+from tests.harness import ISPB, KEY, START, MemoryKafka, MemoryLane
 
-_runs = count()
+_runs, _SEALED = count(), MemoryKafka(1, 0, START).lane
 _MULTIPART = {"Content-Type": "multipart/mixed; boundary=b"}
 _SIGNED = (topics.orders, topics.instructions)
 
@@ -38,7 +38,8 @@ def _works(give):
     lane.log.clear()
     give(lane)
     lane.settle()
-    assert [parked.text for parked in lane.parked() if parked.cause == "error"] == []
+    errors = [parked.text for parked in lane.parked() if parked.cause == "error"]
+    assert not errors, errors
 
 
 def message(data):
@@ -84,7 +85,8 @@ def record(data):
     topic, value = topics.ALL[data[0] % len(topics.ALL) if data else 0], data[1:]
     forged = Record(0, 0, b"key", value, [("seal", value[:42])])
     try:
-        _lane(0).lane.open(topic, forged) if topic not in _SIGNED else None
+        if topic not in _SIGNED:
+            _SEALED.open(topic, forged)
     except BrokenSeal as error:
         topics.PARKED.encode(parking.describe(topic.name, topic.name, forged, error, 0))
     else:

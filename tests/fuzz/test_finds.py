@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from lxml import etree
 
 from tests.fuzz.targets import TARGETS
 
@@ -19,3 +20,13 @@ def test_the_first_inputs_pass(name):
 def test_a_fault_that_was_found_stays_mended(path):
     target, _ = TARGETS[path.name.partition("-")[0]]
     target(path.read_bytes())
+
+
+def test_a_message_that_lacks_any_one_element_is_read_or_refused_by_name(catalog_folder):
+    """A pain.012 without its sender was the find."""
+    target, first_inputs = TARGETS["message"]
+    for data in {etree.fromstring(each).tag: each for each in first_inputs()}.values():
+        for number in range(len(list(etree.fromstring(data)[1].iterdescendants()))):
+            element = list((root := etree.fromstring(data))[1].iterdescendants())[number]
+            element.getparent().remove(element)
+            target(etree.tostring(root))
