@@ -89,21 +89,21 @@ def statement(lane: Lane, day: date) -> dict[str, int]:
 
 
 def gap(
-    lane: Lane, policy: Policy, lines: dict[str, int], since: Instant, client_id: str, sent: Mapping[str, Transfer]
+    lane: Lane, policy: Policy, lines: dict[str, int], since: Instant, sent: Mapping[tuple[str, str], Transfer]
 ) -> Gap:
-    """`sent` is the core's own record of its orders. The end of a minted id depends on nothing but the order's id."""
+    """`sent` is by client and order id, and the end of a minted id depends on nothing else."""
     for _, outcome in _outcomes(lane, since):
         lines.pop(outcome["operation_id"], None)
     by_mark = {}
-    for order_id, transfer in sent.items():
+    for (client_id, order_id), transfer in sent.items():
         minted = ids.mint_operation_id("E", policy.ispb, 0, id_entropy(lane.seals, order_key(client_id, order_id)))
-        by_mark[transfer.operation_id or minted[-11:]] = order_id, transfer
+        by_mark[transfer.operation_id or minted[-11:]] = client_id, order_id, transfer
 
     found = Gap([], [], [])
     for name, cents in lines.items():
         if not ids.OPERATION_ID.fullmatch(name):
             continue  # Liquidity, from the STR.
-        order_id, own = by_mark.get(name) or by_mark.get(name[-11:]) or ("", None)
+        client_id, order_id, own = by_mark.get(name) or by_mark.get(name[-11:]) or ("", "", None)
         if cents > 0:
             found.credits.append(name)
         elif own is None or own.amount_cents != -cents:

@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-from agents import topics
+from agents import access, topics
 from pix.lifecycle import CLASSES, TRANSITIONS, Status, StatusClass
 from schemas import contract, orders
+from streams.topic import Topic
 
 DOCS = Path(__file__).parent
 
@@ -55,10 +58,23 @@ def asyncapi() -> str:
     return json.dumps(document | {"channels": channels, "operations": operations}, indent=2, ensure_ascii=False) + "\n"
 
 
+def roles() -> str:
+    def names(found: Sequence[Topic[Any]]) -> str:
+        listed = dict.fromkeys(re.sub(r"(?<=outbox).*", ".*", topic.name) for topic in found)
+        return ", ".join(f"`{name}`" for name in listed)
+
+    lines = ["| Role | Reads | Writes | Groups, after `pix.<ispb>.` |", "|---|---|---|---|"]
+    for role, rights in access.ROLES.items():
+        groups = ", ".join(f"`{name}`" for name in rights.groups)
+        lines.append(f"| `{role}` | {names(rights.reads)} | {names(rights.writes)} | {groups} |")
+    return "\n".join(lines)
+
+
 def current() -> dict[Path, str]:
-    page = DOCS / "lifecycle.md"
     marked = r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end -->)"
-    return {page: re.sub(marked, lifecycle() + "\n", page.read_text()), DOCS / "asyncapi.json": asyncapi()}
+    parts = {DOCS / "lifecycle.md": lifecycle(), DOCS / "production.md": roles()}
+    pages = {page: re.sub(marked, text + "\n", page.read_text()) for page, text in parts.items()}
+    return pages | {DOCS / "asyncapi.json": asyncapi()}
 
 
 if __name__ == "__main__":

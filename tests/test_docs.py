@@ -30,6 +30,7 @@ def test_every_alert_drill_command_and_setting_is_documented():
     ]
     keys = {field.name for section in sections for field in msgspec.structs.fields(section)}
     assert missing("runbook.md", SEVERITIES) == []
+    assert missing("runbook.md", re.findall(r"alert: (\w+)", Path("helm/cabine/files/rules.yaml").read_text())) == []
     assert missing("drills.md", DRILLS) == []
     assert missing("commands.md", main.commands, "` ") == []
     assert missing("settings.md", keys, r"`. \[") == []

@@ -30,31 +30,34 @@ def outcomes(settings: "Settings", ispb: str, hours: int | None) -> None:
 
 
 @command("statement")
-@click.argument("file", type=FILE)
+@click.argument("files", nargs=-1, required=True, metavar="[CLIENT=]FILE...")
 @with_lane
-@click.option("--client", help="Whose orders the file holds. Needed if the lane has several clients.")
 @click.option("--days", type=click.IntRange(1, 30), default=2, show_default=True, help="Statements, back from today's.")
-def statement(settings: "Settings", ispb: str, file: Path, client: str | None, days: int) -> None:
-    """Find what settled after the mirror's end. FILE has the core's recent orders; none of them is sent."""
+def statement(settings: "Settings", ispb: str, files: tuple[str, ...], days: int) -> None:
+    """Find what settled after the mirror's end. Each file has a client's recent orders; none is sent."""
     from cabine import lanes, moving_in, order_file, recovery
     from cabine.client import chosen_client
     from pix import brasilia
     from pix.time import HOUR
+    from pix.transfers import Transfer
     from streams.clock import wall_clock
 
-    own, sent = settings.lanes[ispb], order_file.read(file)
-    lane, client_id = lanes.attached(settings, ispb), chosen_client(own, client)
+    own, sent = settings.lanes[ispb], dict[tuple[str, str], Transfer]()
+    for client, _, name in (each.rpartition("=") for each in files):
+        client_id, path = chosen_client(own, client or None), FILE.convert(name, None, None)
+        sent |= {(client_id, order_id): transfer for order_id, transfer in order_file.read(Path(str(path))).items()}
+    lane = lanes.attached(settings, ispb)
     if own.conta_pi.statement is None:
         raise UserError("this lane's settings have no `conta_pi.statement`, so it cannot fetch one")
     period = [brasilia.day_of(wall_clock()) - timedelta(days=number) for number in range(days)]
     lines = {name: cents for day in period for name, cents in recovery.statement(lane, day).items()}
-    gap = recovery.gap(lane, lanes.policy(ispb, own), lines, brasilia.midnight(period[-1]) - HOUR, client_id, sent)
+    gap = recovery.gap(lane, lanes.policy(ispb, own), lines, brasilia.midnight(period[-1]) - HOUR, sent)
     moving_in.load(lane, gap.orders, wait=True)
     recovery.give(lane, recovery.questions(gap), own.icom.queries_per_second)
     text = f"{len(gap.orders)} orders had been paid, and will get their outcomes. "
     text += f"{len(gap.credits)} credits will be in `orphans`. "
     if gap.unknown_debits:
-        text += "Send no order again yet: these payments match none in the file.\n  " + "\n  ".join(gap.unknown_debits)
+        text += "Send no order again yet: these payments match none in the files.\n  " + "\n  ".join(gap.unknown_debits)
     else:
         text += "The core may now send again the orders that have no outcome."
     report({"orders": len(gap.orders), "credits": gap.credits, "unknown_debits": gap.unknown_debits}, text)

@@ -69,7 +69,7 @@ public class Core {
             producer.send(record).get();
         }
 
-        // A real core keeps one group, and stores each event_id together with its posting.
+        // A real core keeps one group, and stores each operation_id together with its posting.
         Map<String, Object> reading = Map.of("bootstrap.servers", bootstrap, "group.id", orderId,
                 "isolation.level", "read_committed", "auto.offset.reset", "earliest");
         try (var consumer = new KafkaConsumer<>(reading, new ByteArrayDeserializer(), new ByteArrayDeserializer())) {

@@ -40,7 +40,7 @@ producer = Producer({"bootstrap.servers": bootstrap, "enable.idempotence": True}
 producer.produce(f"pix.{ispb}.orders", value, order["order_id"], headers=headers)
 producer.flush()
 
-# A real core keeps one group, and stores each event_id together with its posting.
+# A real core keeps one group, and stores each operation_id together with its posting.
 settings = {"group.id": order["order_id"], "isolation.level": "read_committed", "auto.offset.reset": "earliest"}
 consumer = Consumer({"bootstrap.servers": bootstrap} | settings)
 consumer.subscribe([f"pix.{ispb}.settled", f"pix.{ispb}.rejected"])
