@@ -32,11 +32,10 @@ class Hours(Written, kw_only=True):
 
     def day_of(self, instant: Instant) -> date | None:
         """The day on which the window around `instant` opened, or None if it is outside."""
-        local = brasilia.local(instant)
-        clock = f"{local.hour:02d}:{local.minute:02d}"
+        day, clock = brasilia.day_and_clock(instant)
         if self.start <= clock and (clock < self.end or self.end <= self.start):
-            return local.date()
-        return local.date() - timedelta(days=1) if clock < self.end <= self.start else None
+            return day
+        return day - timedelta(days=1) if clock < self.end <= self.start else None
 
     @property
     def minutes(self) -> int:

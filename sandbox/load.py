@@ -1,14 +1,22 @@
 """Open-loop load, timed from when each payment was due until a `read_committed` reader saw its outcome."""
 
+import secrets
 from collections.abc import Callable
+from contextlib import closing
+
+from confluent_kafka import Producer
 
 from sandbox.spi.switches import Switches
 from sandbox.system import Options
 from sandbox.traffic import Json, Traffic
+from streams import admin, commit
 from streams.clock import wall_clock
+from streams.lane import Lane
+from streams.topic import Kind, Topic
 
 # Charged for every order, and too high for any account of the load to reach.
 _DAILY_LIMIT = {"name": "daily limit", "daily_cents": 1_000_000_00}
+_SCRATCH = Topic[str]("warm-up", Kind.SINGLE, 3_600_000)
 
 
 def options(rate: float, incoming: float) -> Options:
@@ -23,9 +31,26 @@ def percentile(values: list[int], share: float) -> int | None:
     return sorted(values)[min(len(values) - 1, int(len(values) * share))] if values else None
 
 
+def _warm_broker(lane: Lane) -> None:
+    """A new JVM is twice as slow for its first thousand transactions, and no bank's broker is new."""
+    admin.create(lane, [_SCRATCH], 1)
+    producer = Producer(lane.cluster.transactional_producer(lane.group(_SCRATCH.name)) | {"linger.ms": 0})
+    producer.list_topics(lane.name(_SCRATCH), 30)
+    producer.init_transactions(30)
+    outputs = [lane.output(_SCRATCH, str(number), secrets.token_hex(150)) for number in range(50)]
+    with closing(lane.reader(dict.fromkeys(lane.places(_SCRATCH)))) as reader:
+        for _ in range(1000):
+            producer.begin_transaction()
+            for output in outputs:
+                commit.produce(producer, output)
+            producer.commit_transaction(30)
+            list(reader.read(0))
+
+
 def run(
     traffic: Traffic, rate: float, incoming: float, seconds: float, done: Callable[[], None] = lambda: None
 ) -> Json:
+    _warm_broker(traffic.lane)
     started_at = wall_clock()
     traffic.flow(rate, incoming, seconds)
     traffic.drain()

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from importlib.resources import files
 from io import BytesIO
+from itertools import repeat
+from operator import is_
 from typing import Any, NamedTuple, cast
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
@@ -59,7 +61,7 @@ class _Writer:
         self._shape = lru_cache(maxsize=512)(self._flatten)
 
     def write(self, buffer: BytesIO, record: Json) -> None:
-        schema, branches, last = self._shape(tuple([record.get(name) is None for name in self._nullable]))
+        schema, branches, last = self._shape(tuple(map(is_, map(record.get, self._nullable), repeat(None))))
         schemaless_writer(buffer, schema, record | branches)
         buffer.write(last)
 

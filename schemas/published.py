@@ -36,17 +36,16 @@ def _common(operation: Operation) -> dict[str, Any]:
         "finished_at": operation.finished_at,
     }
     if order:
-        record.update(
-            client_id=order.client_id, order_id=order.order_id, issued_at=order.issued_at, order_digest=order.digest
-        )
+        record["client_id"], record["order_id"] = order.client_id, order.order_id
+        record["issued_at"], record["order_digest"] = order.issued_at, order.digest
     if rejection:
         record.update(rejected_by=rejection.by, cause=rejection.cause, code=rejection.code)
     # The fields of an invalid order can hold anything, a name in the wrong column included.
     if not (rejection and rejection.field):
-        record.update(payer_ispb=transfer.payer_ispb or None, receiver_ispb=transfer.receiver_ispb or None)
+        record["payer_ispb"], record["receiver_ispb"] = transfer.payer_ispb or None, transfer.receiver_ispb or None
         record["priority"] = transfer.priority
         if isinstance(transfer, Payment):
-            record.update(initiation_form=transfer.initiation_form, purpose=transfer.purpose)
+            record["initiation_form"], record["purpose"] = transfer.initiation_form, transfer.purpose
             record["accepted_at"] = transfer.accepted_at or None
     return record
 
@@ -57,9 +56,9 @@ def event(event: Event) -> dict[str, Any]:
     return _common(operation) | {
         "event": event.name,
         "occurred_at": operation.changed_at,
-        "previous_status": event.previous_status.value,
-        "status": operation.status.value,
-        "status_class": lifecycle.CLASSES[operation.status].value,
+        "previous_status": event.previous_status,
+        "status": operation.status,
+        "status_class": lifecycle.CLASSES[operation.status],
         "message_id": event.message_id,
         "resource_id": event.resource_id,
         "detail": event.detail,

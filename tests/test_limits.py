@@ -1,5 +1,6 @@
 """Input past each stated limit is refused by name, in a process whose memory is capped."""
 
+import asyncio
 import io
 import subprocess
 import sys
@@ -7,28 +8,34 @@ import zipfile
 import zlib
 from pathlib import Path
 
+import msgspec
 import openpyxl
 import pytest
+from starlette.requests import Request
 
 from agents import topics
 from agents.actions import Stop
 from cabine import order_file, settings, sheets
+from cabine.api.models import Batch
+from cabine.api.routing import read_body, validated
 from pix.time import DAY
 from spi import body, statement, xml
 from streams.cluster import MAX_BATCH_BYTES
 from streams.processor import Declined
-from streams.topic import MAX_RECORD_BYTES
+from streams.topic import MAX_RECORD_BYTES, Record
 from tests.harness import MemoryLane
 
 CAPPED = """
 import resource, sys, pathlib
 from cabine.errors import UserError
+from cabine.service.access import Problem
+from streams.lane import Refused
 from tests import test_limits
 resource.setrlimit(resource.RLIMIT_DATA, (400 << 20, 400 << 20))
 for name in sys.argv[2:]:
     try:
         test_limits.PAST_A_LIMIT[name][0](pathlib.Path(sys.argv[1]))
-    except (UserError, test_limits.xml.BadMessage) as error:
+    except (UserError, Problem, Refused, test_limits.xml.BadMessage) as error:
         print(name, repr(str(error)), sep=": ", flush=True)
 """
 HEADER = b"order_id,amount,payer_account\n"
@@ -70,11 +77,29 @@ def lines_of(file):
     return list(statement.lines(file, statement.Columns("id", "amount", "side", "C", "D")))
 
 
+def endless_request(_):
+    async def receive():
+        return {"type": "http.request", "body": bytes(65_536), "more_body": True}
+
+    asyncio.run(read_body(Request({"type": "http"}, receive)))
+
+
+def large_order(_):
+    MemoryLane().setup.authenticate(Record(0, 0, b"", bytes(50_000_000), []))
+
+
+def large_batch(_):
+    validated(lambda: msgspec.convert({"returns": [{}] * 1_000_000}, Batch))
+
+
 LAUGHS = b'<!DOCTYPE a [<!ENTITY e0 "ha">%b]><a>&e30;</a>' % b"".join(
     b'<!ENTITY e%d "&e%d;&e%d;">' % (n + 1, n, n) for n in range(30)
 )
 MULTIPART = {"Content-Type": "multipart/mixed; boundary=b"}
 PAST_A_LIMIT = {
+    "a large order": (large_order, "at most 16384 bytes"),
+    "a large batch": (large_batch, "length <= 1000"),
+    "an endless request": (endless_request, "at most 4194304 bytes"),
     "a large message": (lambda _: xml.parse(b"<a>" + b"<b/>" * xml.MAX_MESSAGE_BYTES + b"</a>"), "is over"),
     "a deep message": (lambda _: xml.parse(b"<a>" * 200_000 + b"</a>" * 200_000), "not well-formed"),
     "entities": (lambda _: xml.parse(LAUGHS), "has a DTD"),

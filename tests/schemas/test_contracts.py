@@ -1,9 +1,11 @@
+import io
 import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import avro.schema
+import fastavro
 import pytest
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -132,3 +134,17 @@ def test_with_a_registry_the_topics_are_in_confluents_wire_format(kafka, new_isp
                     deserialize(message.value(), SerializationContext(name, MessageField.VALUE))["order_id"] == order_id
                 )
         server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["events", "settled", "rejected", "alerts", "archive", "audit"])
+@given(data=st.data())
+def test_a_record_has_the_bytes_that_the_published_schema_gives_it_whichever_fields_are_null(name, data):
+    values = {"null": st.none(), "string": st.text(max_size=3), "bytes": st.binary(max_size=3)}
+    values |= {"long": st.integers(-(2**63), 2**63 - 1), "int": st.integers(-(2**31), 2**31 - 1)}
+    schema, expected = contract(name).plain, io.BytesIO()
+    branches = {
+        each["name"]: each["type"] if isinstance(each["type"], list) else [each["type"]] for each in schema["fields"]
+    }
+    record = data.draw(st.fixed_dictionaries({n: st.one_of(*map(values.get, kinds)) for n, kinds in branches.items()}))
+    fastavro.schemaless_writer(expected, schema, record)
+    assert contract(name).encode(record)[10:] == expected.getvalue()

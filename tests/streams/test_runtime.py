@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from streams import admin, changelog, commit, disk, reading
+from streams import admin, changelog, commit, disk
 from streams.clock import wall_clock
 from streams.cluster import Cluster
 from streams.errors import Misconfigured
@@ -29,13 +29,13 @@ KEYS = {"1": b"k" * 32}
 class Worker:
     """The worker's loop, a turn at a time."""
 
-    def __init__(self, lane, folder):
+    def __init__(self, lane, folder, name="w"):
         self.processor, self.tampering = Processor(lane), []
         self.processor.on_tampering = self.tampering.append
         counter.build(self.processor)
         folder.mkdir(exist_ok=True)
-        self.committer = commit.Committer(self.processor, "w", lambda step: None)
-        self.inputs = Inputs(self.processor, "w", folder)
+        self.committer = commit.Committer(self.processor, name, lambda step: None)
+        self.inputs = Inputs(self.processor, name, folder)
 
     def turn(self):
         batch = self.inputs.take(0.05)
@@ -66,13 +66,7 @@ class Rig:
         self.write(self.lane.output(ADDS, key, Add(*arguments, **options)))
 
     def records(self, topic):
-        place = self.lane.name(topic), 0
-        ends = reading.watermarks(self.lane.cluster, [place])
-        with closing(reading.Reader(self.lane.cluster, "test", {place: None}, 10)) as reader:
-            found = []
-            while not reader.reached(ends):
-                found += [reading.record_of(message) for _, message in reader.read(1)]
-            return found
+        return [record for _, record in self.lane.history(topic)]
 
     def read(self, topic):
         return [self.lane.open(topic, record) for record in self.records(topic)]
@@ -265,3 +259,31 @@ def test_a_commit_that_hangs_ends_the_process_and_the_next_does_its_work(rig):
     assert subprocess.run(command, timeout=60, check=False).returncode == 70
     rig.work(1)
     assert rig.read(TOTALS) == [1]
+
+
+def test_a_standby_takes_over_with_no_history_to_read_and_at_once_if_the_owner_says_goodbye(rig, monkeypatch):
+    rig.write(*(rig.lane.output(ADDS, str(key), Add(key)) for key in range(3000)))
+    owner = Worker(rig.lane, rig.folder / "a", "a")
+    while len(rig.records(TOTALS)) < 3000:
+        owner.turn()
+    with closing(Worker(rig.lane, rig.folder / "b", "b")) as standby:
+        while not (standby.inputs.assigned and owner.inputs.assigned):
+            standby.turn()
+            owner.turn()
+        assert (list(owner.processor.states), list(standby.processor.states)) == ([0], [])
+        rig.add("7", 100)
+        while (row := owner.inputs.disks[0].get(b"total:7")) != standby.inputs.disks[0].get(b"total:7") or row[
+            -2
+        ] != 107:
+            owner.turn()
+            standby.turn()
+
+        read, check = [], changelog.sequence_of
+        monkeypatch.setattr(changelog, "sequence_of", lambda *arguments: read.append(arguments) or check(*arguments))
+        owner.close()
+        [group] = rig.admin.describe_consumer_groups([rig.lane.workers_group]).values()
+        assert "a" not in [member.group_instance_id for member in group.result().members]
+        rig.add("7", 1)
+        while len(rig.records(TOTALS)) < 3002:
+            standby.turn()
+    assert (rig.read(TOTALS)[-1], read) == (108, [])
