@@ -30,9 +30,10 @@ class Outpost:
         handler: Callable[[Topic[T], str, T], Awaitable[None]],
         concurrency: int,
         while_active: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
+        urgent: bool = True,
     ) -> None:
         """Runs an edge until the process is told to stop."""
-        edge = Edge(self.publisher, role, list(topics), handler, concurrency, self._on_parked, while_active)
+        edge = Edge(self.publisher, role, list(topics), handler, concurrency, self._on_parked, while_active, urgent)
         self._edges.append(edge)
         await edge.run(self._stopping)
 

@@ -80,7 +80,7 @@ async def _to_icom(stack: AsyncExitStack, outpost: Outpost, lane: LaneSettings) 
     if file := lane.conta_pi.statement:
         columns = Columns(file.id_column, file.amount_column, file.side_column, file.credit, file.debit)
         fetch = Downloader(outpost, channels["primary"].icom, file.url, columns).fetch
-        edges.append(partial(outpost.serve, "downloader", [topics.downloads], fetch, 1))
+        edges.append(partial(outpost.serve, "downloader", [topics.downloads], fetch, 1, urgent=False))
     return edges
 
 
@@ -94,7 +94,7 @@ async def _to_bank(stack: AsyncExitStack, outpost: Outpost, lane: LaneSettings) 
         edges.append(partial(outpost.serve, "antifraud", [topics.fraud_checks], screen, calls.CONCURRENCY))
     if lane.notify:
         notify = _notifier(outpost.ispb, lane.notify).notify
-        edges.append(partial(outpost.serve, "notifier", [topics.alerts], notify, notifier.CONCURRENCY))
+        edges.append(partial(outpost.serve, "notifier", [topics.alerts], notify, notifier.CONCURRENCY, urgent=False))
     return edges
 
 

@@ -38,10 +38,14 @@ class Flow:
     started_at: Instant = field(default_factory=wall_clock)
     made: int = 0
 
+    @property
+    def next_at(self) -> Instant:
+        return self.started_at + int(self.made * 1000 / self.per_second)
+
     def due_by(self, instant: Instant) -> list[tuple[Instant, Json]]:
         due = []
-        while self.made < self.limit and (at := self.started_at + int(self.made * 1000 / self.per_second)) <= instant:
-            due.append((at, self.changes(self.made)))
+        while self.made < self.limit and self.next_at <= instant:
+            due.append((self.next_at, self.changes(self.made)))
             self.made += 1
         return due
 
@@ -215,12 +219,18 @@ class Traffic:
         if self.arriving and (due := self.arriving.due_by(now + 200)):
             due += self.arriving.due_by(now + 400)
             self.originate([self._incoming_payment(*each) for each in due])
-        for name, message in self._reader.read(0.004):
+        for name, message in self._reader.read(self._rest_s()):
             self._observe(self._topics[name].name, self._topics[name].decode(message.value() or b""))
         for other in self._others:
             other._step()
         self.sandbox.tend()
         self.on_step()
+
+    def _rest_s(self) -> float:
+        """Until the next order is due, within bounds. An outcome ends the rest at once."""
+        flow = self.outgoing if self.outgoing and self.outgoing.made < self.outgoing.limit else None
+        due_in_ms = 0 if self._others else flow.next_at - wall_clock() if flow else inf
+        return min(max(due_in_ms, 4), 20) / 1000
 
     def _observe(self, state: str, record: Json) -> None:
         name, now = record["order_id"] or record["operation_id"], wall_clock()

@@ -96,6 +96,8 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
     on_parked: Callable[[Parked], Awaitable[None]]
     # Entered while this replica owns partitions.
     while_active: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+    # An edge that no payment waits for speaks to Kafka less often when it is idle.
+    urgent: bool = True
     joined: bool = False
 
     async def run(self, stopping: asyncio.Event) -> None:
@@ -112,7 +114,8 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             # Range gives every one-partition topic to the same member.
             partition_assignment_strategy=(RangePartitionAssignor,),
             session_timeout_ms=SESSION_TIMEOUT_MS,
-            heartbeat_interval_ms=HEARTBEAT_MS,
+            heartbeat_interval_ms=HEARTBEAT_MS if self.urgent else SESSION_TIMEOUT_MS // 3,
+            fetch_max_wait_ms=500 if self.urgent else 3000,
             rebalance_timeout_ms=30_000,
             max_partition_fetch_bytes=256 * 1024,
         )
@@ -121,7 +124,7 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             committing = vital(self._commit_often())
             while not stopping.is_set():
                 paused = consumer.paused()
-                for place, messages in (await consumer.getmany(timeout_ms=20 if paused else 500)).items():
+                for place, messages in (await consumer.getmany(timeout_ms=20 if paused else 1000)).items():
                     self._start(place, messages)
                 for place, partition in self._partitions.items():
                     full = partition.unfinished > 2 * self.concurrency

@@ -13,6 +13,7 @@ from streams import disk, layout
 from streams.clock import wall_clock
 from streams.commit import produce
 from streams.edge import cancel, vital
+from streams.errors import crash
 from streams.lane import Lane
 from streams.layout import WARMTH, Layout, Warmth
 from streams.standby import Standby
@@ -34,7 +35,7 @@ def _warming(lane: Lane, worker: str, folder: Path) -> Iterator[None]:
             reported_at, records = now, sum(each.checkpoint.next_offset for each in disks.values())
             produce(producer, lane.output(WARMTH, worker, Warmth(now, lane.generation, records)))
 
-    standby = Standby(lane, disks, report)
+    standby = Standby(lane, disks, crash, report)
     yield
     standby.stop()
     for each in disks.values():

@@ -54,7 +54,8 @@ class Inputs:
         self._processor, self._lane = processor, processor.lane
         self._inputs: dict[reading.Place, _Input] = {}
         self.disks = disk.open_all(self._lane, data_dir)
-        self._standby = Standby(self._lane, self.disks)
+        self._failures: list[Exception] = []
+        self._standby = Standby(self._lane, self.disks, self._failures.append)
         # The generation under which the partitions were assigned. Committing under it fences a former owner.
         self.membership = b""
         self.offsets: dict[reading.Place, int] = {}
@@ -75,6 +76,8 @@ class Inputs:
 
     def take(self, timeout_s: float) -> Batch:
         """The next batch. Stages are served in the order of their declaration, so later ones wait while those lag."""
+        if self._failures:
+            raise self._failures[0]
         if self._to_join:
             if not self._standby.caught_up.wait(timeout_s):
                 return {}
@@ -163,7 +166,8 @@ class Inputs:
         committed = self._stable_offsets(inputs)
 
         self._standby.stop()
-        self._standby = Standby(lane, {number: each for number, each in self.disks.items() if number not in owned})
+        others = {number: each for number, each in self.disks.items() if number not in owned}
+        self._standby = Standby(lane, others, self._failures.append)
         disks = {number: self.disks[number] for number in owned}
         with closing(changelog.Restorer(lane, disks)) as restorer:
             tampered = restorer.finish() if owned else {}
@@ -173,6 +177,7 @@ class Inputs:
                 raise Misconfigured(f"{each.place[0]} has been read before, but the lane's changelog is empty")
 
         starts = [TopicPartition(*e.place, states[e.owner].positions.get(e.label, OFFSET_BEGINNING)) for e in inputs]
+        reading.find_leaders(consumer, found)
         consumer.assign(starts)
         # librdkafka remembers a pause across assignments.
         consumer.resume(starts)

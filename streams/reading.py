@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from confluent_kafka import (
@@ -70,6 +70,14 @@ def watermarks(cluster: Cluster, places: list[Place]) -> dict[Place, tuple[int, 
     return {}
 
 
+def find_leaders(consumer: Consumer, topics: Iterable[str]) -> None:
+    """Unless it knows them when it is given a partition, librdkafka takes up to a second to start reading."""
+    for topic in topics:
+        # It would find them by itself, so a broker that does not answer is not waited for.
+        with suppress(KafkaException):
+            consumer.list_topics(topic, 0.1)
+
+
 def _committed(consumer: Consumer, places: Iterable[Place]) -> dict[Place, int]:
     found = consumer.committed([TopicPartition(*place) for place in places], TIMEOUT_S)
     return {(each.topic, each.partition): each.offset for each in found}
@@ -99,9 +107,7 @@ class Reader:
         """With `gather`, the broker keeps a few records back for up to `wait_ms`, which saves it requests."""
         fetching = {"fetch.wait.max.ms": wait_ms, "fetch.min.bytes": 256 * 1024 if gather else 1}
         self._consumer = Consumer(cluster.consumer(group) | fetching | {"enable.partition.eof": True})
-        # Unless it knows the leaders by then, librdkafka takes half a second to find a partition's beginning.
-        for topic in {topic for (topic, _), start in starts.items() if start is None}:
-            self._consumer.list_topics(topic, TIMEOUT_S)
+        find_leaders(self._consumer, {topic for topic, _ in starts})
         self._consumer.assign(
             [TopicPartition(*place, OFFSET_BEGINNING if start is None else start) for place, start in starts.items()]
         )

@@ -9,7 +9,6 @@ from confluent_kafka import KafkaException
 
 from streams.changelog import Restorer
 from streams.disk import RocksDisk
-from streams.errors import crash
 from streams.lane import Lane
 
 log = logging.getLogger(__name__)
@@ -19,8 +18,15 @@ _REST_S = 0.2
 
 
 class Standby:
-    def __init__(self, lane: Lane, disks: Mapping[int, RocksDisk], on_progress: Callable[[], None] = lambda: None):
-        self.lane, self._disks, self._on_progress = lane, disks, on_progress
+    def __init__(
+        self,
+        lane: Lane,
+        disks: Mapping[int, RocksDisk],
+        on_failure: Callable[[Exception], object],
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Both are called from its own thread."""
+        self.lane, self._disks, self._on_failure, self._on_progress = lane, disks, on_failure, on_progress
         self.caught_up = threading.Event()
         self._stopping, self._writing = threading.Event(), threading.Lock()
         if disks:
@@ -40,7 +46,8 @@ class Standby:
                 log.warning("the standby will try again: %s", error.args[0].str())
                 self._stopping.wait(1)
             except Exception as error:
-                crash(error)
+                self._on_failure(error)
+                return
 
     def _follow(self) -> None:
         with closing(Restorer(self.lane, self._disks, unhurried=True)) as restorer:
