@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-drills test-rest lint docs drills bench fuzz
+.PHONY: setup demo test lint docs drills bench fuzz
 
 setup: .venv/ready
 
@@ -23,16 +23,10 @@ lint: setup
 docs: setup
 	$(BIN)/python docs/generate.py
 
-# Much of it waits for timeouts, so three processes keep two cores busy. Compiling first spares each child doing so.
+# Much of it waits for timeouts, so four processes keep two cores busy. Compiling first spares each child doing so.
 test: lint
 	$(BIN)/python -m compileall -q agents cabine pix sandbox schemas spi streams tables
-	$(MAKE) --jobs=2 --output-sync test-drills test-rest
-
-test-drills:
-	$(BIN)/pytest --durations=5 --numprocesses=2 tests/sandbox/test_drills.py
-
-test-rest:
-	$(BIN)/pytest --durations=15 --ignore tests/sandbox/test_drills.py
+	$(BIN)/pytest --durations=20 --numprocesses=4 --dist=loadgroup --no-loadscope-reorder
 
 bench: setup
 	$(BIN)/python -m benchmarks

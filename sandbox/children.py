@@ -10,27 +10,27 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from cabine.errors import UserError
 
 HOST = "127.0.0.1"
 _PR_SET_PDEATHSIG = 1
-_handed_out: set[int] = set()
+# Processes that start together begin far apart, so that none takes a port that another has chosen and not yet bound.
+_candidates = (10_000 + number % 22_000 for number in count(os.getpid() * 997))
 
 
 def free_port() -> int:
     """Below the range that the kernel gives to clients, so that none takes it while its server restarts."""
     while True:
-        port = 10_000 + int.from_bytes(os.urandom(2)) % 22_000
+        port = next(_candidates)
         with socket.socket() as probe:
             try:
                 probe.bind((HOST, port))
             except OSError:
                 continue
-        if port not in _handed_out:
-            _handed_out.add(port)
-            return port
+        return port
 
 
 def _die_with_parent() -> None:

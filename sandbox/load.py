@@ -1,7 +1,6 @@
 """Open-loop load, timed from when each payment was due until a `read_committed` reader saw its outcome."""
 
 import secrets
-from collections.abc import Callable
 from contextlib import closing
 
 from confluent_kafka import Producer
@@ -47,14 +46,11 @@ def _warm_broker(lane: Lane) -> None:
             list(reader.read(0))
 
 
-def run(
-    traffic: Traffic, rate: float, incoming: float, seconds: float, done: Callable[[], None] = lambda: None
-) -> Json:
+def run(traffic: Traffic, rate: float, incoming: float, seconds: float) -> Json:
     _warm_broker(traffic.lane)
     started_at = wall_clock()
     traffic.flow(rate, incoming, seconds)
     traffic.drain()
-    done()
     elapsed_s = max(seconds, (traffic.last_outcome_at - started_at) / 1000)
     return traffic.finish(0) | {
         "rate": round(sum(name in traffic.outcomes for name in traffic.orders) / elapsed_s, 1),

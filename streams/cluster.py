@@ -68,6 +68,8 @@ class Cluster:
             "client.id": "cabine",
             "socket.nagle.disable": True,
             "socket.keepalive.enable": True,
+            # A frozen broker closes no socket. By default a request to it would hold up its client for a minute.
+            "socket.timeout.ms": 5000,
             "reconnect.backoff.max.ms": 500,
             "retry.backoff.max.ms": 250,
             "topic.metadata.refresh.interval.ms": 2000,

@@ -21,6 +21,15 @@ def pytest_addoption(parser):
     parser.addoption("--histories", type=int, default=2000, help="How many histories the simulation runs.")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share fixtures, so they share a process. The drills share none, and fill the gaps at the end."""
+    for item in items:
+        if item.path.name != "test_drills.py":
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    items.sort(key=lambda item: item.path.name == "test_drills.py")
+
+
 def needs(path: Path | None, what: str) -> Path:
     if path is None or not path.exists():
         (pytest.fail if os.environ.get("CI") and os.environ.get("CABINE_CATALOG") else pytest.skip)(f"needs {what}")

@@ -128,7 +128,7 @@ def kafka_outage(traffic: Traffic, seconds: float) -> None:
 
 
 def fill_disk(traffic: Traffic) -> Child:
-    """The limit leaves room for the worker's log, and none for RocksDB's."""
+    """The kernel's limit on a file's size leaves room for the worker's own log, and none for RocksDB's files."""
     worker = owner(traffic)
     worker.empty_log()
     worker.limit_files(_FULL_AT_BYTES)

@@ -65,11 +65,12 @@ def kill_broker(traffic: Traffic, small: bool) -> Json:
             faults.kill_broker(traffic, role)
     longest_s = traffic.longest_pause_ms / 1000
     _expect_pause_under(traffic, longest_s, 10, small)
-    frozen: dict[str, float] = {}
+    frozen, slowest_s = dict[str, float](), max(traffic.latencies_ms) / 1000
     for role in () if small else faults.BROKER_ROLES:
         with faults.pause(traffic, frozen, role):
             faults.freeze_broker(traffic, role)
-    return {"longest_pause_s": longest_s, "pauses_s": pauses, "frozen_pause_s": max(frozen.values(), default=None)}
+    killed = {"longest_pause_s": longest_s, "pauses_s": pauses, "slowest_after_a_kill_s": slowest_s}
+    return killed | {"frozen_pause_s": max(frozen.values(), default=None)}
 
 
 @drill(lambda small: Options(brokers=1) if small else redundant(brokers=3, settings={}))

@@ -4,8 +4,8 @@ import signal
 from collections.abc import Callable
 from functools import partial
 from random import Random
-from typing import Any
 
+from sandbox.children import Child
 from sandbox.drills import faults
 from sandbox.drills.machines import HOUR_S, YEAR_S, redundant
 from sandbox.drills.registry import drill, flows_again
@@ -20,7 +20,7 @@ def _mix(traffic: Traffic, random: Random, small: bool) -> dict[str, Callable[[]
         flows_again(traffic, "the link's death")
         faults.come_back(traffic, link)
 
-    def freeze(child_of: Callable[[Traffic], Any]) -> None:
+    def freeze(child_of: Callable[[Traffic], Child]) -> None:
         child = child_of(traffic)
         child.send(signal.SIGSTOP)
         flows_again(traffic, f"the freezing of {child.name}")
