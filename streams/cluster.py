@@ -111,6 +111,7 @@ class Cluster:
             "coordinator.query.interval.ms": 1000,
         }
 
-    def aiokafka(self) -> dict[str, Any]:
-        settings = {"bootstrap_servers": self.bootstrap, "client_id": "cabine", "request_timeout_ms": 10_000}
+    def aiokafka(self, timeout_ms: int) -> dict[str, Any]:
+        """It asks any broker for metadata, a frozen one too, and waits out the whole timeout each time."""
+        settings = {"bootstrap_servers": self.bootstrap, "client_id": "cabine", "request_timeout_ms": timeout_ms}
         return settings | (self.security.aiokafka() if self.security else {})

@@ -10,7 +10,7 @@ from typing import Any, Generic, Self
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, KafkaTimeoutError
 
 from streams import parking
 from streams.clock import wall_clock
@@ -19,11 +19,12 @@ from streams.errors import crash
 from streams.lane import Lane
 from streams.parking import PARKED, Parked
 from streams.seal import NewerFormat
-from streams.topic import Output, Record, T, Topic
+from streams.topic import Headers, Output, Record, T, Topic
 
 log = logging.getLogger(__name__)
 
 _COMMIT_EVERY_S = 0.5
+_PRODUCE_TIMEOUT_MS = 3000
 
 
 def vital(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
@@ -49,7 +50,7 @@ class Publisher:
     def __init__(self, lane: Lane) -> None:
         self.lane = lane
         self._producer = AIOKafkaProducer(
-            **lane.cluster.aiokafka(),
+            **lane.cluster.aiokafka(_PRODUCE_TIMEOUT_MS),
             enable_idempotence=True,
             compression_type="lz4",
             max_batch_size=512 * 1024,
@@ -69,11 +70,17 @@ class Publisher:
         await self.send([self.lane.output(*record) for record in records])
 
     async def send(self, outputs: list[Output]) -> None:
-        for receipt in [
-            await self._producer.send(t, v, k, None if p < 0 else p, headers=list(h)) for t, v, k, p, h in outputs
-        ]:
+        for receipt in [await self._enqueue(*output) for output in outputs]:
             # One receipt can serve a whole batch, so a caller that is cancelled must not cancel it.
             await asyncio.shield(receipt)
+
+    async def _enqueue(self, topic: str, value: bytes | None, key: bytes, partition: int, headers: Headers) -> Any:
+        while True:
+            # This timeout means only that the partition's batch is still full. The record has not been taken.
+            with suppress(KafkaTimeoutError):
+                return await self._producer.send(
+                    topic, value, key, None if partition < 0 else partition, None, [*headers]
+                )
 
 
 @dataclass
@@ -106,7 +113,8 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
         self._partitions: dict[TopicPartition, _Partition] = {}
         self._active = AsyncExitStack()
         consumer = self._consumer = AIOKafkaConsumer(
-            **lane.cluster.aiokafka(),
+            # A request to join must outlast a dead member's session.
+            **lane.cluster.aiokafka(SESSION_TIMEOUT_MS + 1000),
             group_id=lane.group(self.role),
             isolation_level="read_committed",
             enable_auto_commit=False,

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from typing import Any, Self, TypeVar
 
-from aiokafka.errors import KafkaError, KafkaTimeoutError
+from aiokafka.errors import KafkaError
 from msgspec import msgpack
 
 from agents.audit import audited
@@ -78,7 +78,7 @@ class LaneService:
         try:
             async with asyncio.timeout(_KAFKA_TIMEOUT_S):
                 await self._publisher.send(outputs)
-        except (KafkaTimeoutError, TimeoutError):
+        except TimeoutError:
             raise Problem(503, "kafka_unavailable", "Kafka may or may not have it. Send the same again.") from None
         except KafkaError as error:
             # aiokafka retries all that can pass. After any other error its idempotent producer fails for good.
