@@ -17,6 +17,8 @@ from streams.processor import AnyTopic
 
 # A dead link's streams keep their slots for a while. Holding half of them leaves its successor the other half.
 STEADY_STREAMS = MAX_STREAMS // 2
+# Even a link that dies at its busiest leaves one.
+_MOST_STREAMS = MAX_STREAMS - 1
 _EXTRA_STREAM_LINGER_S = 5
 _CLOSING_TIMEOUT_S = 10
 
@@ -69,7 +71,7 @@ class Reader:
             url, failures = delivery.next_url or icom.start_url, 0
             if len(delivery.parts) >= MAX_PARTS:
                 full_at_s = time.monotonic()
-                if len(self._streams) < MAX_STREAMS and full_at_s > self._no_slot_until_s and not self.closing:
+                if len(self._streams) < _MOST_STREAMS and full_at_s > self._no_slot_until_s and not self.closing:
                     self._open(extra=True)
         # After a failed read there may be a response that we never saw, so that stream is left to expire.
         if url != icom.start_url and not failures:

@@ -116,7 +116,7 @@ class Traffic:
 
     def receive(self, **changes: Any) -> str:
         """Has another bank pay one of our customers, and returns the EndToEndId."""
-        return self.originate([self._incoming_payment(wall_clock(), changes)])[0]
+        return self.originate([self.incoming_payment(wall_clock(), changes)])[0]
 
     def originate(self, transfers: list[Json]) -> list[str]:
         names: list[str] = self.sandbox.control("/incoming", transfers)
@@ -207,7 +207,7 @@ class Traffic:
             "xsd": self.sandbox.catalog is not None,
         }
 
-    def _incoming_payment(self, due_at: Instant, changes: Json) -> Json:
+    def incoming_payment(self, due_at: Instant, changes: Json) -> Json:
         parties = {"payer_ispb": people.OTHER_BANK, "receiver_ispb": self.ispb, "due_at": due_at}
         return people.payment(self.random, **parties | changes)
 
@@ -218,7 +218,7 @@ class Traffic:
         # The simulator is told of incoming payments ahead of time, a few hundred milliseconds' worth at once.
         if self.arriving and (due := self.arriving.due_by(now + 200)):
             due += self.arriving.due_by(now + 400)
-            self.originate([self._incoming_payment(*each) for each in due])
+            self.originate([self.incoming_payment(*each) for each in due])
         for name, message in self._reader.read(self._rest_s()):
             self._observe(self._topics[name].name, self._topics[name].decode(message.value() or b""))
         for other in self._others:

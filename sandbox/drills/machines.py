@@ -113,7 +113,7 @@ def slow_core(traffic: Traffic, small: bool) -> Json:
     traffic.flow(40 if small else 150, 0)
     since = len(traffic.latencies_ms)
     traffic.sandbox.control("/core", {"delay_ms": 2 * deadline_ms})
-    late = [traffic.receive() for _ in range(20 if small else 1000)]
+    late = traffic.originate([traffic.incoming_payment(wall_clock(), {}) for _ in range(20 if small else 1000)])
     codes = {traffic.outcome(name).get("code") for name in late}
     faults.slow_core(traffic, 2 * deadline_ms, seconds)
     flows_again(traffic, "the core's recovery")

@@ -145,13 +145,13 @@ def test_sigusr2_opens_no_debugger(traffic):
     assert settles(traffic, traffic.pay())
 
 
-def test_full_reads_open_more_streams_and_sigterm_closes_them_all(traffic):
+def test_full_reads_open_all_streams_but_one_and_sigterm_closes_them_all(traffic):
     sandbox = traffic.sandbox
     sandbox.switch(transactions_per_message=1)
     names = [traffic.pay() for _ in range(400)]
     assert all(settles(traffic, name) for name in names)
     counts = sandbox.counts()
-    assert (counts["most_streams"], counts["refused_streams"]) == (6, 0)
+    assert (counts["most_streams"], counts["refused_streams"]) == (5, 0)
     assert [child.stop(signal.SIGTERM) for child in (*sandbox.links, *sandbox.workers)] == [0, 0]
     assert sandbox.counts()["streams"] == 0
     for child in (*sandbox.links, *sandbox.workers):
