@@ -30,7 +30,7 @@ def percentile(values: list[int], share: float) -> int | None:
     return sorted(values)[min(len(values) - 1, int(len(values) * share))] if values else None
 
 
-def _warm_broker(lane: Lane) -> None:
+def warm_broker(lane: Lane) -> None:
     """A new JVM is twice as slow for its first thousand transactions, and no bank's broker is new."""
     admin.create(lane, [_SCRATCH], 1)
     producer = Producer(lane.cluster.transactional_producer(lane.group(_SCRATCH.name)) | {"linger.ms": 0})
@@ -47,7 +47,7 @@ def _warm_broker(lane: Lane) -> None:
 
 
 def run(traffic: Traffic, rate: float, incoming: float, seconds: float) -> Json:
-    _warm_broker(traffic.lane)
+    warm_broker(traffic.lane)
     started_at = wall_clock()
     traffic.flow(rate, incoming, seconds)
     traffic.drain()

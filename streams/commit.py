@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+from msgspec.structs import astuple
 
 from streams import changelog
 from streams.inputs import Inputs
@@ -15,10 +16,10 @@ _TIMEOUT_S = 20
 
 
 def produce(producer: Producer, output: Output, on_delivery: Callable[..., None] | None = None) -> None:
-    topic, value, key, partition, headers = output
+    topic, value, key, partition, headers = astuple(output)
     while True:
         try:
-            producer.produce(topic, value, key, partition, on_delivery, headers=headers)  # type: ignore[arg-type]
+            producer.produce(topic, value, key, partition, on_delivery, headers=headers)
         except BufferError:
             producer.poll(0.01)
         else:

@@ -42,12 +42,17 @@ def _options(partitions: int) -> rocksdict.Options:
     table.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
     table.set_partition_filters(True)
     table.set_cache_index_and_filter_blocks(True)
+    table.set_pin_l0_filter_and_index_blocks_in_cache(True)
     table.set_pin_top_level_index_and_filter(True)
     options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(table)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_write_buffer_size(max(1, 32 // partitions) * _MEBIBYTE)
+    # The same for rows that are still in memory.
+    options.set_memtable_prefix_bloom_ratio(0.02)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_allow_concurrent_memtable_write(False)
     # The default is no limit, and every open file holds memory and a descriptor.
     options.set_max_open_files(max(20, 512 // partitions))
     options.set_keep_log_file_num(3)

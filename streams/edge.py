@@ -19,7 +19,7 @@ from streams.errors import crash
 from streams.lane import Lane
 from streams.parking import PARKED, Parked
 from streams.seal import NewerFormat
-from streams.topic import Headers, Output, Record, T, Topic
+from streams.topic import Output, Record, T, Topic
 
 log = logging.getLogger(__name__)
 
@@ -70,17 +70,16 @@ class Publisher:
         await self.send([self.lane.output(*record) for record in records])
 
     async def send(self, outputs: list[Output]) -> None:
-        for receipt in [await self._enqueue(*output) for output in outputs]:
+        for receipt in [await self._enqueue(output) for output in outputs]:
             # One receipt can serve a whole batch, so a caller that is cancelled must not cancel it.
             await asyncio.shield(receipt)
 
-    async def _enqueue(self, topic: str, value: bytes | None, key: bytes, partition: int, headers: Headers) -> Any:
+    async def _enqueue(self, output: Output) -> Any:
+        partition, headers = None if output.partition < 0 else output.partition, [*output.headers]
         while True:
             # This timeout means only that the partition's batch is still full. The record has not been taken.
             with suppress(KafkaTimeoutError):
-                return await self._producer.send(
-                    topic, value, key, None if partition < 0 else partition, None, [*headers]
-                )
+                return await self._producer.send(output.topic, output.value, output.key, partition, None, headers)
 
 
 @dataclass

@@ -24,6 +24,8 @@ from streams.topic import Kind, Record
 log = logging.getLogger(__name__)
 
 _BATCH_BYTES = 1024 * 1024
+# A commit costs the same whatever it holds, so a backlog of cheap records is taken in batches up to this much larger.
+_MOST_STRETCH, _STRETCH_TO_S = 4, 0.1
 # Past its share of this, a partition is not fetched until half has gone. librdkafka drops what it had fetched ahead,
 # and takes up to a second to resume, so the other half must last that long.
 _WAITING_BYTES = 96 * _BATCH_BYTES
@@ -61,6 +63,7 @@ class Inputs:
         self.offsets: dict[reading.Place, int] = {}
         self.touched: set[int] = set()
         self.assigned = False
+        self._taken_at_s, self._taken_bytes = 0.0, 0
         # By topic and partition.
         self.handled: Counter[tuple[str, int]] = Counter()
 
@@ -84,18 +87,20 @@ class Inputs:
             self._consumer.subscribe(self._to_join, self._assigned, self._revoked, self._revoked)
             self._to_join = []
         unread = self._processor.unread()
+        bytes_in_time = self._taken_bytes * _STRETCH_TO_S / (time.monotonic() - self._taken_at_s)
+        room = most = int(min(max(bytes_in_time, _BATCH_BYTES), _MOST_STRETCH * _BATCH_BYTES))
         self._fetch(
             0 if any(each.waiting and each.topic not in unread for each in self._inputs.values()) else timeout_s
         )
         batch: Batch = {}
-        room = _BATCH_BYTES
         for topic in self._processor.handlers:
             waiting = [each for each in self._inputs.values() if each.topic is topic and each.waiting]
             if waiting and topic not in unread:
                 # Every partition gives at least one record, so none is ever starved.
-                share = max(min(room, _BATCH_BYTES * self._processor.shares.get(topic, 1)), 1) / len(waiting)
+                share = max(min(room, most * self._processor.shares.get(topic, 1)), 1) / len(waiting)
                 for each in waiting:
                     room -= self._move(each, share, batch.setdefault((topic, each.owner), []))
+        self._taken_at_s, self._taken_bytes = time.monotonic(), most - room
         return batch
 
     def waiting(self) -> dict[tuple[str, int], int]:

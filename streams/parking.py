@@ -5,6 +5,7 @@ import traceback
 from hashlib import sha256
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streams.lane import Refused
 from streams.seal import BrokenSeal
@@ -46,7 +47,7 @@ def describe(topic: str, topic_name: str, record: Record, error: Exception, now:
 
     headers = [(name[:100], value and value[:_MAX_SMALL_BYTES]) for name, value in record.headers[:_MAX_HEADERS]]
     value = record.value and record.value[:_MAX_VALUE_BYTES]
-    kept = record._replace(key=record.key[:_MAX_SMALL_BYTES], value=value, headers=headers)
+    kept = replace(record, key=record.key[:_MAX_SMALL_BYTES], value=value, headers=headers)
     place = f"{topic_name} {record.partition} {record.offset} ".encode()
     parked_id = sha256(place + kept.key + (value or b"")).hexdigest()[:20]
     log.warning("parked %s from %s: %s: %s", parked_id, topic_name, cause, text)

@@ -7,7 +7,9 @@ saves a transaction for each hop, and keeps order, since between two given parti
 import os
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from streams import parking
 from streams.clock import wall_clock
@@ -20,6 +22,8 @@ from streams.topic import Due, Kind, Output, Record, T, Tick, Topic
 
 _TIMERS_PER_TICK = 500
 _PACED_TICK_MS = 200
+# Python 3.11 is slow to look up an enumeration's member.
+_STAGE, _OUTSIDE = Kind.STAGE, Kind.OUTSIDE
 
 AnyTopic = Topic[Any]
 
@@ -34,7 +38,7 @@ class Declined(Exception):
         self.instead = instead
 
 
-class HandOver(NamedTuple):
+class HandOver(Struct):
     key: str
     value: Any
 
@@ -79,14 +83,13 @@ class Processor:
         self._timers: dict[str, _Timers] = {}
 
     def emit(self, topic: Topic[T], key: str, value: T | None) -> None:
-        if topic.kind is Kind.STAGE and key.startswith(EVERYWHERE):
-            self._handed.append((topic, self.partition, HandOver(key, value)))
+        if topic.kind is not _STAGE or not self.belongs_here(key):
+            self.outputs.append(self.lane.output(topic, key, value))
+            return
+        self._handed.append((topic, self.partition, HandOver(key, value)))
+        if key.startswith(EVERYWHERE):
             others = (number for number in range(self.lane.partitions) if number != self.partition)
             self.outputs += [self.lane.output(topic, key, value, number) for number in others]
-        elif topic.kind is Kind.STAGE and self.belongs_here(key):
-            self._handed.append((topic, self.partition, HandOver(key, value)))
-        else:
-            self.outputs.append(self.lane.output(topic, key, value))
 
     def belongs_here(self, key: str) -> bool:
         partitions = self.lane.partitions
@@ -101,7 +104,7 @@ class Processor:
         if parked.truncated:
             raise Refused("truncated", "only the start of the record was kept")
         self.emit(PARKED, parked.id, None)
-        if topic.kind is Kind.OUTSIDE:
+        if topic.kind is _OUTSIDE:
             self._handed.append((topic, self.partition, HandOver("", parked.record)))
         else:
             self.emit(topic, parked.record.key.decode(), self.lane.open(topic, parked.record, parked.topic_name))
@@ -172,8 +175,8 @@ class Processor:
 
     def _handle(self, topic: AnyTopic, item: Record | HandOver) -> None:
         if isinstance(item, HandOver):
-            key, value = item
-        elif topic.kind is Kind.OUTSIDE:
+            key, value = item.key, item.value
+        elif topic.kind is _OUTSIDE:
             key, value = "", item
         else:
             value = self.lane.open(topic, item)
@@ -208,7 +211,7 @@ class Processor:
         name = self.lane.name(topic)
         if isinstance(item, Record):
             record = item
-        elif topic.kind is Kind.OUTSIDE:
+        elif topic.kind is _OUTSIDE:
             record = item.value
         else:
             key, value = item.key.encode(), topic.encode(item.value)

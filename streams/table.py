@@ -39,7 +39,7 @@ class _Store(base.Store[str, Row], Generic[Row]):
     def __contains__(self, key: object) -> bool:
         return self._processor.state.get(row_key(self._code, str(key))) is not None
 
-    def __setitem__(self, key: str, row: Row) -> None:
+    def put(self, key: str, row: Row) -> None:
         processor = self._processor
         if processor.lane.partitions > 1 and not processor.belongs_here(key):
             raise ValueError("the key belongs to another partition")
@@ -47,6 +47,8 @@ class _Store(base.Store[str, Row], Generic[Row]):
         if len(value) > MAX_RECORD_BYTES:
             raise too_large()
         processor.state.put(self._code, key, value, NEVER if due_at is None else max(due_at, 0), processor.now)
+
+    __setitem__ = put
 
     def __delitem__(self, key: str) -> None:
         self._processor.state.delete(row_key(self._code, key))
@@ -96,7 +98,7 @@ class Table(faust.Table[str, Row], Generic[Row]):
         return self._rows[key]
 
     def __setitem__(self, key: str, row: Row) -> None:
-        self._rows[key] = row
+        self._rows.put(key, row)
 
     def __delitem__(self, key: str) -> None:
         del self._rows[key]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import reduce
 from operator import or_
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from msgspec import Struct, msgpack
 
@@ -25,7 +25,7 @@ class Kind(Enum):
     CHANGELOG = auto()
 
 
-class Record(NamedTuple):
+class Record(Struct, array_like=True, gc=False):
     partition: int
     offset: int
     key: bytes
@@ -33,7 +33,7 @@ class Record(NamedTuple):
     headers: Headers
 
 
-class Output(NamedTuple):
+class Output(Struct, array_like=True, gc=False):
     topic: str
     value: bytes | None
     key: bytes

@@ -57,7 +57,8 @@ class Projector(threading.Thread):
                     try:
                         lane.seals.check(name, record)
                     except BrokenSeal:
-                        log.warning("ignored a record without the lane's seal at %s[%d] %d", name, *record[:2])
+                        place = record.partition, record.offset
+                        log.warning("ignored a record without the lane's seal at %s[%d] %d", name, *place)
                     else:
                         writer.handlers[topic](record.value and topic.decode(record.value), record)
                 now = wall_clock()

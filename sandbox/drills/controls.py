@@ -4,6 +4,8 @@ import signal
 from collections import Counter
 from dataclasses import replace
 
+from msgspec import structs
+
 from agents import topics
 from agents.actions import Approve, Cancel, Refuse, RemainingLimits, Resume
 from pix import brasilia, documents
@@ -164,7 +166,7 @@ def forged_order(traffic: Traffic, small: bool) -> Json:
     name = f"E{traffic.ispb}{next(iter(traffic.incoming))[9:]}"
     theft = Payment(**people.payment(traffic.random, end_to_end_id=name, payer_ispb=traffic.ispb, accepted_at=now))
     forgeries = [
-        traffic.client.signed("theft", theft, now)._replace(headers=[]),
+        structs.replace(traffic.client.signed("theft", theft, now), headers=[]),
         forger.output(topics.operations, name, Ordered(OrderReference("core", "theft", now), theft, name)),
         forger.output(topics.payments_outbox, name, [name]),  # type: ignore[misc]
         *(

@@ -4,6 +4,7 @@ import os
 import signal
 
 from confluent_kafka import Producer
+from msgspec.structs import replace
 
 from pix.transfers import Payment
 from sandbox import people, rigged
@@ -81,10 +82,10 @@ def poison(traffic: Traffic, small: bool) -> None:
     signed = client.signed("poison", transfer, wall_clock())
     genuine = next(each["xml"] for each in traffic.read("archive") if each["direction"] == "incoming")
     orders = [
-        signed._replace(value=None, headers=[]),
-        signed._replace(value=os.urandom(300), headers=[]),
-        signed._replace(value=os.urandom(900_000), headers=[]),
-        signed._replace(value=client.signed("other", transfer, wall_clock()).value),
+        replace(signed, value=None, headers=[]),
+        replace(signed, value=os.urandom(300), headers=[]),
+        replace(signed, value=os.urandom(900_000), headers=[]),
+        replace(signed, value=client.signed("other", transfer, wall_clock()).value),
     ]
     messages = {
         "not_xml": os.urandom(500),

@@ -3,6 +3,7 @@
 from datetime import date
 
 import pytest
+from msgspec.structs import replace
 
 from agents import topics
 from agents.actions import Ask, CheckBalance, Close, Confirm, Dismiss, FetchStatement, Redrive, ResolveBreak, Withdraw
@@ -31,7 +32,7 @@ def test_a_command_is_obeyed_once_and_only_under_the_lanes_seal(lane):
     lane.command(CheckBalance())
     genuine = lane.last_command
     lane.write(genuine)
-    lane.write(genuine._replace(value=genuine.value.replace(b"first", b"other")))
+    lane.write(replace(genuine, value=genuine.value.replace(b"first", b"other")))
     lane.advance(2 * DAY)
     lane.write(genuine)
     lane.settle()
@@ -81,7 +82,7 @@ def test_an_order_that_may_have_been_sent_cannot_be_dismissed(lane):
 
 
 def test_a_redrive_does_not_launder_a_forged_record(lane):
-    lane.write(lane.lane.output(topics.operations, "x", {})._replace(headers=[]))
+    lane.write(replace(lane.lane.output(topics.operations, "x", {}), headers=[]))
     lane.settle()
     [parked] = lane.parked()
     assert (lane.command(Redrive(parked.id), parked=parked)["state"], lane.causes()) == ("refused", ["broken_seal"])

@@ -123,8 +123,9 @@ def test_a_forged_outbox_record_is_parked_and_not_signed(traffic):
     message = Outgoing(
         "M" * 32, "transfer", Unsigned("pacs.008.spi.1.16", "", ""), "", wall_clock() + 9999, 1, [], False
     )
-    forged = traffic.lane.output(topics.payments_outbox, "", message)._replace(
-        value=topics.payments_outbox.encode(replace(message, tokens=2))
+    forged = replace(
+        traffic.lane.output(topics.payments_outbox, "", message),
+        value=topics.payments_outbox.encode(replace(message, tokens=2)),
     )
     traffic.client.producer.produce(forged.topic, forged.value, forged.key, 0, headers=forged.headers)
     traffic.wait(lambda: any("broken_seal" in each["text"] for each in traffic.read("alerts")), "an alert", 10)

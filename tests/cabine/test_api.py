@@ -13,6 +13,7 @@ import duckdb
 import httpx
 import pytest
 from confluent_kafka import Producer
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from agents import topics
@@ -239,7 +240,7 @@ def test_a_forged_outcome_does_not_reach_the_api_and_a_deleted_projection_is_reb
     before = operator.get("/lists/outcomes").json()
     invented = {"operation_id": "forged", "finished_at": wall_clock(), "settled_at": 0, "accounting_date": 0}
     forged = bank.traffic.lane.output(topics.settled, "", bank.traffic.read("settled")[0] | invented)
-    commit.produce(bank.traffic.client.producer, forged._replace(headers=[]))
+    commit.produce(bank.traffic.client.producer, replace(forged, headers=[]))
     # An open transaction keeps the rebuild from reaching the end.
     blocker = Producer(bank.traffic.lane.cluster.transactional_producer("blocker") | {"transaction.timeout.ms": 60_000})
     blocker.init_transactions()

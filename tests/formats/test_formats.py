@@ -91,10 +91,10 @@ def test_what_a_later_release_has_stored_is_not_guessed_at(tmp_path, monkeypatch
     with monkeypatch.context() as later:
         for module in (seal, disk):
             later.setattr(module, "FORMAT_VERSION", seal.FORMAT_VERSION + 1)
-        _, value, key, partition, headers = lane.output(topics.views, "a", {})
+        view = lane.output(topics.views, "a", {})
         with closing(disk.RocksDisk(tmp_path)) as rocks:
             rocks.write({}, 1, 1)
     with pytest.raises(seal.NewerFormat):
-        lane.open(topics.views, Record(partition, 0, key, value, headers))
+        lane.open(topics.views, Record(view.partition, 0, view.key, view.value, view.headers))
     with pytest.raises(seal.NewerFormat):
         disk.RocksDisk(tmp_path)

@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from agents import topics
 from cabine import moving_in, order_file
@@ -91,7 +92,7 @@ def record(data):
         topics.PARKED.encode(parking.describe(topic.name, topic.name, forged, error, 0))
     else:
         assert topic in _SIGNED, "a forged seal was believed"
-        signed = forged._replace(headers=orders.sign(value, "core", "1", KEY))
+        signed = replace(forged, headers=orders.sign(value, "core", "1", KEY))
         _works(lambda lane: lane.queues[topic, 0].append(signed))
     with suppress(NotAvro, msgspec.DecodeError, UnicodeError, RecursionError, TypeError):
         topic.decode(value)
