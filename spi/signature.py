@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 
 from pix.time import Instant, from_datetime
 from spi.envelope import Envelope, Unsigned
-from spi.xml import BadMessage, Element, canonical, escape
+from spi.xml import BadMessage, Element, canonical, escape, parse
 
 NAMESPACE = "http://www.w3.org/2000/09/xmldsig#"
 _DS = f"{{{NAMESPACE}}}"
@@ -138,6 +138,7 @@ _PARTS = [_DS + "SignedInfo", _DS + "SignatureValue", _DS + "KeyInfo"]
 _METHODS = [(_DS + "CanonicalizationMethod", _C14N), (_DS + "SignatureMethod", _RSA_SHA256)]
 _PLAIN_REFERENCE, _HEADER_REFERENCE = _reference_shape(_C14N), _reference_shape(_ENVELOPED, _C14N)
 _KEY_INFO = [_DS + tag for tag in ("X509Data", "X509IssuerSerial", "X509IssuerName", "X509SerialNumber")]
+_DIGEST_TEXT = re.compile(rb"DigestValue>[A-Za-z0-9+/]{43}=<")
 
 
 def _unless(condition: bool, text: str) -> None:
@@ -163,30 +164,38 @@ def _header_without(signature: Element, holder: Element, header: Element) -> byt
     return result
 
 
+@lru_cache(maxsize=8)
+def _uris(signed_info: bytes) -> list[str | None]:
+    """What SignedInfo refers to, if it is in the profile. Without its digests, a signer's is always the same."""
+    parts = list(parse(signed_info))
+    _unless(len(parts) == 5, "it must have three references")
+    _unless(_shape(parts[0]) + _shape(parts[1]) == _METHODS, "it must use exclusive C14N and RSA-SHA256")
+    for reference in parts[2:]:
+        expected = _HEADER_REFERENCE if reference.get("URI") == "" else _PLAIN_REFERENCE
+        _unless(_shape(reference) == expected, "a reference has other transforms, or another digest")
+    return [reference.get("URI") for reference in parts[2:]]
+
+
 def examine(envelope: Envelope) -> Signature:
     signatures = list(envelope.root.iter(_DS + "Signature"))
     if not signatures:
         raise BadMessage("unsigned", "the message has no signature")
-    signature = signatures[0]
-    holder = envelope.header_element.find(f"{{{envelope.namespace}}}Sgntr")
+    signature, header = signatures[0], envelope.header_element
+    holder = next(header.iterchildren(f"{{{envelope.namespace}}}Sgntr"), None)
     if len(signatures) > 1 or holder is None or list(holder) != [signature]:
         raise BadMessage("wrapped", "the message must have one signature, alone in AppHdr/Sgntr")
-    _unless([child.tag for child in signature] == _PARTS, "it must hold SignedInfo, SignatureValue and KeyInfo")
-    signed_info, value, key_info = signature
+    parts = list(signature)
+    _unless([part.tag for part in parts] == _PARTS, "it must hold SignedInfo, SignatureValue and KeyInfo")
+    signed_info, value, key_info = parts
     names = list(key_info.iterdescendants())
     _unless([node.tag for node in names] == _KEY_INFO, "KeyInfo must hold only an issuer and a serial number")
-    _unless(len(signed_info) == 5, "it must have three references")
-    _unless(_shape(signed_info[0]) + _shape(signed_info[1]) == _METHODS, "it must use exclusive C14N and RSA-SHA256")
 
     canonical_signed_info = canonical(signed_info)
+    uris = _uris(_DIGEST_TEXT.sub(b"DigestValue><", canonical_signed_info))
     targets = {f"#{key_info.get('Id')}": canonical(key_info), None: canonical(envelope.document)}
-    targets[""] = _header_without(signature, holder, envelope.header_element)
-    digests_match = True
-    for reference in signed_info[2:]:
-        uri = reference.get("URI")
-        expected = _HEADER_REFERENCE if uri == "" else _PLAIN_REFERENCE
-        _unless(uri in targets and _shape(reference) == expected, "it must refer to KeyInfo, AppHdr and Document")
-        digests_match &= sha256(targets.pop(uri)).digest() == _base64(reference[2])
+    targets[""] = _header_without(signature, holder, header)
+    _unless(targets.keys() == set(uris), "it must refer to KeyInfo, AppHdr and Document")
+    digests_match = [sha256(targets[uri]).digest() for uri in uris] == [_base64(each[2]) for each in signed_info[2:]]
     issuer, serial = names[2].text or "", (names[3].text or "").strip()
     return Signature(issuer, serial, canonical_signed_info, _base64(value), digests_match)
 
