@@ -3,7 +3,7 @@
 import json
 import sys
 
-from benchmarks import features, floor, growth, lane, runtime, signature
+from benchmarks import features, floor, growth, lane, runtime, signature, sizing
 
 BENCHMARKS = {
     "load": lane.busy,
@@ -15,7 +15,7 @@ BENCHMARKS = {
     "signature": signature.run,
     "growth": growth.stored,
     "timers": growth.timers,
-    "storage": growth.storage,
+    "sizing": sizing.run,
     "features": features.run,
     "million": features.million,
 }

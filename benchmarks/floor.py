@@ -2,6 +2,7 @@
 
 The calls are made on what the lane has just written and read, so there are as many and they are as large. Counted
 once each: Kafka's records, RocksDB's rows, Avro, the XML and RSA of each message, and HTTP with ten messages a request.
+The calls are made in full batches, so the lane is measured with a backlog, when its batches are full too.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
 from cryptography.hazmat.primitives.hashes import SHA256
 
 from agents import topics
-from benchmarks.measure import audited, cpu_s, running, warm
+from benchmarks.measure import audited, burst, cpu_s, running, warm
 from cabine import edges, lanes
 from sandbox import load
 from sandbox.traffic import Json, Traffic
@@ -32,7 +33,7 @@ from streams import admin, commit
 from streams.disk import RocksDisk
 from streams.topic import CHANGELOG, FOR_EVER, Kind, Output, Record, Topic
 
-_RATE, _SECONDS, _BATCH = 1000, 20, 1000
+_BURSTS, _BATCH = 2, 1000
 _COPY = Topic[bytes]("floor", Kind.SINGLE, FOR_EVER)
 _READ = (topics.orders, topics.inbox, topics.payments_outbox)
 _WRITTEN = (topics.events, topics.settled, topics.archive, topics.inbox, topics.payments_outbox, CHANGELOG)
@@ -135,13 +136,13 @@ def _http(traffic: Traffic, messages: dict[str, list[bytes]]) -> float:
 
 
 def run() -> Json:
-    with running(load.options(_RATE, 0)) as traffic:
+    with running(load.options(10_000, 0)) as traffic:
         sandbox = traffic.sandbox
         ours = *sandbox.workers, *sandbox.links
         warm(traffic)
         before_s, warm_payments = cpu_s(*ours), len(traffic.orders)
-        traffic.flow(_RATE, 0, _SECONDS)
-        traffic.drain()
+        for _ in range(_BURSTS):
+            burst(traffic)
         count = len(traffic.orders)
         cabine_us = (cpu_s(*ours) - before_s) / (count - warm_payments) * 1e6
         result = audited(traffic.finish())

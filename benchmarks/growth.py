@@ -1,10 +1,8 @@
-"""What stored operations cost: in throughput, in memory, when they all fall due, and in bytes."""
+"""What stored operations cost: in throughput, in memory, and when they all fall due."""
 
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 from random import Random
 
 import psutil
@@ -12,9 +10,8 @@ from confluent_kafka import Producer
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from agents import topics
 from agents.setup import order_key
-from benchmarks.measure import audited, running, warm
+from benchmarks.measure import BURST, audited, burst, warm
 from cabine import lanes
 from pix import ids
 from pix.facts import OrderReference
@@ -25,15 +22,15 @@ from pix.time import MINUTE, Instant
 from pix.transfers import Payment
 from sandbox import load, people
 from sandbox.system import CLIENT_ID, ISPB, Sandbox
-from sandbox.traffic import Flow, Json, Traffic
+from sandbox.traffic import Json, Traffic
 from streams import changelog, commit
 from streams.clock import wall_clock
 from streams.lane import Lane
 from streams.state import NEVER, NoDisk, State
-from streams.topic import CHANGELOG, Kind
+from streams.topic import CHANGELOG
 from tables.rows import OrderRow
 
-_BURST, _BURSTS = 20_000, 5
+_BURSTS = 5
 
 
 def _seed(lane: Lane, count: int, finished_at: Instant, spread_ms: int) -> None:
@@ -73,16 +70,13 @@ def _lane_with(count: int, finished_at: Instant, spread_ms: int) -> Iterator[tup
 
 
 def _throughput(count: int) -> Json:
-    """Orders come faster than the lane can take them, in bursts short enough that none goes stale."""
     with _lane_with(count, wall_clock() - MINUTE, 30 * 1440 * MINUTE) as (traffic, restore_s):
         warm(traffic)
         worker, elapsed_ms, rss_mb = psutil.Process(traffic.sandbox.workers[0].pid), 0, []
         for _ in range(_BURSTS):
-            traffic.outgoing = flow = Flow(4000, _BURST)
-            traffic.drain()
-            elapsed_ms += traffic.last_outcome_at - flow.started_at
+            elapsed_ms += burst(traffic)
             rss_mb.append(worker.memory_info().rss >> 20)
-        figures = {"per_second": round(_BURST * _BURSTS * 1000 / elapsed_ms), "rss_mb": rss_mb, "restore_s": restore_s}
+        figures = {"per_second": round(BURST * _BURSTS * 1000 / elapsed_ms), "rss_mb": rss_mb, "restore_s": restore_s}
         return figures | audited(traffic.finish())
 
 
@@ -107,34 +101,3 @@ def timers(count: int = 1_000_000) -> Json:
         result = traffic.finish()
         latencies = {f"p{n}_ms": load.percentile(traffic.latencies_ms, n / 100) for n in (50, 99)}
         return latencies | figures | audited(result)
-
-
-def _bytes(folder: Path, pattern: str) -> int:
-    return sum(file.stat().st_size for file in folder.glob(pattern))
-
-
-def _stored_bytes(outgoing: float, incoming: float, seconds: float) -> Json:
-    with running(load.options(outgoing, incoming)) as traffic:
-        sandbox, lane = traffic.sandbox, traffic.lane
-        result = audited(load.run(traffic, outgoing, incoming, seconds))
-        [worker] = sandbox.workers
-        # Opening RocksDB again moves its log into compressed tables.
-        worker.stop(signal.SIGTERM)
-        worker.start()
-        worker.wait_until_ready()
-        sizes = {topic: _bytes(sandbox.kafka.folder, f"kafka-0/{lane.name(topic)}-*/*.log") for topic in topics.ALL}
-        by_days: dict[str, int] = {}
-        for topic, size in sizes.items():
-            kept = (
-                "compacted"
-                if topic.kind in (Kind.CHANGELOG, Kind.COMPACTED)
-                else f"{topic.retention_ms // 86_400_000}d"
-            )
-            by_days[kept] = by_days.get(kept, 0) + size
-        by_days["rocksdb"] = _bytes(sandbox.data_dir(worker), "**/*.sst")
-    return {name: round(size / result["settled"]) for name, size in by_days.items()}
-
-
-def storage() -> Json:
-    """Bytes for each payment, half of them each way, by how long they are kept. Few a second compress the least."""
-    return {"at_12_a_second": _stored_bytes(6, 6, 60), "at_350_a_second": _stored_bytes(175, 175, 30)}

@@ -8,7 +8,9 @@ import psutil
 
 from sandbox.children import Child
 from sandbox.system import Options, Sandbox
-from sandbox.traffic import Json, Traffic
+from sandbox.traffic import Flow, Json, Traffic
+
+BURST = 20_000
 
 
 def cpu_s(*children: Child) -> float:
@@ -38,6 +40,13 @@ def warm(traffic: Traffic, rate: float = 500, seconds: float = 5) -> None:
     traffic.flow(rate, 0, seconds)
     traffic.drain()
     traffic.latencies_ms.clear()
+
+
+def burst(traffic: Traffic) -> int:
+    """Orders come faster than the lane can take them, and few enough that none goes stale. Returns the milliseconds."""
+    traffic.outgoing = flow = Flow(4000, BURST)
+    traffic.drain()
+    return traffic.last_outcome_at - flow.started_at
 
 
 def audited(result: Json) -> Json:

@@ -1,7 +1,7 @@
 """One exactly-once stage that reads a row, writes it and emits, on each runtime in turn.
 
 All read the same 600-byte records with keys that never repeat, from one partition of one warm broker. The CPU of the
-whole process is counted between two readings of its committed output, the first of them after a warm-up.
+whole process is counted between two readings of its output, the first of them after a warm-up.
 """
 
 import os
@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from random import Random
 
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.measure import cpu_s
 from benchmarks.peers import cabine_stage as stage
@@ -27,7 +27,7 @@ from streams.topic import CHANGELOG, Kind, Topic
 _PEERS = Path(__file__).with_name("peers")
 _QUIX = "quixstreams==3.28.0"
 # Records to warm up on, and in all. The JVM needs the long warm-up, and stock Faust would take minutes over as many.
-_WARM, _RECORDS = 200_000, 700_000
+_WARM, _RECORDS = 400_000, 900_000
 _FAUST_WARM, _FAUST_RECORDS = 5000, 30_000
 _GIVE_UP_S = 180
 
@@ -77,19 +77,22 @@ def _cost_us(kafka: Kafka, name: str, command: list[str]) -> float:
         "STATE": str(kafka.folder / name),
     }
     readings: list[tuple[int, float]] = []
+    watcher, output = Consumer(lane.cluster.consumer("watcher")), TopicPartition(lane.name(stage.OUTPUT), 0)
+    watcher.list_topics(output.topic, 30)
     child.start()
     deadline_s = time.monotonic() + _GIVE_UP_S
     try:
         for wanted in (warm, count):
             # The output's end counts a transaction's marker too, which is under one offset in 500.
-            while (done := sum(lane.from_now(stage.OUTPUT).values())) < wanted:
+            while (done := watcher.get_watermark_offsets(output, 30)[1]) < wanted:
                 if not child.alive or time.monotonic() > deadline_s:
                     raise SystemExit(f"{name} stopped at {done}:\n{child.last_words()}")
-                time.sleep(0.1)
+                time.sleep(0.02)
             readings.append((done, cpu_s(child)))
         time.sleep(1)
     finally:
         child.stop()
+        watcher.close()
     if (committed := sum(1 for _ in lane.history(stage.OUTPUT))) > count or committed < 0.9 * count:
         raise SystemExit(f"{name} committed {committed} records for {count}")
     (first, first_s), (last, last_s) = readings

@@ -1,0 +1,45 @@
+"""What a payment costs in CPU and in bytes, half of them each way, at the mean rates of three sizes of bank."""
+
+import signal
+from collections import Counter
+from pathlib import Path
+
+from agents import topics
+from benchmarks.measure import audited, cpu_s, running
+from pix.time import DAY
+from sandbox import load
+from sandbox.traffic import Json
+from streams.topic import Kind
+
+# Payments a second, and for how long.
+_RUNS = {12: 60, 350: 30, 1500: 20}
+
+
+def _bytes(folder: Path, pattern: str) -> int:
+    return sum(file.stat().st_size for file in folder.glob(pattern))
+
+
+def _costs(rate: float, seconds: float) -> Json:
+    with running(load.options(rate / 2, rate / 2)) as traffic:
+        sandbox, lane, [worker] = traffic.sandbox, traffic.lane, traffic.sandbox.workers
+        load.warm_broker(lane)
+        processes = {"worker_us": worker, "link_us": sandbox.links[0], "broker_us": sandbox.kafka.brokers[0]}
+        before_s = {name: cpu_s(child) for name, child in processes.items()}
+        traffic.flow(rate / 2, rate / 2, seconds)
+        traffic.drain()
+        totals = Counter({name: round((cpu_s(child) - before_s[name]) * 1e6) for name, child in processes.items()})
+        result = audited(traffic.finish())
+
+        # Opening RocksDB again moves its log into compressed tables.
+        worker.stop(signal.SIGTERM)
+        worker.start()
+        worker.wait_until_ready()
+        totals["rocksdb_bytes"] = _bytes(sandbox.data_dir(worker), "**/*.sst")
+        for topic in topics.ALL:
+            kept = "compacted" if topic.kind in (Kind.CHANGELOG, Kind.COMPACTED) else f"{topic.retention_ms // DAY}d"
+            totals[f"kafka_{kept}_bytes"] += _bytes(sandbox.kafka.folder, f"kafka-0/{lane.name(topic)}-*/*.log")
+    return {name: round(total / result["settled"]) for name, total in totals.items()}
+
+
+def run() -> Json:
+    return {f"at_{rate}_a_second": _costs(rate, seconds) for rate, seconds in _RUNS.items()}
