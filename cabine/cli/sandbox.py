@@ -1,6 +1,7 @@
 """The commands that start a sandbox."""
 
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,15 @@ def _running(options: "Options", stop_status: int = 130) -> Iterator["Sandbox"]:
             signal.signal(number, signal.SIG_IGN)
         raise SystemExit(stop_status)
 
+    def stop_again(dropped: "sys.UnraisableHookArgs") -> None:
+        """Python drops an exception that is raised inside a finalizer or a fork's hook."""
+        if dropped.exc_type is SystemExit:
+            signal.signal(signal.SIGALRM, stop)
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+        else:
+            sys.__unraisablehook__(dropped)
+
+    sys.unraisablehook = stop_again
     stop_signals = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
     for number in stop_signals:
         signal.signal(number, stop)

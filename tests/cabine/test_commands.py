@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import httpx
@@ -125,3 +126,19 @@ def test_inspect_names_each_state_of_a_signature(cabine, vectors, example, tmp_p
 def test_inspect_refuses_a_dtd_by_name(cabine, tmp_path):
     (tmp_path / "a.xml").write_text("<!DOCTYPE a><a/>")
     assert cabine("inspect", tmp_path / "a.xml") == (1, [{"error": "the message has a DTD", "refused": "dtd"}])
+
+
+def test_a_signal_that_lands_in_a_finalizer_still_stops_the_sandbox(tmp_path):
+    script = """
+import signal, time
+from cabine.cli.sandbox import _running
+from sandbox.system import Options, Sandbox
+
+class Interrupted:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+Sandbox.__enter__ = lambda self: (Interrupted() and None, time.sleep(30))
+_running(Options()).__enter__()
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == 130
