@@ -59,8 +59,14 @@ def _expect_ends(traffic: Traffic, names: list[str], state: str, event: str) -> 
     outcomes = [traffic.outcome(name, 0) for name in names]
     traffic.expect(all(each["state"] == state for each in outcomes), f"each to be {state}")
     operation_ids = {each["operation_id"] for each in outcomes}
-    events = [each for each in traffic.read("events") if each["operation_id"] in operation_ids]
-    traffic.expect({e["operation_id"] for e in events if e["event"] == event} == operation_ids, f"`{event}` for each")
+    events: list[Json] = []
+
+    def each_has_the_event() -> bool:
+        """It may come after the outcome, when two answers race."""
+        events[:] = [each for each in traffic.read("events") if each["operation_id"] in operation_ids]
+        return {each["operation_id"] for each in events if each["event"] == event} == operation_ids
+
+    traffic.wait(each_has_the_event, f"`{event}` for each", 15)
     return events
 
 
