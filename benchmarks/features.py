@@ -37,7 +37,7 @@ def _options(api: bool = False, antifraud: bool = False) -> Options:
 def _seconds(work: Callable[[], object]) -> float:
     started_s = time.monotonic()
     work()
-    return round(time.monotonic() - started_s, 3)
+    return round(time.monotonic() - started_s, 4)
 
 
 def _cabine(traffic: Traffic, *arguments: object) -> Json:
@@ -109,11 +109,11 @@ def _lookups(traffic: Traffic) -> Json:
 
         traffic.wait(caught_up, "the projection to catch up", 900)
 
-        def ms(path: str, headers: dict[str, str] | None = None) -> int:
+        def ms(path: str, headers: dict[str, str] | None = None) -> float:
             def get() -> None:
                 client.get(path, headers=headers, follow_redirects=False).raise_for_status()
 
-            return round(1000 * median(_seconds(get) for _ in range(20)))
+            return round(1000 * median(_seconds(get) for _ in range(20)), 1)
 
         paths = ["", "live", f"operations/{name}", "search?q=absent", *(f"lists/{each}" for each in LISTS)]
         pages = {path.replace(name, ""): ms(f"/console/{traffic.ispb}/{path}") for path in paths}

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 import psutil
 
 from sandbox.children import Child
+from sandbox.flow import Flow
 from sandbox.system import Options, Sandbox
-from sandbox.traffic import Flow, Json, Traffic
+from sandbox.traffic import Json, Traffic
 
 BURST = 20_000
 

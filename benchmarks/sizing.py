@@ -38,7 +38,7 @@ def _costs(rate: float, seconds: float) -> Json:
         for topic in topics.ALL:
             kept = "compacted" if topic.kind in (Kind.CHANGELOG, Kind.COMPACTED) else f"{topic.retention_ms // DAY}d"
             totals[f"kafka_{kept}_bytes"] += _bytes(sandbox.kafka.folder, f"kafka-0/{lane.name(topic)}-*/*.log")
-    return {name: round(total / result["settled"]) for name, total in totals.items()}
+    return {name: round(total / result["settled"]) for name, total in totals.items() if total >= result["settled"]}
 
 
 def run() -> Json:

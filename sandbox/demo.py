@@ -5,8 +5,9 @@ from collections.abc import Callable
 from agents.actions import Approve, FundParticipant
 from pix.transfers import Return
 from sandbox.desk import Desk
+from sandbox.flow import Flow
 from sandbox.system import INDIRECT_ISPB, ISPB, SECOND_ISPB, Options
-from sandbox.traffic import Flow, Json, Traffic
+from sandbox.traffic import Json, Traffic
 
 STUCK_AFTER = "2s"
 _RULE = {"name": "large payments", "maximum_cents": 10_000_00, "approvals": 1}

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from itertools import count
 from math import inf
 from random import Random
@@ -21,33 +21,12 @@ from cabine.errors import UserError
 from pix.time import Instant
 from pix.transfers import Context, Payment, Transfer
 from sandbox import auditor, people
+from sandbox.flow import Flow
 from sandbox.kafka import ADMIN
 from sandbox.system import CLIENT_ID, Sandbox
 from streams.clock import wall_clock
 
 Json = dict[str, Any]
-
-
-@dataclass
-class Flow:
-    """Open-loop traffic: each payment is due at its own time, however the ones before it fared."""
-
-    per_second: float
-    limit: float = inf
-    changes: Callable[[int], Json] = field(default=lambda number: {})
-    started_at: Instant = field(default_factory=wall_clock)
-    made: int = 0
-
-    @property
-    def next_at(self) -> Instant:
-        return self.started_at + int(self.made * 1000 / self.per_second)
-
-    def due_by(self, instant: Instant) -> list[tuple[Instant, Json]]:
-        due = []
-        while self.made < self.limit and self.next_at <= instant:
-            due.append((self.next_at, self.changes(self.made)))
-            self.made += 1
-        return due
 
 
 class Traffic:

@@ -34,10 +34,15 @@ def _operation(service: LaneService, client_id: str, order_id: str) -> Json | No
     return service.row("SELECT * FROM operations WHERE order_id = ? AND client_id = ?", order_id, client_id)
 
 
-def _check_same(service: LaneService, order: Submission, digest: str) -> None:
-    body, key_id = orders.body(order.transfer, order.context), digest.partition(":")[0]
-    # An imported order has no digest.
-    if not digest or order_digest(service.lane.seals, body, key_id) != digest:
+def _imported(operation: Json) -> bool:
+    """The previous cabine made it, so its order's body is not known, and no outcome is published for it."""
+    return not operation["order_digest"]
+
+
+def _check_same(service: LaneService, order: Submission, digest: str | None) -> None:
+    """Without a digest, nothing shows that it is the same."""
+    body = orders.body(order.transfer, order.context)
+    if not digest or order_digest(service.lane.seals, body, digest.partition(":")[0]) != digest:
         raise Problem(409, "conflict", f"The order id {order.order_id} has been used for another order.", order.field)
 
 
@@ -52,7 +57,7 @@ async def submit(service: LaneService, who: Principal, batch: list[Submission], 
         key, known = order_key(client_id, order.order_id), _operation(service, client_id, order.order_id)
         digest = known["order_digest"] if known else new.get(key) or service.submitted.get(key)
         if known or digest:
-            _check_same(service, order, digest or "")
+            _check_same(service, order, digest)
         if not known:
             new[key] = digest or order_digest(seals, orders.body(order.transfer, order.context), seals.active)
             output = service.signers[client_id].signed(order.order_id, order.transfer, now, order.context)
@@ -85,7 +90,7 @@ async def _result(service: LaneService, client_id: str, order_id: str, wait_s: f
         return {"order_id": order_id, "operation_id": None, "status": "submitted", "outcome": None}
     if order is not None:
         # Another replica, or the core itself over Kafka, may have got there first.
-        _check_same(service, order, operation["order_digest"] or "")
-    awaited = operation["finished_at"] and not found and operation["order_digest"]
+        _check_same(service, order, operation["order_digest"])
+    awaited = operation["finished_at"] and not found and not _imported(operation)
     status = "submitted" if awaited else operation["status"]
     return {"order_id": order_id, "operation_id": operation["operation_id"], "status": status, "outcome": found}

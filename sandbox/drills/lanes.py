@@ -12,6 +12,7 @@ from sandbox import history, people
 from sandbox.desk import Desk
 from sandbox.drills.controls import ACCOUNT, rule_for_racer
 from sandbox.drills.registry import drill, flows_again
+from sandbox.load import percentile
 from sandbox.system import ISPB, SECOND_ISPB, Options
 from sandbox.traffic import Json, Traffic
 from streams import rescale
@@ -19,10 +20,6 @@ from streams.clock import wall_clock
 
 # The strictest service level. The drills hold the whole of a payment to it, the simulator's part included.
 _TARGETS_MS = SERVICE_LEVELS[0].targets
-
-
-def _percentile(values: list[int], percent: int) -> int:
-    return sorted(values)[len(values) * percent // 100]
 
 
 def _expect_short_pause(traffic: Traffic) -> None:
@@ -83,7 +80,7 @@ def rescale_million(traffic: Traffic, small: bool) -> Json:
     count, since = 5000 if small else 1_000_000, len(traffic.latencies_ms)
     traffic.flow(50, 25)
     history.store(traffic, count)
-    p99_ms = _percentile(traffic.latencies_ms[since:], 99)
+    p99_ms = percentile(traffic.latencies_ms[since:], 0.99) or 0
     traffic.expect(small or p99_ms <= _TARGETS_MS[95], f"payments not to wait for the import, but p99 was {p99_ms} ms")
     scale(traffic, 8)
     if not small:
@@ -120,6 +117,6 @@ def noisy_lane(traffic: Traffic, small: bool) -> Json:
             sandbox.switch(down_for=[])
             traffic.wait(lambda: len(noisy.outcomes) == len(noisy.orders), "the flooded lane to catch up", 120)
         traffic.problems += noisy.finish()["problems"]
-    measured = {percent: _percentile(during, percent) for percent in _TARGETS_MS}
+    measured = {percent: percentile(during, percent / 100) or 0 for percent in _TARGETS_MS}
     traffic.expect(small or all(measured[p] <= most for p, most in _TARGETS_MS.items()), f"BCB's targets: {measured}")
     return {"flood": len(noisy.orders)} | {f"p{percent}_ms": ms for percent, ms in measured.items()}

@@ -13,8 +13,9 @@ from sandbox.desk import Desk
 from sandbox.drills import faults
 from sandbox.drills.evidence import hurried
 from sandbox.drills.registry import drill, flows_again
+from sandbox.flow import Flow
 from sandbox.system import Options
-from sandbox.traffic import Flow, Json, Traffic
+from sandbox.traffic import Json, Traffic
 from streams import commit
 from streams.clock import wall_clock
 from streams.topic import Output
