@@ -44,7 +44,15 @@ def stops_cleanly(process, number, tmp_path):
     children = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(number)
     process.communicate(timeout=30)
-    return children and not any(child.is_running() for child in children) and not list(tmp_path.iterdir())
+    # One that was being started at that moment is ended by the kernel, just after its parent.
+    return children and wait_for(lambda: all(map(has_ended, children)), 5) and not list(tmp_path.iterdir())
+
+
+def has_ended(child):
+    try:
+        return child.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def test_ctrl_c_while_it_starts_leaves_nothing_behind(tmp_path):
