@@ -1,7 +1,8 @@
 """One exactly-once stage that reads a row, writes it and emits, on each runtime in turn.
 
 All read the same 600-byte records with keys that never repeat, from one partition of one warm broker. The CPU of the
-whole process is counted between two readings of its output, the first of them after a warm-up.
+whole process is counted between two readings of its output, the first of them after a warm-up. They take
+turns for three rounds, since a shared machine's speed drifts, and each figure is the median.
 """
 
 import os
@@ -9,8 +10,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from random import Random
+from statistics import median
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 
@@ -29,7 +32,7 @@ _QUIX = "quixstreams==3.28.0"
 # Records to warm up on, and in all. The JVM needs the long warm-up, and stock Faust would take minutes over as many.
 _WARM, _RECORDS = 400_000, 900_000
 _FAUST_WARM, _FAUST_RECORDS = 5000, 30_000
-_GIVE_UP_S = 180
+_ROUNDS, _GIVE_UP_S = 3, 180
 
 
 def _quix_python() -> str:
@@ -56,7 +59,7 @@ def _commands() -> dict[str, list[str]]:
 
 
 def _cost_us(kafka: Kafka, name: str, command: list[str]) -> float:
-    warm, count = (_FAUST_WARM, _FAUST_RECORDS) if name == "faust" else (_WARM, _RECORDS)
+    warm, count = (_FAUST_WARM, _FAUST_RECORDS) if name.startswith("faust") else (_WARM, _RECORDS)
     lane = stage.lane(name, kafka.bootstrap, "sealed" in command)
     # Every changelog is made here, compacted and alike.
     theirs = [Topic[bytes](each, Kind.COMPACTED, -1) for each in ("app-rows-changelog", "log")]
@@ -102,5 +105,8 @@ def _cost_us(kafka: Kafka, name: str, command: list[str]) -> float:
 def run() -> Json:
     commands = _commands()
     chosen = os.environ.get("RUNTIMES", ",".join(commands)).split(",")
+    costs_us: dict[str, list[float]] = {name: [] for name in chosen}
     with tempfile.TemporaryDirectory() as folder, Kafka(Path(folder)) as kafka:
-        return {f"{name}_us": _cost_us(kafka, name, commands[name]) for name in chosen}
+        for turn, name in product(range(_ROUNDS), chosen):
+            costs_us[name].append(_cost_us(kafka, f"{name}-{turn}", commands[name]))
+    return {f"{name}_us": median(each) for name, each in costs_us.items()} | {"rounds_us": costs_us}
