@@ -22,6 +22,7 @@ CREATE INDEX IF NOT EXISTS events_by_message ON events (message_id) WHERE messag
 CREATE INDEX IF NOT EXISTS events_by_resource ON events (resource_id) WHERE resource_id IS NOT NULL;
 CREATE TABLE IF NOT EXISTS outcomes (operation_id TEXT UNIQUE, state TEXT, finished_at INTEGER, data BLOB);
 CREATE INDEX IF NOT EXISTS outcomes_by_time ON outcomes (finished_at);
+CREATE INDEX IF NOT EXISTS published ON outcomes (finished_at) WHERE data NOT NULL;
 
 -- Where each signed message is on `archive`. The XML itself is fetched from Kafka when someone asks.
 CREATE TABLE IF NOT EXISTS archive (
