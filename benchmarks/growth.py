@@ -30,7 +30,6 @@ from streams.state import NEVER, NoDisk, State
 from streams.topic import CHANGELOG
 from tables.rows import OrderRow
 
-_BURSTS = 5
 
 
 def _seed(lane: Lane, count: int, finished_at: Instant, spread_ms: int) -> None:
@@ -69,19 +68,20 @@ def _lane_with(count: int, finished_at: Instant, spread_ms: int) -> Iterator[tup
             yield traffic, round(time.monotonic() - started_s, 1)
 
 
-def _throughput(count: int) -> Json:
+def _throughput(count: int, bursts: int) -> Json:
     with _lane_with(count, wall_clock() - MINUTE, 30 * 1440 * MINUTE) as (traffic, restore_s):
         warm(traffic)
         worker, elapsed_ms, rss_mb = psutil.Process(traffic.sandbox.workers[0].pid), 0, []
-        for _ in range(_BURSTS):
+        for _ in range(bursts):
             elapsed_ms += burst(traffic)
             rss_mb.append(worker.memory_info().rss >> 20)
-        figures = {"per_second": round(BURST * _BURSTS * 1000 / elapsed_ms), "rss_mb": rss_mb, "restore_s": restore_s}
+        figures = {"per_second": round(BURST * bursts * 1000 / elapsed_ms), "rss_mb": rss_mb, "restore_s": restore_s}
         return figures | audited(traffic.finish())
 
 
 def stored(count: int = 5_000_000) -> Json:
-    empty, full = _throughput(0), _throughput(count)
+    """The full lane works for longer, to show where its memory levels off."""
+    empty, full = _throughput(0, 5), _throughput(count, 35)
     ratio = round(full["per_second"] / empty["per_second"], 2)
     return {"throughput_ratio": ratio, "rss_mb": max(full["rss_mb"]), "stored": count, "empty": empty, "full": full}
 
