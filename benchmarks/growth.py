@@ -31,7 +31,6 @@ from streams.topic import CHANGELOG
 from tables.rows import OrderRow
 
 
-
 def _seed(lane: Lane, count: int, finished_at: Instant, spread_ms: int) -> None:
     """Writes the rows that settled payments leave behind straight to the changelog, which is ten times quicker."""
     producer, random, encode = Producer(lane.cluster.producer()), Random(5), msgpack.Encoder().encode
