@@ -43,6 +43,8 @@ def failure_of(message: Message) -> KafkaError | None:
 
 _LEADER_MOVING = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
 _LASTING = (
+    # As when a static member is fenced. On a polled message, `fatal()` is false even for this.
+    KafkaError._FATAL,
     KafkaError._AUTO_OFFSET_RESET,
     KafkaError.OFFSET_OUT_OF_RANGE,
     KafkaError.TOPIC_AUTHORIZATION_FAILED,

@@ -11,6 +11,7 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from msgspec import structs
 
+from sandbox.children import wait_for
 from streams import admin, changelog, commit, disk
 from streams.clock import wall_clock
 from streams.cluster import Cluster
@@ -217,6 +218,16 @@ def test_a_batch_larger_than_the_producers_queue_is_committed(rig, monkeypatch):
     rig.write(*(rig.lane.output(ADDS, str(key), Add(key)) for key in range(500)))
     rig.work(500)
     assert rig.read(TOTALS) == list(range(500))
+
+
+def test_a_worker_that_kafka_has_fenced_for_good_fails_instead_of_idling(rig):
+    first = Worker(rig.lane, rig.folder / "a")
+    assert wait_for(lambda: first.turn() or first.inputs.assigned, 20)
+    with closing(Worker(rig.lane, rig.folder / "b")) as namesake:
+        assert wait_for(lambda: namesake.turn() or namesake.inputs.assigned, 20)
+        with pytest.raises(KafkaException, match="fenced"):
+            wait_for(lambda: first.inputs.take(0.05), 6)
+    first.inputs._standby.stop()
 
 
 def test_a_backlog_is_read_whole_in_bounded_batches_and_so_are_timers(rig):
