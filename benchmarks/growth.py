@@ -21,7 +21,8 @@ from pix.policy import Timing
 from pix.time import MINUTE, Instant
 from pix.transfers import Payment
 from sandbox import load, people
-from sandbox.system import CLIENT_ID, ISPB, Sandbox
+from sandbox.configuration import CLIENT_ID
+from sandbox.system import ISPB, Sandbox
 from sandbox.traffic import Json, Traffic
 from streams import changelog, commit
 from streams.clock import wall_clock

@@ -1,7 +1,6 @@
 """The whole system on loopback, in a temporary folder that goes when it does."""
 
 import os
-import secrets
 import sys
 import tempfile
 import tomllib
@@ -17,18 +16,15 @@ import tomli_w
 from msgspec.structs import replace
 
 from agents import access
-from cabine import echo, lane_admin, lanes, settings
+from cabine import echo, lanes, settings
 from cabine.errors import UserError
-from sandbox import provider, world
-from sandbox.authority import Authority
+from sandbox import configuration, world
 from sandbox.children import HOST, Child, free_port
 from sandbox.gateway import Gateway
 from sandbox.kafka import ADMIN, Kafka
 from sandbox.spi.switches import Switches
 
 ISPB, SECOND_ISPB, INDIRECT_ISPB = "99999010", "99999020", "99999021"
-CLIENT_ID = "core"
-_GATEWAY = "str-gateway"
 _MAX_RESTARTS = 200
 _USER, _PASSWORD = "CABINE_KAFKA_USER", "CABINE_KAFKA_PASSWORD"
 
@@ -88,7 +84,7 @@ class Sandbox:
             self._start()
             self._control = stack.enter_context(httpx.Client(base_url=self.control_url, trust_env=False, timeout=60))
             for ispb in self.options.lanes if self.options.api and not self.options.bare else ():
-                gateway = Gateway(self.settings_of("gateway"), ispb, _GATEWAY, self.control)
+                gateway = Gateway(self.settings_of("gateway"), ispb, configuration.GATEWAY, self.control)
                 self._gateways.append(stack.enter_context(closing(gateway)))
             self._stack = stack.pop_all()
         return self
@@ -181,14 +177,16 @@ class Sandbox:
         plan = world.Plan(*ports, list(options.lanes), settlers, catalog, options.switches)
         self.control_url = f"http://{HOST}:{plan.control_port}"
         (self.folder / "world.json").write_bytes(msgspec.json.encode(plan))
-        self._issue_credentials()
+        self.authority = configuration.issue_credentials(self.folder, plan)
+        base = partial(configuration.lane_settings, plan=plan, antifraud=options.antifraud)
         document = {
             "sandbox": True,
             "kafka": {"bootstrap": self.kafka.bootstrap, "replicas": self.kafka.replicas},
-            "lanes": {ispb: reduce(merged, changes[ispb], self._lane(ispb, plan)) for ispb in options.lanes},
+            "lanes": {ispb: reduce(merged, changes[ispb], base(ispb)) for ispb in options.lanes},
         }
         if options.api:
-            document |= self._api_settings(plan)
+            self.api_url, self.probe_port = f"http://{HOST}:{plan.api_port}", free_port()
+            document |= configuration.api_settings(self.folder, plan)
         if self.kafka.secure:
             document = merged(document, self._kafka_security())
         self.config.write_text(tomli_w.dumps(merged(document, options.shared_settings)))
@@ -227,73 +225,3 @@ class Sandbox:
 
     def api_key(self, ispb: str) -> str:
         return (self.folder / f"{ispb}-api.key").read_text()
-
-    def _api_settings(self, plan: world.Plan) -> dict[str, Any]:
-        self.api_url, self.probe_port = f"http://{HOST}:{plan.api_port}", free_port()
-        (self.folder / "session.key").write_text(secrets.token_hex(32))
-        secret = {"file": "session.key"}
-        oidc = {
-            "issuer": f"http://{HOST}:{plan.provider_port}",
-            "client_id": provider.CLIENT_ID,
-            "client_secret": secret,
-        }
-        operators = {
-            name: {"subject": name, "roles": dict.fromkeys(self.options.lanes, roles)}
-            for name, roles in provider.OPERATORS.items()
-        }
-        return {"api": {"port": plan.api_port, "session_key": secret, "oidc": oidc}, "operators": operators}
-
-    def _issue_credentials(self) -> None:
-        self.authority = authority = Authority()
-        authority.root.save(self.folder, "ca")
-        authority.issue("sandbox").save(self.folder, "server")
-        for name in ("spi-signing", "spi-signing-next"):
-            authority.issue("SPI").save(self.folder, name)
-        for ispb in self.options.lanes:
-            authority.issue(ispb).save(self.folder, f"{ispb}-tls")
-            for name in ("signing", "signing-next"):
-                authority.issue(f"{ispb} signing").save(self.folder, f"{ispb}-{name}")
-            for name in ("seal", CLIENT_ID, _GATEWAY, "api"):
-                (self.folder / f"{ispb}-{name}.key").write_text(secrets.token_hex(32))
-
-    def _lane(self, ispb: str, plan: world.Plan) -> dict[str, Any]:
-        pair = partial(lane_admin.key_pair, ispb)
-
-        def service(path: str) -> dict[str, Any]:
-            return {"url": f"https://{HOST}:{plan.core_port}/{path}", "ca": "ca.pem", "tls": pair("tls")}
-
-        antifraud = self.options.antifraud
-        return {
-            "antifraud": None if antifraud is None else service("antifraud") | antifraud,
-            "catalog": plan.catalog,
-            "seal": {"active": "1", "keys": {"1": {"file": f"{ispb}-seal.key"}}},
-            "clients": {
-                _GATEWAY: {"keys": {"1": {"file": f"{ispb}-{_GATEWAY}.key"}}},
-                CLIENT_ID: {
-                    "keys": {"1": {"file": f"{ispb}-{CLIENT_ID}.key"}},
-                    "api_keys": [{"file": f"{ispb}-api.key"}],
-                },
-            },
-            "conta_pi": {
-                "str_gateway": _GATEWAY,
-                "statement": {
-                    "url": f"https://{HOST}:{plan.icom_port}{plan.switches.statement_path}",
-                    **dict(
-                        zip(("id_column", "amount_column", "side_column"), plan.switches.statement_columns, strict=True)
-                    ),
-                    "credit": "CRDT",
-                    "debit": "DBIT",
-                },
-            },
-            "signing": [pair("signing")],
-            "icom": {
-                "url": f"https://{HOST}:{plan.icom_port}",
-                "secondary": {"url": f"https://{HOST}:{plan.secondary_port}"},
-                "ca": "ca.pem",
-                "tls": pair("tls"),
-                "spi_certificates": ["spi-signing.pem"],
-                "bucket_capacity": plan.switches.bucket_capacity,
-                "bucket_refill_per_second": plan.switches.bucket_refill_per_second,
-            },
-            "credit_check": service("credit-check"),
-        }

@@ -21,9 +21,10 @@ from cabine.errors import UserError
 from pix.time import Instant
 from pix.transfers import Context, Payment, Transfer
 from sandbox import auditor, people
+from sandbox.configuration import CLIENT_ID
 from sandbox.flow import Flow
 from sandbox.kafka import ADMIN
-from sandbox.system import CLIENT_ID, Sandbox
+from sandbox.system import Sandbox
 from streams.clock import wall_clock
 
 Json = dict[str, Any]

@@ -1,0 +1,84 @@
+"""The keys, certificates and settings with which Cabine reaches the sandbox's world."""
+
+import secrets
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cabine import lane_admin
+from sandbox import provider, world
+from sandbox.authority import Authority
+from sandbox.children import HOST
+
+CLIENT_ID, GATEWAY = "core", "str-gateway"
+
+
+def api_settings(folder: Path, plan: world.Plan) -> dict[str, Any]:
+    (folder / "session.key").write_text(secrets.token_hex(32))
+    secret = {"file": "session.key"}
+    oidc = {
+        "issuer": f"http://{HOST}:{plan.provider_port}",
+        "client_id": provider.CLIENT_ID,
+        "client_secret": secret,
+    }
+    operators = {
+        name: {"subject": name, "roles": dict.fromkeys(plan.lanes, roles)} for name, roles in provider.OPERATORS.items()
+    }
+    return {"api": {"port": plan.api_port, "session_key": secret, "oidc": oidc}, "operators": operators}
+
+
+def issue_credentials(folder: Path, plan: world.Plan) -> Authority:
+    authority = Authority()
+    authority.root.save(folder, "ca")
+    authority.issue("sandbox").save(folder, "server")
+    for name in ("spi-signing", "spi-signing-next"):
+        authority.issue("SPI").save(folder, name)
+    for ispb in plan.lanes:
+        authority.issue(ispb).save(folder, f"{ispb}-tls")
+        for name in ("signing", "signing-next"):
+            authority.issue(f"{ispb} signing").save(folder, f"{ispb}-{name}")
+        for name in ("seal", CLIENT_ID, GATEWAY, "api"):
+            (folder / f"{ispb}-{name}.key").write_text(secrets.token_hex(32))
+    return authority
+
+
+def lane_settings(ispb: str, plan: world.Plan, antifraud: dict[str, Any] | None) -> dict[str, Any]:
+    pair = partial(lane_admin.key_pair, ispb)
+
+    def service(path: str) -> dict[str, Any]:
+        return {"url": f"https://{HOST}:{plan.core_port}/{path}", "ca": "ca.pem", "tls": pair("tls")}
+
+    return {
+        "antifraud": None if antifraud is None else service("antifraud") | antifraud,
+        "catalog": plan.catalog,
+        "seal": {"active": "1", "keys": {"1": {"file": f"{ispb}-seal.key"}}},
+        "clients": {
+            GATEWAY: {"keys": {"1": {"file": f"{ispb}-{GATEWAY}.key"}}},
+            CLIENT_ID: {
+                "keys": {"1": {"file": f"{ispb}-{CLIENT_ID}.key"}},
+                "api_keys": [{"file": f"{ispb}-api.key"}],
+            },
+        },
+        "conta_pi": {
+            "str_gateway": GATEWAY,
+            "statement": {
+                "url": f"https://{HOST}:{plan.icom_port}{plan.switches.statement_path}",
+                **dict(
+                    zip(("id_column", "amount_column", "side_column"), plan.switches.statement_columns, strict=True)
+                ),
+                "credit": "CRDT",
+                "debit": "DBIT",
+            },
+        },
+        "signing": [pair("signing")],
+        "icom": {
+            "url": f"https://{HOST}:{plan.icom_port}",
+            "secondary": {"url": f"https://{HOST}:{plan.secondary_port}"},
+            "ca": "ca.pem",
+            "tls": pair("tls"),
+            "spi_certificates": ["spi-signing.pem"],
+            "bucket_capacity": plan.switches.bucket_capacity,
+            "bucket_refill_per_second": plan.switches.bucket_refill_per_second,
+        },
+        "credit_check": service("credit-check"),
+    }
