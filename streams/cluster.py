@@ -10,6 +10,7 @@ from typing import Any
 TRANSACTION_TIMEOUT_MS = 7000
 SESSION_TIMEOUT_MS = 6000
 HEARTBEAT_MS = 500
+METADATA_EVERY_MS = 2000
 MAX_BATCH_BYTES = 4 * 1024 * 1024
 
 
@@ -72,7 +73,7 @@ class Cluster:
             "socket.timeout.ms": 5000,
             "reconnect.backoff.max.ms": 500,
             "retry.backoff.max.ms": 250,
-            "topic.metadata.refresh.interval.ms": 2000,
+            "topic.metadata.refresh.interval.ms": METADATA_EVERY_MS,
             "enable.metrics.push": False,
             "logger": logging.getLogger("librdkafka"),
             "log_level": 3,

@@ -6,15 +6,17 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, Generic, Self
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import KafkaError, KafkaTimeoutError
+from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchRequest_v1
 
 from streams import parking
 from streams.clock import wall_clock
-from streams.cluster import HEARTBEAT_MS, MAX_BATCH_BYTES, SESSION_TIMEOUT_MS
+from streams.cluster import HEARTBEAT_MS, MAX_BATCH_BYTES, METADATA_EVERY_MS, SESSION_TIMEOUT_MS
 from streams.errors import crash
 from streams.lane import Lane
 from streams.parking import PARKED, Parked
@@ -25,6 +27,11 @@ log = logging.getLogger(__name__)
 
 _COMMIT_EVERY_S = 0.5
 _PRODUCE_TIMEOUT_MS = 3000
+_UNHURRIED_METADATA_MS = 15_000
+
+# Later versions report a coordinator that has moved in a field that aiokafka ignores. It would take that for a group
+# with no offsets, and the edge would do all its work again from the start of its topics.
+OffsetFetchRequest._CLASSES = (OffsetFetchRequest_v1,)
 
 
 def vital(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
@@ -55,7 +62,11 @@ class Publisher:
             compression_type="lz4",
             max_batch_size=512 * 1024,
             max_request_size=MAX_BATCH_BYTES,
+            # It knows only the brokers that were up when it last asked, and never goes back to the bootstrap list.
+            metadata_max_age_ms=_UNHURRIED_METADATA_MS,
         )
+        # It would give up on a partition that has had no leader for one request's timeout, and then fail for good.
+        self._producer._message_accumulator._batch_ttl = inf
 
     async def __aenter__(self) -> Self:
         await self._producer.start()
@@ -123,6 +134,9 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             session_timeout_ms=SESSION_TIMEOUT_MS,
             heartbeat_interval_ms=HEARTBEAT_MS if self.urgent else SESSION_TIMEOUT_MS // 3,
             fetch_max_wait_ms=500 if self.urgent else 3000,
+            # Nothing else tells a replica in reserve that a leader has moved. On taking over, it would keep asking the
+            # former leader where to start, and fetch nothing from that broker meanwhile.
+            metadata_max_age_ms=METADATA_EVERY_MS if self.urgent else _UNHURRIED_METADATA_MS,
             rebalance_timeout_ms=30_000,
             max_partition_fetch_bytes=256 * 1024,
         )

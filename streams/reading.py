@@ -41,7 +41,13 @@ def failure_of(message: Message) -> KafkaError | None:
     return error
 
 
-_LEADER_MOVING = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
+_LEADER_MOVING = (
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    # librdkafka's word for a partition that has no leader just now.
+    KafkaError._NOENT,
+)
 _LASTING = (
     # As when a static member is fenced. On a polled message, `fatal()` is false even for this.
     KafkaError._FATAL,
@@ -54,7 +60,7 @@ _LASTING = (
 
 def watermarks(cluster: Cluster, places: list[Place]) -> dict[Place, tuple[int, int]]:
     """The first offset and the high watermark, which unlike the last stable offset counts open transactions."""
-    admin, deadline_s = AdminClient(cluster.client()), time.monotonic() + TIMEOUT_S
+    deadline_s = time.monotonic() + TIMEOUT_S
 
     def offsets(which: OffsetSpec) -> dict[Place, int]:
         asked = {TopicPartition(*place): which for place in places}
@@ -62,6 +68,8 @@ def watermarks(cluster: Cluster, places: list[Place]) -> dict[Place, tuple[int, 
         return {(each.topic, each.partition): result.result().offset for each, result in found.items()}
 
     while places:
+        # A new client each time: one that has found no leader does not ask again for seconds.
+        admin = AdminClient(cluster.client())
         try:
             lows, highs = offsets(OffsetSpec.earliest()), offsets(OffsetSpec.latest())  # type: ignore[no-untyped-call]
             return {place: (lows[place], highs[place]) for place in places}

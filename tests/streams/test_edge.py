@@ -1,0 +1,128 @@
+"""Edges and their publisher, on three real brokers whose leaders and coordinators move."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+from confluent_kafka import ElectionType, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from sandbox.children import wait_for
+from sandbox.kafka import Kafka
+from streams import reading
+from streams.edge import Edge, Publisher
+from streams.lane import Lane
+from streams.seal import Seals
+from streams.topic import Kind, internal
+
+WORK = internal("work", Kind.SINGLE, 60_000_000, int)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Kafka(tmp_path_factory.mktemp("three"), brokers=3) as cluster:
+        yield cluster
+
+
+class Rig:
+    def __init__(self, cluster, prefix):
+        self.brokers, self.lane = cluster.brokers, Lane(prefix, cluster.cluster(), Seals({"1": b"k" * 32}, "1"))
+        self.admin, self.name, self.handled = AdminClient(self.lane.cluster.client()), self.lane.name(WORK), []
+
+    def create(self, replicas):
+        self.admin.create_topics([NewTopic(self.name, 1, replica_assignment=[replicas])])[self.name].result()
+        reading.watermarks(self.lane.cluster, self.led_by(replicas[0]))
+
+    def partition(self, name=None):
+        return self.admin.list_topics(timeout=30).topics[name or self.name].partitions[0]
+
+    def led_by(self, broker):
+        assert wait_for(lambda: self.name in self.admin.list_topics(timeout=30).topics, 60)
+        assert wait_for(lambda: self.partition().leader == broker, 60)
+        return [(self.name, 0)]
+
+    @asynccontextmanager
+    async def edge(self, publisher, kind=Edge):
+        async def handle(topic, key, value):
+            self.handled.append(value)
+
+        stopping, edge = asyncio.Event(), kind(publisher, "edge", [WORK], handle, 1, None)
+        running = asyncio.create_task(edge.run(stopping))
+        try:
+            await until(lambda: edge.joined)
+            yield edge
+        finally:
+            stopping.set()
+            await running
+
+
+async def until(condition):
+    assert await asyncio.to_thread(wait_for, condition, 60)
+
+
+@pytest.fixture
+def rig(cluster, new_ispb):
+    return Rig(cluster, f"test.{new_ispb()}")
+
+
+def test_an_edge_whose_coordinator_moves_as_it_joins_goes_on_from_its_offsets(rig):
+    class Misdirected(Edge):
+        async def on_partitions_assigned(self, assigned):
+            coordinator = self._consumer._coordinator
+            coordinator.coordinator_id = (coordinator.coordinator_id + 1) % 3
+            await super().on_partitions_assigned(assigned)
+
+    async def run():
+        async with Publisher(rig.lane) as publisher:
+            for number, kind in enumerate((Edge, Misdirected)):
+                await publisher.publish((WORK, "key", number))
+                async with rig.edge(publisher, kind):
+                    await until(lambda: number in rig.handled)  # noqa: B023
+
+    rig.create([0, 1, 2])
+    asyncio.run(run())
+    assert rig.handled == [0, 1]
+
+
+def test_an_edge_in_reserve_takes_over_a_partition_whose_leader_has_moved(rig):
+    def move_leader():
+        rig.admin.elect_leaders(ElectionType.PREFERRED, [TopicPartition(rig.name, 0)]).result()
+        rig.led_by(0)
+
+    async def run():
+        async with Publisher(rig.lane) as publisher:
+            # Both learn of the leader, and the one that is left has not read from it.
+            lives = [rig.edge(publisher), rig.edge(publisher)]
+            edges = [await each.__aenter__() for each in lives]
+            await until(lambda: sorted(len(each._partitions) for each in edges) == [0, 1])
+            reserve, active = lives if edges[1]._partitions else lives[::-1]
+            await asyncio.to_thread(move_leader)
+            await active.__aexit__(None, None, None)
+            await publisher.publish((WORK, "key", 1))
+            await until(lambda: rig.handled)
+            await reserve.__aexit__(None, None, None)
+
+    rig.create([0, 1, 2])
+    rig.brokers[0].stop()
+    rig.led_by(1)
+    rig.brokers[0].start()
+    assert wait_for(lambda: len(rig.partition().isrs) == 3, 60)
+    asyncio.run(run())
+    assert rig.handled == [1]
+
+
+def test_a_publisher_and_a_reader_wait_for_a_partition_that_has_no_leader(rig):
+    async def run():
+        async with Publisher(rig.lane) as publisher:
+            await publisher.publish((WORK, "key", 1))
+            rig.brokers[2].stop()
+            publishing = asyncio.create_task(publisher.publish((WORK, "key", 2)))
+            await asyncio.to_thread(rig.led_by, -1)
+            await asyncio.sleep(4)
+            rig.brokers[2].start()
+            assert (await asyncio.to_thread(rig.lane.ends, WORK))[rig.name, 0][0] == 0
+            await publishing
+
+    rig.create([2])
+    asyncio.run(run())
+    assert [rig.lane.open(WORK, record) for _, record in rig.lane.history(WORK)] == [1, 2]
