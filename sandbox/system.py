@@ -1,6 +1,7 @@
 """The whole system on loopback, in a temporary folder that goes when it does."""
 
 import os
+import shutil
 import sys
 import tempfile
 import tomllib
@@ -115,6 +116,13 @@ class Sandbox:
                 if child is self.world or child.starts > _MAX_RESTARTS:
                     raise UserError(f"{child.name} has stopped. Its log ends:\n{child.last_words()}")
                 child.start()
+
+    def keep_logs(self) -> Path:
+        """Copies every process's log to a folder that outlives the sandbox."""
+        kept = Path(tempfile.mkdtemp(prefix="cabine-logs-"))
+        for log in self.folder.glob("*.log"):
+            shutil.copy(log, kept)
+        return kept
 
     def reconfigure(self, ispb: str, changes: dict[str, Any]) -> None:
         """Changes a lane's settings in the file. A process sees them when it next starts."""

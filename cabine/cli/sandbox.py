@@ -141,6 +141,8 @@ def drill(name: str | None, listing: bool, small: bool, seed: int) -> None:
     click.echo(f"{name}: {chosen.summary}", err=True)
     with _running(chosen.options(small)) as system, Traffic(system, seed=seed) as traffic, _watched(traffic):
         result = chosen.run(traffic, small)
+        if result["problems"]:
+            click.echo(f"The logs are kept in {system.keep_logs()}", err=True)
     _conclude(result)
 
 
