@@ -22,6 +22,11 @@ from streams.clock import wall_clock
 _TARGETS_MS = SERVICE_LEVELS[0].targets
 
 
+def _within(measured_ms: int | None, most_ms: int) -> bool:
+    """None means that no payment had an outcome."""
+    return measured_ms is not None and measured_ms <= most_ms
+
+
 def _expect_short_pause(traffic: Traffic) -> None:
     traffic.expect(traffic.longest_pause_ms < 10_000, f"a pause under 10 s, not {traffic.longest_pause_ms} ms")
 
@@ -80,8 +85,9 @@ def rescale_million(traffic: Traffic, small: bool) -> Json:
     count, since = 5000 if small else 1_000_000, len(traffic.latencies_ms)
     traffic.flow(50, 25)
     history.store(traffic, count)
-    p99_ms = percentile(traffic.latencies_ms[since:], 0.99) or 0
-    traffic.expect(small or p99_ms <= _TARGETS_MS[95], f"payments not to wait for the import, but p99 was {p99_ms} ms")
+    p99_ms = percentile(traffic.latencies_ms[since:], 0.99)
+    quick = _within(p99_ms, _TARGETS_MS[95])
+    traffic.expect(small or quick, f"payments not to wait for the import, but p99 was {p99_ms} ms")
     scale(traffic, 8)
     if not small:
         _expect_short_pause(traffic)
@@ -117,6 +123,7 @@ def noisy_lane(traffic: Traffic, small: bool) -> Json:
             sandbox.switch(down_for=[])
             traffic.wait(lambda: len(noisy.outcomes) == len(noisy.orders), "the flooded lane to catch up", 120)
         traffic.problems += noisy.finish()["problems"]
-    measured = {percent: percentile(during, percent / 100) or 0 for percent in _TARGETS_MS}
-    traffic.expect(small or all(measured[p] <= most for p, most in _TARGETS_MS.items()), f"BCB's targets: {measured}")
+    measured = {percent: percentile(during, percent / 100) for percent in _TARGETS_MS}
+    quick = all(_within(measured[percent], most_ms) for percent, most_ms in _TARGETS_MS.items())
+    traffic.expect(small or quick, f"BCB's targets: {measured}")
     return {"flood": len(noisy.orders)} | {f"p{percent}_ms": ms for percent, ms in measured.items()}
