@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
 from cryptography.hazmat.primitives.hashes import SHA256
 
 from agents import topics
-from benchmarks.measure import audited, burst, cpu_s, running, warm
+from benchmarks.measure import audited, burst, cpu_used, running, warm
 from cabine import edges, lanes
 from sandbox import load
 from sandbox.traffic import Json, Traffic
@@ -138,15 +138,16 @@ def _http(traffic: Traffic, messages: dict[str, list[bytes]]) -> float:
 def run() -> Json:
     with running(load.options(10_000, 0)) as traffic:
         sandbox = traffic.sandbox
-        ours = *sandbox.workers, *sandbox.links
+        [worker], [link] = sandbox.workers, sandbox.links
         warm(traffic)
-        before_s, warm_payments = cpu_s(*ours), len(traffic.orders)
-        for _ in range(_BURSTS):
-            burst(traffic)
+        warm_payments = len(traffic.orders)
+        with cpu_used(worker=worker, link=link) as used_s:
+            for _ in range(_BURSTS):
+                burst(traffic)
         count = len(traffic.orders)
-        cabine_us = (cpu_s(*ours) - before_s) / (count - warm_payments) * 1e6
+        cabine_us = sum(used_s.values()) / (count - warm_payments) * 1e6
         result = audited(traffic.finish())
-        for child in ours:
+        for child in (worker, link):
             child.stop(15)
 
         records: Records = {topic: [] for topic in (*_READ, *_WRITTEN)}

@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from benchmarks.measure import audited, cpu_s, running, warm
+from benchmarks.measure import audited, cpu_used, running, warm
 from sandbox import load
 from sandbox.system import Options
 from sandbox.traffic import Json
@@ -48,8 +48,7 @@ def idle(seconds: int = 30) -> Json:
         sandbox = traffic.sandbox
         warm(traffic, 20, 1)
         traffic.run(3)
-        processes = {"worker": sandbox.workers[0], "link": sandbox.links[0], "api": sandbox.api}
-        before = {name: cpu_s(child) for name, child in processes.items()}
-        traffic.run(seconds)
-        used = {name: round(100 * (cpu_s(child) - before[name]) / seconds, 2) for name, child in processes.items()}
+        with cpu_used(worker=sandbox.workers[0], link=sandbox.links[0], api=sandbox.api) as used_s:
+            traffic.run(seconds)
+        used = {name: round(100 * each / seconds, 2) for name, each in used_s.items()}
         return {"core_percent": round(sum(used.values()), 2)} | used | audited(traffic.finish())

@@ -14,9 +14,17 @@ from sandbox.traffic import Json, Traffic
 BURST = 20_000
 
 
-def cpu_s(*children: Child) -> float:
+def cpu_s(child: Child) -> float:
     """User and system time, of every thread."""
-    return sum(sum(psutil.Process(child.pid).cpu_times()[:2]) for child in children)
+    return sum(psutil.Process(child.pid).cpu_times()[:2])
+
+
+@contextmanager
+def cpu_used(**children: Child) -> Iterator[dict[str, float]]:
+    """When the block ends, the dictionary has the seconds that each used in it."""
+    before_s, used_s = {name: cpu_s(child) for name, child in children.items()}, dict[str, float]()
+    yield used_s
+    used_s.update({name: cpu_s(child) - before_s[name] for name, child in children.items()})
 
 
 def each_us(work: Callable[[], object], times: int) -> float:

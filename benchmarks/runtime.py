@@ -23,7 +23,7 @@ from sandbox import programs
 from sandbox.children import Child
 from sandbox.kafka import Kafka
 from sandbox.traffic import Json
-from streams import admin, commit
+from streams import admin, commit, reading
 from streams.parking import PARKED
 from streams.topic import CHANGELOG, Kind, Topic
 
@@ -81,7 +81,7 @@ def _cost_us(kafka: Kafka, name: str, command: list[str]) -> float:
     }
     readings: list[tuple[int, float]] = []
     watcher, output = Consumer(lane.cluster.consumer("watcher")), TopicPartition(lane.name(stage.OUTPUT), 0)
-    watcher.list_topics(output.topic, 30)
+    reading.find_leaders(watcher, [output.topic])
     child.start()
     deadline_s = time.monotonic() + _GIVE_UP_S
     try:

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from agents import topics
-from benchmarks.measure import audited, cpu_s, running
+from benchmarks.measure import audited, cpu_used, running
 from pix.time import DAY
 from sandbox import load
 from sandbox.traffic import Json
@@ -23,11 +23,10 @@ def _costs(rate: float, seconds: float) -> Json:
     with running(load.options(rate / 2, rate / 2)) as traffic:
         sandbox, lane, [worker] = traffic.sandbox, traffic.lane, traffic.sandbox.workers
         load.warm_broker(lane)
-        processes = {"worker_us": worker, "link_us": sandbox.links[0], "broker_us": sandbox.kafka.brokers[0]}
-        before_s = {name: cpu_s(child) for name, child in processes.items()}
-        traffic.flow(rate / 2, rate / 2, seconds)
-        traffic.drain()
-        totals = Counter({name: round((cpu_s(child) - before_s[name]) * 1e6) for name, child in processes.items()})
+        with cpu_used(worker=worker, link=sandbox.links[0], broker=sandbox.kafka.brokers[0]) as used_s:
+            traffic.flow(rate / 2, rate / 2, seconds)
+            traffic.drain()
+        totals = Counter({f"{name}_us": round(each * 1e6) for name, each in used_s.items()})
         result = audited(traffic.finish())
 
         # Opening RocksDB again moves its log into compressed tables.
