@@ -10,7 +10,6 @@ from typing import Any
 TRANSACTION_TIMEOUT_MS = 7000
 SESSION_TIMEOUT_MS = 6000
 HEARTBEAT_MS = 500
-METADATA_EVERY_MS = 2000
 MAX_BATCH_BYTES = 4 * 1024 * 1024
 
 
@@ -73,7 +72,7 @@ class Cluster:
             "socket.timeout.ms": 5000,
             "reconnect.backoff.max.ms": 500,
             "retry.backoff.max.ms": 250,
-            "topic.metadata.refresh.interval.ms": METADATA_EVERY_MS,
+            "topic.metadata.refresh.interval.ms": 2000,
             "enable.metrics.push": False,
             "logger": logging.getLogger("librdkafka"),
             "log_level": 3,
@@ -115,4 +114,6 @@ class Cluster:
     def aiokafka(self, timeout_ms: int) -> dict[str, Any]:
         """It asks any broker for metadata, a frozen one too, and waits out the whole timeout each time."""
         settings = {"bootstrap_servers": self.bootstrap, "client_id": "cabine", "request_timeout_ms": timeout_ms}
+        # Some errors do not make it ask again, and it knows only the brokers that were up when it last did.
+        settings["metadata_max_age_ms"] = 10_000
         return settings | (self.security.aiokafka() if self.security else {})

@@ -16,7 +16,7 @@ from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchRequest_v1
 
 from streams import parking
 from streams.clock import wall_clock
-from streams.cluster import HEARTBEAT_MS, MAX_BATCH_BYTES, METADATA_EVERY_MS, SESSION_TIMEOUT_MS
+from streams.cluster import HEARTBEAT_MS, MAX_BATCH_BYTES, SESSION_TIMEOUT_MS
 from streams.errors import crash
 from streams.lane import Lane
 from streams.parking import PARKED, Parked
@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 
 _COMMIT_EVERY_S = 0.5
 _PRODUCE_TIMEOUT_MS = 3000
-_UNHURRIED_METADATA_MS = 15_000
 
 # Later versions report a coordinator that has moved in a field that aiokafka ignores. It would take that for a group
 # with no offsets, and the edge would do all its work again from the start of its topics.
@@ -62,8 +61,6 @@ class Publisher:
             compression_type="lz4",
             max_batch_size=512 * 1024,
             max_request_size=MAX_BATCH_BYTES,
-            # It knows only the brokers that were up when it last asked, and never goes back to the bootstrap list.
-            metadata_max_age_ms=_UNHURRIED_METADATA_MS,
         )
         # It would give up on a partition that has had no leader for one request's timeout, and then fail for good.
         self._producer._message_accumulator._batch_ttl = inf
@@ -134,9 +131,6 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             session_timeout_ms=SESSION_TIMEOUT_MS,
             heartbeat_interval_ms=HEARTBEAT_MS if self.urgent else SESSION_TIMEOUT_MS // 3,
             fetch_max_wait_ms=500 if self.urgent else 3000,
-            # Nothing else tells a replica in reserve that a leader has moved. On taking over, it would keep asking the
-            # former leader where to start, and fetch nothing from that broker meanwhile.
-            metadata_max_age_ms=METADATA_EVERY_MS if self.urgent else _UNHURRIED_METADATA_MS,
             rebalance_timeout_ms=30_000,
             max_partition_fetch_bytes=256 * 1024,
         )
@@ -161,6 +155,9 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
         self.joined = True
         log.info("%s has joined, and is %s", self.role, "active" if assigned else "in reserve")
         if assigned:
+            # In reserve it hears of no leader's move. It would keep asking a former leader where to start, and fetch
+            # nothing from that broker meanwhile.
+            self._consumer._client.force_metadata_update()
             await self._active.enter_async_context(self.while_active())
 
     async def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:

@@ -18,5 +18,5 @@ class DiskFailure(Exception):
 def crash(error: BaseException) -> NoReturn:
     """Ends the process at once. Nothing is tidied: all that counts is in Kafka already."""
     explained = isinstance(error, Misconfigured | DiskFailure)
-    log.critical("stopping: %s", error or type(error).__name__, exc_info=None if explained else error)
+    log.critical("stopping: %s", str(error) or type(error).__name__, exc_info=None if explained else error)
     os._exit(70)
