@@ -131,6 +131,8 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             session_timeout_ms=SESSION_TIMEOUT_MS,
             heartbeat_interval_ms=HEARTBEAT_MS if self.urgent else SESSION_TIMEOUT_MS // 3,
             fetch_max_wait_ms=500 if self.urgent else 3000,
+            # How often its fetcher looks round when nothing has woken it.
+            consumer_timeout_ms=2000,
             rebalance_timeout_ms=30_000,
             max_partition_fetch_bytes=256 * 1024,
         )
