@@ -60,6 +60,14 @@ class Dismiss(Action):
     reason: Words
 
 
+class AttachOrder(Action):
+    """Give a parked order the operation that the SPI already has under its id, with that operation's outcome."""
+
+    role, takes_two = "approve", True
+    parked_id: Handle
+    statement: Words
+
+
 class ReleaseOrphan(Action):
     """Publish an orphan's outcome, as the SPI reported it."""
 
@@ -79,7 +87,7 @@ class Close(Action):
 
 
 class ResolveBreak(Action):
-    """Take a reconciliation break off the queue, once it has been dealt with."""
+    """Take an operation's breaks off the queue, once dealt with. A disputed order then ends as the SPI says."""
 
     operation_id: OperationId
     reason: Words
@@ -122,6 +130,7 @@ class OnAccount(Action, kw_only=True):
     for_clients = True
     payer_document: Annotated[str, shaped(documents.DOCUMENT.pattern)]
     payer_account: Annotated[str, shaped("[0-9A-Z]{1,20}")]
+    # The lane refuses the action without it. It is 0 for an account that has none.
     payer_branch: Annotated[str, shaped("[0-9]{1,4}")] | None = None
     payer_ispb: Ispb | None = None
 
@@ -256,6 +265,10 @@ class Command(Stored, tag=True):
     parked: Parked | None = None
     # Who proposed it, if `actor` is the second operator.
     proposer: str | None = None
+    # For a proposal: the version of what it changes, as it was when the proposal was checked.
+    version: str | None = None
+    # Whether the API lists a break of this operation that is older than the lane's own table of breaks.
+    break_is_listed: bool = False
 
     @classmethod
     def of(cls, action: Action, actor: str, roles: list[str], now: Instant, **attached: Any) -> "Command":

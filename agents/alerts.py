@@ -25,6 +25,7 @@ SEVERITIES = {
     "report_refused": "warning",
     "deadline_near": "warning",
     "participant_changed": "warning",
+    "participant_unanswered": "critical",
     "liquidity_unanswered": "critical",
     "spi_notice": "warning",
     "statement_differs": "critical",

@@ -1,144 +1,191 @@
-"""What the limits stage does with an order that it has seen: charge it, keep it waiting, let it go, or end it."""
+"""The limits gate: stores and publishes what pix/holds.py decides about orders, and about those that wait."""
 
-from urllib.parse import quote
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from agents import topics
-from agents.stage import Stage
-from pix import alcada, ids, limits
-from pix.codes import Rejection
-from pix.controls import Rule
+from msgspec.structs import replace
+
+from agents import actions, topics
+from agents.actions import Command
+from agents.batches import batch_key
+from agents.positions import TREASURY
+from agents.records import BatchFailed, BatchScreening, Draw, GiveBack, Spent
+from agents.stage import Result, Stage
+from pix import batches, holds, screening
+from pix.batches import Batch
+from pix.codes import Rejecter, Rejection
 from pix.facts import Held, Screened, Screening
+from pix.holds import Hold, HoldStep
 from pix.limits import Account
-from pix.time import DAY, HOUR, MINUTE, Instant
-from tables.rows import Batch, Hold
+from pix.time import DAY, HOUR, Instant
 
-# Until every period that the order was charged to is over.
-_KEPT_MS = 3 * DAY
-_BATCH_FAILED = Rejection(
-    "cabine", "batch", None, "another order of its batch was not approved, or the batch is closed"
-)
+# An order that is read this long after its deadline is a replay, or has been rejected by its operation's timer.
+_IGNORED_AFTER_MS = 12 * HOUR
+# A scheduled batch outlasts its date, in case the lane is down on that day.
+_KEPT_PAST_DATE_MS = 30 * DAY
 
 
 def _account_key(key: str) -> str:
     return key.partition("/")[0]
 
 
-def waiting_order(hold: Hold) -> Screening:
-    assert hold.order is not None
-    return hold.order
+class Holds(Stage):
+    def register(self) -> None:
+        self.takes(topics.limits, Screening, self._screen)
+        self.takes(topics.limits, GiveBack, self._give_back)
+        self.takes(topics.limits, Spent, self._spent)
+        self.takes(topics.limits, BatchFailed, self._batch_failed)
+        for action, handler in (
+            (actions.Approve, self._approve),
+            (actions.Refuse, self._refuse),
+            (actions.Cancel, self._cancel),
+        ):
+            self.obeys(action, topics.limits, handler, key=lambda command: command.operation_key or "")
+        self.tables.holds.on_due(topics.limits, self._on_time)
+        self.tables.batches.expire(topics.limits)
+        self.tables.accounts.expire(topics.limits)
 
+    def _screen(self, key: str, order: Screening) -> None:
+        if self.now >= order.deadline_at + _IGNORED_AFTER_MS:
+            return
+        with self._step(key, self._batch_key_of(key, order), order.context.batch_size) as step:
+            holds.screen(step, key, order)
 
-class Holding(Stage):
-    def account(self, key: str) -> Account:
-        return self.tables.accounts.find(_account_key(key)) or Account()
+    def _give_back(self, key: str, _: GiveBack) -> None:
+        with self._step_of_hold(key) as step:
+            holds.give_back(step, key)
 
-    def charge(
-        self, key: str, hold: Hold, account: Account, rule: Rule | None, only_check: bool = False
-    ) -> Rejection | None:
-        """A held order is checked when it comes, and checked again and charged when it is approved."""
-        order, regulatory = waiting_order(hold), self.controls(self.lane_state()).customer_limits
-        counted = list(limits.allowances(order, account, regulatory, self.now))
-        rejection = limits.breach(order, counted, account, regulatory)
-        if rejection or only_check:
-            return rejection
-        if rule:
-            counted.append(
-                alcada.allowance(rule, order.transfer.amount_cents, max(self.now, order.context.send_at or 0))
-            )
-        self.add_up(key, hold, account, counted)
-        return None
+    def _spent(self, key: str, record: Spent) -> None:
+        with self._step(key) as step:
+            holds.count_spent(step, key, record.order, record.at)
 
-    def add_up(self, key: str, hold: Hold, account: Account, counted: list[alcada.Allowance]) -> None:
-        # Counted even where there is no limit yet, since one can be set in the middle of its period.
-        hold.charged = {each.counter: each.amount_cents for each in counted}
-        if hold.charged:
-            account.add(hold.charged, 1, self.now)
+    def _batch_failed(self, key: str, record: BatchFailed) -> None:
+        if self.now < record.at + _IGNORED_AFTER_MS:
+            with self._step(key, key, record.size) as step:
+                holds.lose_member(step, record.rejection)
+
+    def _approve(self, key: str, command: Command) -> Result:
+        with self._step_of_hold(key) as step:
+            hold = holds.approve(step, key, command.actor)
+        result: dict[str, object] = {"approvals": len(hold.approvers), "needed": hold.approvals}
+        for told, news in step.news:
+            if told is hold and isinstance(news, Screened) and news.rejection:
+                result |= {"status": "rejected", "reason": news.rejection.detail}
+        return result
+
+    def _refuse(self, key: str, command: Command) -> Result:
+        with self._step_of_hold(key) as step:
+            holds.give_up(step, key, "refused", Rejection("operators", "not_approved", None, command.action.reason))
+        return {}
+
+    def _cancel(self, key: str, command: Command) -> Result:
+        by: Rejecter = "core" if "client" in command.roles else "operators"
+        with self._step_of_hold(key) as step:
+            holds.give_up(step, key, "cancelled", Rejection(by, "cancelled"))
+        return {}
+
+    def _on_time(self, key: str, hold: Hold, as_of: Instant) -> None:
+        if hold.order is None:
+            del self.tables.holds[key]
+            return
+        with self._step_of_hold(key) as step:
+            holds.on_time(step, key, hold)
+
+    # Loading a step, and storing it.
+
+    def _batch_key_of(self, key: str, order: Screening) -> str | None:
+        batch_id = order.context.batch_id
+        return batch_key(_account_key(key), order.client_id, batch_id) if batch_id else None
+
+    @contextmanager
+    def _step_of_hold(self, key: str) -> Iterator[HoldStep]:
+        """A step about an order that has come already. Its batch's id may have passed to another batch since."""
+        hold = self.tables.holds.find(key)
+        where = (hold.batch_key or self._batch_key_of(key, hold.order)) if hold and hold.order else None
+        batch = self.tables.batches.find(where) if where else None
+        with self._step(key, where if batch and key in batch.members else None) as step:
+            yield step
+
+    @contextmanager
+    def _step(self, key: str, batch_at: str | None = None, batch_size: int | None = None) -> Iterator[HoldStep]:
+        """A step on the account that `key` starts with, and on the batch under the key `batch_at`, if any."""
+        state = self.lane_state()
+        account = self.tables.accounts.find(_account_key(key)) or Account()
+        spent_before = dict(account.spent)
+        batch = None
+        if batch_at:
+            batch = self.tables.batches.find(batch_at) or Batch(batch_size or 1, self.now + batches.KEPT_MS)
+        step = HoldStep(account, batch, self.tables.holds.find, self.controls(state), state.stopped, self.now)
+        yield step
+
+        if account.spent != spent_before:
             self.tables.accounts[_account_key(key)] = account
+        if batch_at and batch:
+            self.tables.batches[batch_at] = batch
+            self._keep_until_its_date(batch, step)
+        for name, hold in step.holds.items():
+            waits = hold.state not in ("cleared", "ended")
+            self.tables.holds[name] = hold if waits else Hold(hold.state, hold.due_at, hold.charged)
+        self._publish(_account_key(key), step)
 
-    def advance(self, key: str, hold: Hold) -> None:
-        """Lets the order go, unless it must wait for approvers, for its batch or for its date."""
-        order = waiting_order(hold)
-        batch = self._join_batch(key, hold)
-        if batch and batch.over:
-            self.end(key, hold, _BATCH_FAILED, with_batch=False)
-        elif hold.state == "held":
-            self._wait(key, hold, f"{len(hold.approvers)} of {hold.approvals} approvals")
-        elif batch is None:
-            self.let_go(key, hold)
-        elif len(batch.members) < batch.size or not all(batch.members.values()):
-            self._wait(key, hold, "the rest of its batch")
-        else:
-            batch.over = True
-            self.tables.batches[self._batch_key(key, order)] = batch
-            for member in batch.members:
-                self.let_go(member, hold if member == key else self.tables.holds[member])
+    def _keep_until_its_date(self, batch: Batch, step: HoldStep) -> None:
+        """Copies a batch that has just been scheduled to a key that no later batch can have."""
+        scheduled = [hold for hold in step.holds.values() if hold.state == "scheduled" and hold.batch_key is None]
+        if scheduled:
+            key = f"{next(iter(batch.members))}/batch"
+            last_at = max(hold.due_at for hold in scheduled)
+            self.tables.batches[key] = replace(batch, expires_at=last_at + _KEPT_PAST_DATE_MS)
+            for hold in scheduled:
+                hold.batch_key = key
 
-    def let_go(self, key: str, hold: Hold) -> None:
-        order = waiting_order(hold)
-        if (send_at := order.context.send_at or 0) > self.now:
-            hold.state, hold.due_at = "scheduled", send_at
-            self._tell(key, hold, "scheduled")
-        else:
-            self.close(key, hold, Screened("limits", None, self.now if hold.news else None, bool(hold.approvers)))
+    def _publish(self, account_key: str, step: HoldStep) -> None:
+        for hold in step.newly_held:
+            operation_id = hold.waiting_order.transfer.operation_id
+            self.alert("approval_needed", f"An order waits for approval: {hold.why}.", operation_id)
+        for hold, news in step.news:
+            if news:
+                self.emit(topics.operations, hold.waiting_order.operation_key, news)
+            self._show(account_key, hold, news.why if isinstance(news, Held) else None)
+        for hold in step.leaving:
+            self._show(account_key, hold, None)
+        if step.batch and step.leaving:
+            self._to_treasury(step.leaving)
+        elif step.leaving:
+            [hold] = step.leaving
+            has_waited = hold.news > 0
+            verdict = Screened("limits", released_at=self.now if has_waited else None, approved=bool(hold.approvers))
+            self.emit(topics.operations, hold.waiting_order.operation_key, verdict)
 
-    def end(self, key: str, hold: Hold, rejection: Rejection | None, with_batch: bool = True) -> None:
-        """Gives back what was charged, to the periods that it was charged to. With no rejection, nobody is told."""
-        if hold.charged:
-            account = self.account(key)
-            account.add(hold.charged, -1, self.now)
-            self.tables.accounts[_account_key(key)] = account
-        order, hold.charged = hold.order, {}
-        self.close(key, hold, Screened("limits", rejection) if rejection else None, ended=True)
-        if order and order.context.batch_id and with_batch:
-            batch = self._batch(key, order)
-            if not batch.over:
-                batch.over = True
-                self.tables.batches[self._batch_key(key, order)] = batch
-                for member in batch.members.keys() - {key}:
-                    self.end(member, self.tables.holds[member], _BATCH_FAILED, with_batch=False)
-
-    def close(self, key: str, hold: Hold, verdict: Screened | None, ended: bool = False) -> None:
-        if hold.order and verdict:
-            self.emit(topics.operations, hold.order.operation_key, verdict)
-        if hold.order and hold.news:
-            self.show("hold", hold.order.transfer.operation_id, None)
-        self.tables.holds[key] = Hold("ended" if ended else "cleared", self.now + _KEPT_MS, hold.charged)
-
-    def _expiry(self, order: Screening) -> Instant:
-        """An hour before its id does at the latest, so that an approval at the last moment can still be sent."""
-        id_expires_at = (ids.time_of(order.transfer.operation_id) or 0) + ids.ID_LIFETIME_MS
-        return min(self.now + self.controls(self.lane_state()).hold_minutes * MINUTE, id_expires_at - HOUR)
-
-    def _wait(self, key: str, hold: Hold, why: str) -> None:
-        hold.due_at = hold.due_at or self._expiry(waiting_order(hold))
-        self._tell(key, hold, why)
-
-    def _tell(self, key: str, hold: Hold, why: str) -> None:
-        order = waiting_order(hold)
-        hold.news += 1
-        self.tables.holds[key] = hold
-        self.emit(topics.operations, order.operation_key, Held(why, hold.news))
-        view = {"key": key, "state": hold.state, "waits_for": why, "until_at": hold.due_at, "text": hold.why}
-        view |= {"amount_cents": order.transfer.amount_cents, "user": order.context.user, "approvers": hold.approvers}
-        parties = {"payer_account": order.payer.account, "receiver_document": order.receiver.document}
-        self.show("hold", order.transfer.operation_id, view | parties)
-
-    def _batch_key(self, key: str, order: Screening) -> str:
-        return f"{_account_key(key)}/{order.client_id}/{quote(order.context.batch_id or '', safe='')}"
-
-    def _batch(self, key: str, order: Screening) -> Batch:
-        return self.tables.batches.find(self._batch_key(key, order)) or Batch(
-            order.context.batch_size or 1, self.now + DAY
+    def _to_treasury(self, members: list[Hold]) -> None:
+        """A batch goes there in one record, so that it is counted whole or not at all."""
+        transfers = [hold.waiting_order.transfer for hold in members]
+        record = BatchScreening(
+            payer_ispb=members[0].waiting_order.payer.ispb,
+            draws=[
+                Draw(hold.waiting_order.operation_key, transfer.amount_cents, approved=bool(hold.approvers))
+                for hold, transfer in zip(members, transfers, strict=True)
+            ],
+            released_at=self.now,
+            deadline_at=min(screening.send_by(transfer, self.now, self.timing) for transfer in transfers),
         )
+        self.emit(topics.treasury, TREASURY, record)
 
-    def _join_batch(self, key: str, hold: Hold) -> Batch | None:
-        order = waiting_order(hold)
-        if not order.context.batch_id:
-            return None
-        batch = self._batch(key, order)
-        if key not in batch.members and len(batch.members) >= batch.size:
-            return Batch(0, 0, over=True)
-        if not batch.over:
-            batch.members[key] = hold.state == "ready"
-            self.tables.batches[self._batch_key(key, order)] = batch
-        return batch
+    def _show(self, account_key: str, hold: Hold, waits_for: str | None) -> None:
+        """Puts an order on the list of held ones or, if it waits for nothing, takes it off."""
+        order = hold.waiting_order
+        if waits_for:
+            view = {
+                "key": f"{account_key}/{order.operation_key}",
+                "state": hold.state,
+                "waits_for": waits_for,
+                "until_at": hold.due_at,
+                "text": hold.why,
+                "amount_cents": order.transfer.amount_cents,
+                "user": order.context.user,
+                "approvers": hold.approvers,
+                "payer_account": order.payer.account,
+                "receiver_document": order.receiver.document,
+            }
+            self.show("hold", order.transfer.operation_id, view)
+        elif hold.news:
+            self.show("hold", order.transfer.operation_id, None)

@@ -148,7 +148,7 @@ class Inbox(Stage):
         row = self.tables.references.find(key) or Reference(self.now)
         if row.sent:
             self._match(row.sent, refusal)
-        elif len(row.refusals) >= _MAX_WAITING_REFUSALS:
+        elif self.processor.is_retrying or len(row.refusals) >= _MAX_WAITING_REFUSALS:
             raise _unknown(key)
         elif refusal not in row.refusals:
             row.refusals.append(refusal)

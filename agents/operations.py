@@ -2,14 +2,14 @@
 
 from typing import get_args
 
-from agents import actions, topics
-from agents.actions import Command
+from agents import topics
 from agents.ageing import age_key
+from agents.batches import member_key
 from agents.packer import Packer
 from agents.positions import TREASURY
-from agents.records import Booked, CreditCheck, Draft, GiveBack, OperationForgotten, OrderImported, Spent
+from agents.records import BatchMember, Booked, CreditCheck, Draft, GiveBack, OperationForgotten, OrderImported, Spent
 from agents.setup import order_key
-from agents.stage import Result, Stage
+from agents.stage import Stage
 from pix import funnel, inquiry, limits, screening
 from pix.facts import Evidence, Fact, Gate, Imported, Screening
 from pix.lifecycle import Status
@@ -20,12 +20,16 @@ from pix.transfers import Return, key_of
 from schemas import published
 from streams.lane import Refused
 from streams.processor import AnyTopic
-from tables.rows import Age, EarlyEvidence, QueuedQuery
+from tables.rows import Age, Break, Breaks, EarlyEvidence, QueuedQuery
 
 _MAX_EARLY_EVIDENCE = 100
+# Of one operation. `alerts` has any beyond this.
+_MAX_BREAKS = 100
+# Added to an order's key where money that left by some other way is counted, since its own key has been given back.
+_ELSEWHERE = "/elsewhere"
 
 
-def _unknown(key: str) -> Refused:
+def unknown_operation(key: str) -> Refused:
     return Refused("unknown_operation", f"this lane has no operation {key}")
 
 
@@ -45,8 +49,6 @@ class Operations(Stage):
         self.takes(topics.operations, Draft, lambda _, draft: self._packer.close(draft))
         # By way of the general stage, so that an import never delays a payment.
         self.takes(topics.general, Imported, lambda key, fact: self.emit(topics.operations, key, fact))
-        for action in (actions.ReleaseOrphan, actions.Close):
-            self.obeys(action, topics.operations, self._decide, key=lambda command: command.operation_key or "")
         self.tables.operations.on_due(topics.operations, self._on_time)
         self.tables.query_queue.on_due(topics.operations, self._ask, per_second=self.setup.queries_per_second)
         self.tables.early_evidence.on_due(topics.operations, self._give_up_waiting)
@@ -59,22 +61,11 @@ class Operations(Stage):
                 self._wait(key, fact)
                 return
             self._release_early_evidence(key)
-        step = self._step(operation)
+        step = self.step(operation)
         funnel.advance(step, fact)
-        self._store(key, step)
-
-    def _decide(self, key: str, command: Command) -> Result:
-        operation, action = self.tables.operations.find(key), command.action
-        if operation is None:
-            raise _unknown(key)
-        step = self._step(operation)
-        if isinstance(action, actions.Close):
-            day = action.accounting_date
-            funnel.close(step, action.settled, action.statement, str(day) if day else None)
-        else:
-            funnel.release_orphan(step, action.statement)
-        self._store(key, step)
-        return {"status": operation.status.value}
+        self.store(key, step)
+        if step.parks:
+            self.processor.park(topics.operations, key, fact, Refused(*step.parks))
 
     def _on_time(self, key: str, operation: Operation, as_of: Instant) -> None:
         expires_at = funnel.expires_at(operation, self.timing)
@@ -85,29 +76,29 @@ class Operations(Stage):
                     topics.intake, order_key(operation.order.client_id, operation.order.order_id), OperationForgotten()
                 )
             return
-        step, ages_passed = self._step(operation), operation.ages_passed
+        step, ages_passed = self.step(operation), operation.ages_passed
         funnel.on_time(step)
         if operation.ages_passed > ages_passed:
             self.emit(topics.general, age_key(key), Age(operation.ages_passed, False, self.now))
-        self._store(key, step)
+        self.store(key, step)
 
     def _ask(self, key: str, _: QueuedQuery, as_of: Instant) -> None:
         """The query queue is drained at the rate of its budget, however many operations are stuck."""
         del self.tables.query_queue[key]
         if operation := self.tables.operations.find(key):
-            step = self._step(operation)
+            step = self.step(operation)
             inquiry.ask(step, as_of)
-            self._store(key, step)
+            self.store(key, step)
 
     def _give_up_waiting(self, key: str, row: EarlyEvidence, as_of: Instant) -> None:
         del self.tables.early_evidence[key]
         for fact in row.facts:
-            self.processor.park(topics.operations, key, fact, _unknown(key))
+            self.processor.park(topics.operations, key, fact, unknown_operation(key))
 
     def _wait(self, key: str, fact: Fact) -> None:
         row = self.tables.early_evidence.find(key) or EarlyEvidence([], self.now + self.timing.evidence_wait_ms)
-        if not isinstance(fact, Evidence) or len(row.facts) >= _MAX_EARLY_EVIDENCE:
-            raise _unknown(key)
+        if not isinstance(fact, Evidence) or self.processor.is_retrying or len(row.facts) >= _MAX_EARLY_EVIDENCE:
+            raise unknown_operation(key)
         if fact not in row.facts:
             row.facts.append(fact)
             self.tables.early_evidence[key] = row
@@ -118,7 +109,7 @@ class Operations(Stage):
             for fact in row.facts:
                 self.emit(topics.operations, key, fact)
 
-    def _step(self, operation: Operation) -> Step:
+    def step(self, operation: Operation) -> Step:
         transfer = operation.transfer
         payment = self.tables.operations.find(transfer.end_to_end_id) if isinstance(transfer, Return) else None
         state = self.lane_state()
@@ -132,7 +123,7 @@ class Operations(Stage):
             state.stopped,
         )
 
-    def _store(self, key: str, step: Step) -> None:
+    def store(self, key: str, step: Step) -> None:
         operation, payment = step.operation, step.payment
         operation_id, end_to_end_id = operation.transfer.operation_id, operation.transfer.end_to_end_id
         self.tables.operations[key] = operation
@@ -144,10 +135,14 @@ class Operations(Stage):
             self._moved_in(step)
         elif step.finished:
             self._finish(key, step)
+        elif step.publishes_late:
+            self._publish_outcome(step)
+        if step.gives_back or step.finished:
+            self._leave_gates(key, step)
         for kind, text in step.alerts:
             self.alert(kind, text, operation_id)
-            if kind == "reconciliation_break":
-                self.show("break", operation_id, {"text": text})
+        for text in step.breaks:
+            self._add_break(key, operation_id, text)
         for target, fact in step.follow_ups:
             self.emit(topics.operations, target, fact)
         for asked, urgent in step.asks:
@@ -156,41 +151,79 @@ class Operations(Stage):
             request = published.credit_check(operation, payment)
             self.emit(topics.credit_checks, key, CreditCheck(request, operation.deadline_at, step.checks_credit))
         if step.visits:
-            order = screening.describe(operation, payment)
-            if step.visits == "antifraud":
-                order.deadline_at = screening.due_at(operation)
-            self.emit(*_gate(step.visits, order), order)
+            self._visit(key, step.visits, step)
         if step.sends:
             self._packer.place(operation)
+
+    def _visit(self, key: str, gate: Gate, step: Step) -> None:
+        order = screening.describe(step.operation, step.payment)
+        if gate == "antifraud":
+            order.deadline_at = screening.due_at(step.operation)
+        if gate == "limits" and order.context.batch_id:
+            self._answer_roll_call(key, step.operation, order)
+        else:
+            self.emit(*_gate(gate, order), order)
+
+    def _leave_gates(self, key: str, step: Step) -> None:
+        """Tells the gates that have counted an order, and its batch, that it will not be paid."""
+        for gate in step.gives_back:
+            if gate != "antifraud":
+                self.emit(*_gate(gate, screening.describe(step.operation, step.payment)), GiveBack(self.now))
+        self._answer_roll_call(key, step.operation, None)
+
+    def _answer_roll_call(self, key: str, operation: Operation, order: Screening | None) -> None:
+        """An order that has passed every gate has no context any more, and its batch hears no more of it."""
+        context = operation.context
+        if context and context.batch_id and operation.order:
+            size = max(0, context.batch_size or 0)
+            member = BatchMember(operation.order.client_id, context.batch_id, size, operation.created_at, order)
+            self.emit(topics.limits, member_key(member, key), member)
+
+    def _add_break(self, key: str, operation_id: str, text: str) -> None:
+        self.alert("reconciliation_break", text, operation_id)
+        breaks = self.tables.breaks.find(key) or Breaks()
+        breaks.found = [*breaks.found[: _MAX_BREAKS - 1], Break(self.now, text)]
+        self.tables.breaks[key] = breaks
+        all_texts = " ".join(each.text for each in breaks.found)
+        self.show("break", operation_id, {"at": breaks.found[0].at, "key": key, "text": all_texts})
 
     def _moved_in(self, step: Step) -> None:
         operation = step.operation
         if operation.order:
             self.emit(topics.intake, order_key(operation.order.client_id, operation.order.order_id), OrderImported())
-        recent = self.now - operation.created_at < DAY
-        if (
-            recent
-            and operation.direction == "outgoing"
-            and not isinstance(operation.transfer, Return)
-            and not operation.rejection
-        ):
+        if not operation.rejection:
+            self._count_spent(operation, operation.created_at)
+
+    def _count_spent(self, operation: Operation, at: Instant, key_suffix: str = "") -> None:
+        """Has the limits count a recent payment that did not leave through them."""
+        if self.now - at < DAY and operation.direction == "outgoing" and not isinstance(operation.transfer, Return):
             order = screening.describe(operation, None)
-            self.emit(*_gate("limits", order), Spent(order, operation.created_at))
+            topic, key = _gate("limits", order)
+            self.emit(topic, key + key_suffix, Spent(order, at))
 
     def _finish(self, key: str, step: Step) -> None:
         operation = step.operation
-        end_to_end_id = operation.transfer.end_to_end_id
-        if operation.status is Status.SETTLED:
-            self.emit(topics.settled, end_to_end_id, published.settled(operation, step.payment))
-            transfer, incoming = operation.transfer, operation.direction == "incoming"
-            if (participant := transfer.receiver_ispb if incoming else transfer.payer_ispb) not in ("", self.ispb):
-                change = participant, transfer.amount_cents if incoming else -transfer.amount_cents
-                booked = Booked("credit" if incoming else "payment", transfer.operation_id, [change], self.now)
-                self.emit(topics.treasury, f"{TREASURY}/{key}", booked)
-        else:
-            self.emit(topics.rejected, end_to_end_id, published.rejected(operation))
-            for gate in operation.visited:
-                if gate != "antifraud":
-                    self.emit(*_gate(gate, screening.describe(operation, step.payment)), GiveBack(self.now))
+        if step.publishes_outcome:
+            self._publish_outcome(step)
+            if operation.status is Status.SETTLED:
+                self._book(key, operation)
         if operation.ages_passed:
             self.emit(topics.general, age_key(key), Age(operation.ages_passed, True, self.now))
+
+    def _publish_outcome(self, step: Step) -> None:
+        operation = step.operation
+        if operation.status is Status.SETTLED:
+            self.emit(topics.settled, operation.transfer.end_to_end_id, published.settled(operation, step.payment))
+        else:
+            self.emit(topics.rejected, operation.transfer.end_to_end_id, published.rejected(operation))
+
+    def _book(self, key: str, operation: Operation) -> None:
+        """Has the treasury move an indirect participant's position for a settled operation."""
+        transfer, incoming = operation.transfer, operation.direction == "incoming"
+        if operation.dispute:
+            key += _ELSEWHERE
+            self._count_spent(operation, operation.settled_at or self.now, _ELSEWHERE)
+        if (participant := transfer.receiver_ispb if incoming else transfer.payer_ispb) not in ("", self.ispb):
+            change = participant, transfer.amount_cents if incoming else -transfer.amount_cents
+            booked = Booked("credit" if incoming else "payment", transfer.operation_id, [change], self.now)
+            self.emit(topics.treasury, f"{TREASURY}/{key}", booked)

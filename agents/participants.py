@@ -5,53 +5,72 @@ from msgspec import Struct
 from agents import actions, topics
 from agents.actions import Command
 from agents.positions import TREASURY, Bookkeeping
-from agents.records import Delivered, Unanswerable
+from agents.records import Delivered, Start, Unanswerable
 from agents.stage import Result
 from pix import documents, participants
 from pix.participants import Participant
-from pix.time import MINUTE, to_text
+from pix.time import HOUR, MINUTE, Instant, to_text
 from spi import envelope
 from spi.messages import reda014, reda016, reda017, reda022, reda031
 from spi.messages.common import AnyType
 from streams.lane import Refused
-from tables.rows import Drawn, PartyRequest
+from tables.rows import PartyRequest
 
 _SEND_WITHIN_MS = 10 * MINUTE
 
 
+def _key(command: Command) -> str:
+    return f"{TREASURY}/{command.id}"
+
+
 class Participants(Bookkeeping):
     def register(self) -> None:
+        self.takes(topics.treasury, Start, self._start)
         self.takes(topics.treasury, Delivered, self._delivered)
         self.takes(topics.treasury, Unanswerable, lambda key, record: self._answered(key, "failed", record.reason))
+        self.obeys(actions.FundParticipant, topics.treasury, self._fund, key=_key)
+        self.obeys(actions.SuspendParticipant, topics.treasury, self._adjust, key=_key)
         for action, handler in (
             (actions.RegisterParticipant, self._register),
             (actions.RemoveParticipant, self._remove),
             (actions.UpdateContacts, self._update_contacts),
-            (actions.FundParticipant, self._fund),
-            (actions.SuspendParticipant, self._adjust),
             (actions.AdjustParticipant, self._adjust),
         ):
-            self.obeys(action, topics.treasury, handler, key=lambda command: f"{TREASURY}/{command.id}")
+            self.obeys(action, topics.treasury, handler, key=_key, version=self._version)
         self.tables.party_requests.expire(topics.treasury)
+        self.tables.participants.on_due(topics.treasury, self._unanswered)
+        self.processor.greetings.append((topics.treasury, TREASURY, Start()))
 
-    def _once(self, key: str) -> None:
-        """These commands are not idempotent, so a replay on this stage's own input must find a trace."""
-        if key in self.tables.drawn:
-            raise Refused("not_allowed", "this command has been obeyed already")
-        self.tables.drawn[key] = Drawn(0, None, self.now + self.timing.retention_ms)
+    def _start(self, _: str, start: Start) -> None:
+        """Shows what the settings may have changed, and gives a timer to any wait that was stored without one."""
+        state = self.lane_state()
+        self.show_state(state)
+        for ispb in sorted({*self.setup.policy.indirect_ispbs, *state.indirects}):
+            participant = self.participant(ispb)
+            if participant.standing in participants.WAITS_MS and participant.answer_by is None:
+                participant.answer_by = self.now + participants.WAITS_MS[participant.standing]
+                self._store(ispb, participant)
+            else:
+                self.show_participant(ispb, participant)
 
-    def _register(self, key: str, command: Command) -> Result:
+    def _version(self, _: str, command: Command) -> str:
+        """The lane's own contacts are counted under its own ISPB."""
+        return str(self.participant(command.arguments.get("ispb", self.ispb)).version)
+
+    def _register(self, _: str, command: Command) -> Result:
         action, message_id = command.action, self.mint_message_id()
         if action.ispb == self.ispb or not documents.checks_out(action.cnpj):
             raise Refused("not_allowed", "the ISPB is the lane's own, or the CNPJ has wrong check digits")
+        if action.ispb != action.cnpj[:8]:
+            raise Refused("not_allowed", "the SPI is given only the CNPJ, so the ISPB must be its first 8 characters")
         body = reda014.Registration(message_id, self.now, self.ispb, action.cnpj)
-        return self._request(key, reda014.TYPE, body, message_id, action.ispb, "register")
+        return self._request(reda014.TYPE, body, message_id, action.ispb, "register")
 
-    def _remove(self, key: str, command: Command) -> Result:
+    def _remove(self, _: str, command: Command) -> Result:
         ispb, message_id = command.action.ispb, self.mint_message_id()
-        return self._request(key, reda031.TYPE, reda031.Removal(message_id, self.now, ispb), message_id, ispb, "remove")
+        return self._request(reda031.TYPE, reda031.Removal(message_id, self.now, ispb), message_id, ispb, "remove")
 
-    def _update_contacts(self, key: str, command: Command) -> Result:
+    def _update_contacts(self, _: str, command: Command) -> Result:
         action, message_id = command.action, self.mint_message_id()
         changes = [
             reda022.Change(None, action.phone, action.mobile, action.fax, action.email, "CONTATOPSP"),
@@ -66,12 +85,14 @@ class Participants(Bookkeeping):
             reda022.Change(keyword=action.keyword),
             reda022.Change(director_cpf=action.director_cpf),
         ]
-        return self._request(key, reda022.TYPE, reda022.Contacts(message_id, self.now, self.ispb, changes), message_id)
+        own = self.participant(self.ispb)
+        own.version += 1
+        self.tables.participants[f"{TREASURY}/{self.ispb}"] = own
+        return self._request(reda022.TYPE, reda022.Contacts(message_id, self.now, self.ispb, changes), message_id)
 
     def _request(
-        self, key: str, kind: AnyType, body: Struct, message_id: str, ispb: str | None = None, trigger: str = ""
+        self, kind: AnyType, body: Struct, message_id: str, ispb: str | None = None, trigger: str = ""
     ) -> Result:
-        self._once(key)
         self.check(kind, body)
         if ispb is not None:
             participant = self.participant(ispb)
@@ -84,16 +105,16 @@ class Participants(Bookkeeping):
         return {"message_id": message_id}
 
     def _move(self, ispb: str, participant: Participant, trigger: str, reason: str | None = None) -> bool:
-        standing = participants.TRANSITIONS.get((participant.standing, trigger))
-        if standing is None:
+        if not participant.move(trigger, reason, self.now):
             return False
-        participant.standing, participant.reason, participant.deadline_at = standing, reason, None
         self._store(ispb, participant)
         state = self.lane_state()
-        self.change(state, indirects=state.indirects | {ispb: standing in participants.SETTLED_FOR})
+        self.change(state, indirects=state.indirects | {ispb: participant.standing in participants.SETTLED_FOR})
         return True
 
     def _store(self, ispb: str, participant: Participant) -> None:
+        participant.version += 1
+        participant.changed_at = self.now
         self.tables.participants[f"{TREASURY}/{ispb}"] = participant
         self.show_participant(ispb, participant)
 
@@ -103,6 +124,8 @@ class Participants(Bookkeeping):
             participant = self.participant(body.ispb)
             if participant.deadline_at != body.deadline_at:
                 participant.deadline_at = body.deadline_at
+                if participant.answer_by is not None:
+                    participant.answer_by = max(participant.answer_by, body.deadline_at + HOUR)
                 self._store(body.ispb, participant)
                 self.alert(
                     "participant_changed",
@@ -112,44 +135,63 @@ class Participants(Bookkeeping):
             return
         assert isinstance(body, reda016.PartyStatus)
         if (key := f"{TREASURY}/{body.request_id}") in self.tables.party_requests:
-            self._answered(key, body.status, body.reason)
+            self._answered(key, body.status, body.reason, body.ispb)
         elif body.ispb and body.status == "COMP" and body.settler_ispb not in (None, self.ispb):
             if self._move(body.ispb, self.participant(body.ispb), "transferred"):
                 self.alert("participant_changed", f"{body.settler_ispb} now settles for it.", body.ispb)
         else:
             raise Refused("unknown_message", "a reda.016 answers a request that this lane has no record of")
 
-    def _answered(self, key: str, trigger: str, reason: str | None) -> None:
+    def _answered(self, key: str, answer: str, reason: str | None, answered_ispb: str | None = None) -> None:
+        """`answered_ispb` is the participant that the SPI's answer names, if it names one."""
         request = self.tables.party_requests.find(key)
-        if request is None or request.answer == trigger:
+        if request is None or request.answer in (answer, "COMP"):
             return
-        self.tables.party_requests[key] = PartyRequest(request.ispb, request.asked_at, trigger)
+        self.tables.party_requests[key] = PartyRequest(request.ispb, request.asked_at, answer)
         if request.ispb is not None and key.endswith((participant := self.participant(request.ispb)).request_id or " "):
-            self._move(request.ispb, participant, trigger, reason)
+            is_registration = participant.standing not in participants.SETTLED_FOR
+            if answer == "COMP" and is_registration and answered_ispb not in (None, request.ispb, self.ispb):
+                reason = f"the SPI registered that CNPJ as {answered_ispb}"
+                self._move(request.ispb, participant, "failed", reason)
+                self._adopt(answered_ispb or "")
+            else:
+                not_ours = answer == "REJT" and reason in participants.NOT_OURS_REASONS
+                self._move(request.ispb, participant, "not_ours" if not_ours else answer, reason)
         self.alert(
             "participant_changed",
-            f"The SPI's answer is {trigger}: {reason or 'no reason given'}.",
+            f"The SPI's answer is {answer}: {reason or 'no reason given'}.",
             request.ispb or "contacts",
         )
 
-    def _known(self, ispb: str) -> Participant:
+    def _adopt(self, ispb: str) -> None:
+        """The SPI has made this lane its settler, though operators asked for another. It pays once they say so."""
         participant = self.participant(ispb)
-        if participant.standing == "unregistered":
-            raise Refused("not_allowed", "this lane does not settle for that participant")
-        return participant
+        if participant.move("register", None, self.now):
+            participant.suspended = True
+            participant.request_id = None
+            self._move(ispb, participant, "COMP")
 
-    def _fund(self, key: str, command: Command) -> Result:
-        self._once(key)
+    def _unanswered(self, key: str, participant: Participant, as_of: Instant) -> None:
+        ispb, waited_as = key.rpartition("/")[2], participant.standing
+        self._move(ispb, participant, "unanswered", "the SPI did not answer")
+        text = f"The SPI has not answered about a participant that was {waited_as}. Ask again, or ask BCB."
+        self.alert("participant_unanswered", text, ispb)
+
+    def _fund(self, _: str, command: Command) -> Result:
+        """A position can always be brought to zero, whatever has become of its participant."""
         action = command.action
-        self._known(action.ispb)
-        position, cents = self.position(action.ispb), -action.amount_cents if action.withdrawal else action.amount_cents
-        if position.balance_cents + cents < 0 and action.withdrawal:
+        position = self.position(action.ispb)
+        if not action.amount_cents:
+            raise Refused("not_allowed", "amount_cents must be more than zero")
+        if action.withdrawal and action.amount_cents > position.balance_cents:
             raise Refused("not_allowed", f"the participant has only {position.balance_cents} centavos")
+        if not action.withdrawal and position.balance_cents + action.amount_cents > 0:
+            self._known(action.ispb)
+        cents = -action.amount_cents if action.withdrawal else action.amount_cents
         self.book(action.ispb, position, cents, "funding", command.id)
         return {"balance_cents": position.balance_cents}
 
-    def _adjust(self, key: str, command: Command) -> Result:
-        self._once(key)
+    def _adjust(self, _: str, command: Command) -> Result:
         action = command.action
         participant = self._known(action.ispb)
         if isinstance(action, actions.AdjustParticipant):
@@ -158,3 +200,9 @@ class Participants(Bookkeeping):
             participant.suspended = True
         self._store(action.ispb, participant)
         return {}
+
+    def _known(self, ispb: str) -> Participant:
+        participant = self.participant(ispb)
+        if participant.standing == "unregistered":
+            raise Refused("not_allowed", "this lane does not settle for that participant")
+        return participant

@@ -51,9 +51,10 @@ class Bookkeeping(Stage):
         return state
 
     def show_state(self, state: LaneState) -> None:
-        view = {"state": "stopped" if state.stopped else "running", "text": state.reason}
+        changed_at = state.braked_at if state.stopped else max(state.braked_at, state.controls_set_at)
+        view = {"at": changed_at or self.now, "state": "stopped" if state.stopped else "running", "text": state.reason}
         source = {"source": "operators" if state.controls else "settings"}
         self.show("lane", "state", view | source | {"controls": msgspec.to_builtins(self.controls(state))})
 
     def show_participant(self, ispb: str, participant: Participant) -> None:
-        self.show("participant", ispb, msgspec.structs.asdict(participant))
+        self.show("participant", ispb, {"at": participant.changed_at or self.now} | msgspec.structs.asdict(participant))

@@ -79,6 +79,41 @@ class GiveBack(_Record):
     at: Instant
 
 
+class BatchMember(_Record):
+    """An order of a batch, on its way to the limits. It has no `order` if it has been rejected already."""
+
+    client_id: str
+    batch_id: str
+    size: int
+    ordered_at: Instant
+    order: Screening | None
+
+
+class BatchFailed(_Record):
+    """A batch can no longer be whole."""
+
+    rejection: Rejection
+    size: int
+    at: Instant
+
+
+class Draw(Stored):
+    """What one order asks of the treasury."""
+
+    operation_key: str
+    amount_cents: int
+    approved: bool = False
+
+
+class BatchScreening(_Record):
+    """The orders of a batch that the limits have released together."""
+
+    payer_ispb: str
+    draws: list[Draw]
+    released_at: Instant
+    deadline_at: Instant
+
+
 class Unread(_Record):
     """A verified message that the SPI should not send, or that is newer than this release."""
 
@@ -155,6 +190,12 @@ class RequestFailed(_Record):
 
 
 class CommandReceived(_Record):
+    command: Command
+
+
+class ProposalChecked(_Record):
+    """The stage that would obey it has found nothing against it."""
+
     command: Command
 
 

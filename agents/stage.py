@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from msgspec import Struct, json
+from msgspec import Struct, json, structs
 
 from agents import alerts, topics
 from agents.actions import ACTIONS, Action, Command
 from agents.audit import audited
-from agents.records import Outgoing
+from agents.records import Outgoing, ProposalChecked
 from agents.setup import Setup
-from pix import ids, text
+from pix import ids, proposals, text
 from pix.brake import LaneState
 from pix.controls import Controls
 from pix.facts import Inadmissible, Role
@@ -24,7 +24,7 @@ from spi.xml import BadMessage
 from streams.lane import EVERYWHERE, Refused
 from streams.processor import AnyTopic, Declined, Emission, Processor
 from tables import Tables
-from tables.rows import SentMessage
+from tables.rows import SentMessage, Trace
 
 R = TypeVar("R")
 # What a command came to, or None if some later record will say.
@@ -42,6 +42,7 @@ class _Route(NamedTuple):
     topic: AnyTopic
     key: Callable[[Command], str]
     handler: Callable[[str, Command], Result]
+    version: Callable[[str, Command], str | None]
 
 
 @dataclass
@@ -83,9 +84,15 @@ class Stage:
         topic: AnyTopic,
         handler: Callable[[str, Command], Result],
         key: Callable[[Command], str] = lambda command: command.id,
+        version: Callable[[str, Command], str | None] = lambda key, command: None,
     ) -> None:
-        """A handler that raises `Refused` or `Inadmissible` is undone, and its operator is told why."""
-        self._wiring.routes[action.name] = _Route(topic, key, handler)
+        """Has `handler` obey an action, once, on the partition of its `key`.
+
+        A handler that raises `Refused` or `Inadmissible` is undone, and its operator is told why. That of an action
+        which takes two operators also runs when it is proposed, and is then always undone. `version` names the state
+        of what such an action changes, which must be the same when it is confirmed.
+        """
+        self._wiring.routes[action.name] = _Route(topic, key, handler, version)
         self.takes(topic, Command, self._obey)
 
     @property
@@ -108,7 +115,13 @@ class Stage:
         return self.tables.lane_state.find(LANE_STATE) or _UNTOUCHED
 
     def controls(self, state: LaneState) -> Controls:
-        return _decode_controls(state.controls) if state.controls else self.setup.controls
+        """Those that operators have set, or else the settings'. A lane that needs a cap is never without one."""
+        if not state.controls:
+            return self.setup.controls
+        controls = _decode_controls(state.controls)
+        if self.setup.policy.needs_cap and not controls.bounds_outflow:
+            return controls.with_caps_of(self.setup.controls)
+        return controls
 
     def alert(self, kind: str, text: str, subject: str | None = None) -> None:
         self.emit(*alerts.alert(self.ispb, self.now, kind, text, subject))
@@ -165,14 +178,24 @@ class Stage:
         self.emit(topics.inbox, message_id, SentMessage(message_id, role, operation_keys))
 
     def _obey(self, key: str, command: Command) -> None:
+        # A confirmation lends its id to the proposal, and the two may be obeyed on one partition.
+        trace_key = f"{key.partition('/')[0]}/{command.name}/{command.id}"
+        if trace_key in self.tables.obeyed:
+            return
+        route = self._wiring.routes[command.name]
         try:
             if abs(self.now - command.issued_at) > COMMAND_LIFETIME_MS:
                 raise Refused("too_old", "the command came too late to be obeyed: give it again")
-            if ACTIONS[command.name].takes_two and command.proposer is None:
-                raise Refused("not_allowed", "it takes two operators")
-            result = self._wiring.routes[command.name].handler(key, command)
+            version = route.version(key, command)
+            if command.proposer:
+                proposals.check_version(proposed_for=command.version, current=version)
+            result = route.handler(key, command)
         except (Refused, Inadmissible) as error:
             raise Declined(self._conclusion(command, "refused", {"reason": error.args[-1]})) from None
+        if ACTIONS[command.name].takes_two and command.proposer is None:
+            checked = ProposalChecked(structs.replace(command, version=version))
+            raise Declined([(topics.operations, command.id, checked)])
+        self.tables.obeyed[trace_key] = Trace(command.issued_at + COMMAND_LIFETIME_MS + 1)
         if result is not None:
             self.conclude(command, "done", result)
 

@@ -55,9 +55,11 @@ def _stage(name: str, records: Any) -> Topic[Any]:
 
 
 intake = _stage("intake", r.AuthenticOrder | r.OperationForgotten | r.OrderImported)
-limits = _stage("limits", Screening | r.GiveBack | r.Spent)
-treasury = _stage("treasury", Screening | r.GiveBack | r.Booked | r.Start | r.Delivered | r.Unanswerable)
-operations = _stage("operations", Fact | r.Draft | LaneState)
+limits = _stage("limits", Screening | r.GiveBack | r.Spent | r.BatchMember | r.BatchFailed)
+treasury = _stage(
+    "treasury", Screening | r.BatchScreening | r.GiveBack | r.Booked | r.Start | r.Delivered | r.Unanswerable
+)
+operations = _stage("operations", Fact | r.Draft | LaneState | r.CommandReceived | r.ProposalChecked)
 inbox = _stage("inbox", r.Arrived | SentMessage | r.LinkReport | Refusal)
 # What the secondary channel brings, apart, so that its bulk never queues ahead of a payment.
 bulk = _stage("bulk", r.Arrived)

@@ -14,13 +14,14 @@
 
 from agents import alerts, topics
 from agents.ageing import Ageing
-from agents.approvals import Approvals
+from agents.batches import RollCall
 from agents.commands import Commands
 from agents.directory import Directory
 from agents.exchanges import Exchanges
+from agents.holds import Holds
 from agents.inbox import Inbox
 from agents.intake import Intake
-from agents.limits import Limits
+from agents.limits import CustomerLimits
 from agents.liquidity import LiquidityDesk
 from agents.operations import Operations
 from agents.participants import Participants
@@ -40,7 +41,8 @@ def build(app: App, setup: Setup) -> Tables:
     given = processor, tables, setup, wiring
     intake, commands = Intake(*given), Commands(*given)
     exchanges, liquidity = Exchanges(*given), LiquidityDesk(*given)
-    for stage in (Limits, Approvals, Treasury, Participants, Directory, Operations, Inbox, Ageing, Requests, Queues):
+    Queues(*given, Operations(*given))
+    for stage in (RollCall, Holds, CustomerLimits, Treasury, Participants, Directory, Inbox, Ageing, Requests):
         stage(*given)
 
     # Served in this order, so that a burst going out never times out the Pix coming in.

@@ -157,7 +157,7 @@ def run() -> Json:
         messages = {
             way: [each["xml"] for each in archive if each["direction"] == way] for way in ("outgoing", "incoming")
         }
-        catalog = lanes.stage_setup(traffic.ispb, sandbox.settings.lanes[traffic.ispb]).catalog
+        catalog = lanes.stage_setup(sandbox.settings, traffic.ispb).catalog
         parts_s = {
             "kafka": _kafka(traffic, records),
             "rocksdb": _rocksdb(records),

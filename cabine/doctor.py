@@ -112,7 +112,7 @@ def _certificates(settings: Settings, ispb: str) -> Findings:
 
 def _catalogue(settings: Settings, ispb: str) -> Findings:
     lane = settings.lanes[ispb]
-    setup = lanes.stage_setup(ispb, lane)
+    setup = lanes.stage_setup(settings, ispb)
 
     async def ask() -> tuple[list[str], list[str]]:
         async with edges.icom_client(ispb, lane, lane.icom.url) as icom:

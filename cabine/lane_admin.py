@@ -23,7 +23,7 @@ from streams.topic import CHANGELOG, Kind
 
 Json = dict[str, Any]
 # What belongs to no one institution. Keys, certificates and the core's addresses are never copied.
-_SHARED = ("catalog", "timing", "controls")
+_SHARED = ("catalog", "timing", "controls", "pay_without_cap")
 _SHARED_ICOM = ("url", "ca", "spi_certificates", "secondary", "versions", "no_such_entry")
 
 

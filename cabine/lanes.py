@@ -6,7 +6,7 @@ from agents import access, topics
 from agents.setup import ContaPi, Setup
 from cabine import credentials, registry
 from cabine.errors import UserError
-from cabine.settings import LaneSettings, Settings
+from cabine.settings import Settings
 from pix.policy import Policy, Validator
 from spi import messages
 from spi.catalog import Catalog
@@ -85,7 +85,8 @@ def grant(settings: Settings, ispb: str, found: layout.Layout) -> None:
     acls.grant(generations, [(user, access.ROLES[role]) for role, names in users.items() for user in names])
 
 
-def policy(ispb: str, lane: LaneSettings) -> Policy:
+def policy(settings: Settings, ispb: str) -> Policy:
+    lane = settings.lanes[ispb]
     by_priority = {priority: duration.ms for priority, duration in lane.timing.stuck_after_by_priority.items()}
     timing, antifraud = lane.timing.resolved(), lane.antifraud
     validators = tuple(
@@ -107,10 +108,12 @@ def policy(ispb: str, lane: LaneSettings) -> Policy:
         antifraud.deadline.ms if antifraud else None,
         bool(antifraud and antifraud.fail_open),
         lane.icom.secondary is not None,
+        settings.needs_cap(ispb),
     )
 
 
-def stage_setup(ispb: str, lane: LaneSettings) -> Setup:
+def stage_setup(settings: Settings, ispb: str) -> Setup:
+    lane = settings.lanes[ispb]
     client_keys = {
         (client_id, key_id): secret.read_key()
         for client_id, client in lane.clients.items()
@@ -127,7 +130,7 @@ def stage_setup(ispb: str, lane: LaneSettings) -> Setup:
         raise UserError(str(error)) from None
     conta_pi, statement = lane.conta_pi, lane.conta_pi.statement
     return Setup(
-        policy(ispb, lane),
+        policy(settings, ispb),
         client_keys,
         credentials.trust(lane.icom.spi_certificates),
         catalog,

@@ -28,22 +28,23 @@ def explain(
     """For an account that has spent nothing in the period."""
     payer = Party(institution, "", None, "")
     order = Screening("", (Payment if kind == "payment" else Return)(amount_cents), payer, payer, client, context, 0)
-    winner = alcada.winner(controls.rules, order, at)
+    ruling = alcada.ruling(controls, order, {}, at)
+    winner = ruling.rule if ruling else None
     rules = []
     for rule in controls.rules:
-        why = alcada.mismatch(rule, order, at)
+        why = alcada.mismatch(rule, order, at, controls.holidays)
         if why is None and winner is not None and rule is not winner:
             tie = alcada.precedence(rule) == alcada.precedence(winner)
             why = f"it fits, but {winner.name} " + ("comes first in the list" if tie else "is more particular")
         rules.append(
             {"rule": rule.name, "applies": rule is winner, "why": why or "it is the most particular that fits"}
         )
-    outside = winner and alcada.breach(winner, amount_cents, {}, at)
-    decision = "passes" if not (winner and outside) else "held" if winner.approvals else "rejected"
+    if ruling is None:
+        return {"rule": None, "decision": "passes", "why": "no rule fits", "approvals": 0, "rules": rules}
     return {
-        "rule": winner and winner.name,
-        "decision": decision,
-        "why": outside or ("it is within the rule" if winner else "no rule fits"),
-        "approvals": winner.approvals if winner and outside else 0,
+        "rule": ruling.rule.name,
+        "decision": "rejected" if ruling.rejects else "held" if ruling.approvals_needed else "passes",
+        "why": ruling.breach or "it is within the rule",
+        "approvals": ruling.approvals_needed,
         "rules": rules,
     }

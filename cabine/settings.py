@@ -290,6 +290,7 @@ class LaneSettings(Section):
     validators: dict[Name, ValidatorSettings] = {}
     antifraud: AntifraudSettings | None = None
     controls: Controls = field(default_factory=Controls)
+    pay_without_cap: bool = False
     accept_every_credit: bool = False
     catalog: Path | None = None
     partitions: Annotated[int, Meta(ge=1, le=256)] = 1
@@ -329,10 +330,15 @@ class Settings(Section):
             urls = [each.url for each in (lane.icom, lane.icom.secondary) if each]
             if self.sandbox and any(urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1") for url in urls):
                 raise ValueError(f"In lane {ispb}, ICOM is not on loopback, so `sandbox` must be false")
+            if mistake := next(lane.controls.mistakes(self.needs_cap(ispb)), None):
+                raise ValueError(f"In the controls of lane {ispb}, {mistake}")
             if not self.sandbox and (reason := _unsafe(lane)):
                 raise ValueError(f"In lane {ispb}, {reason}")
         if not self.sandbox and (reason := self.kafka.unsafe()):
             raise ValueError(reason)
+
+    def needs_cap(self, ispb: str) -> bool:
+        return not (self.sandbox or self.lanes[ispb].pay_without_cap)
 
     def pick(self, ispb: str | None) -> str:
         if ispb is None and len(self.lanes) == 1:

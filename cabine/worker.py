@@ -26,7 +26,7 @@ async def run(
     stopping: asyncio.Event,
     make_app: Callable[[Processor], App] = App,
 ) -> None:
-    setup = lanes.stage_setup(ispb, settings.lanes[ispb])
+    setup = lanes.stage_setup(settings, ispb)
     folder = (data_dir or settings.data_dir).absolute() / ispb
     # The name must be the same after a restart, and differ from every other worker's.
     name = f"{socket.gethostname()}-{sha256(bytes(folder)).hexdigest()[:8]}"

@@ -49,6 +49,8 @@ def imported(step: Step, fact: Imported) -> None:
         step.move(Trigger.IMPORTED_SETTLED)
     else:
         step.move(Trigger.IMPORTED_REJECTED, rejection=Rejection("spi", "imported"))
+    if operation.final:
+        operation.published = fact.published
     step.imported = True
 
 

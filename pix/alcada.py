@@ -1,9 +1,11 @@
 """Which rule applies to an order, and what it allows."""
 
+from collections.abc import Collection
+from datetime import date
 from typing import NamedTuple
 
-from pix import brasilia
-from pix.controls import Rule
+from pix import brasilia, calendar
+from pix.controls import Controls, Rule
 from pix.facts import Screening
 from pix.time import Instant
 
@@ -16,7 +18,38 @@ class Allowance(NamedTuple):
     amount_cents: int
 
 
-def mismatch(rule: Rule, order: Screening, at: Instant) -> str | None:
+class Ruling(NamedTuple):
+    """What the rule that applies makes of an order."""
+
+    rule: Rule
+    allowance: Allowance
+    # How the order is outside the rule, or None if it is within it.
+    breach: str | None
+
+    @property
+    def rejects(self) -> bool:
+        return self.breach is not None and not self.rule.approvals
+
+    @property
+    def approvals_needed(self) -> int:
+        return 0 if self.breach is None else self.rule.approvals
+
+
+def ruling(controls: Controls, order: Screening, spent: dict[str, int], at: Instant) -> Ruling | None:
+    """Judges an order by the most particular rule that fits it: between equals, the first. None if no rule fits."""
+    fitting = (rule for rule in controls.rules if mismatch(rule, order, at, controls.holidays) is None)
+    rule = max(fitting, key=precedence, default=None)
+    if rule is None:
+        return None
+    amount_cents = order.transfer.amount_cents
+    return Ruling(
+        rule,
+        allowance(rule, amount_cents, at, controls.holidays),
+        breach(rule, amount_cents, spent, at, controls.holidays),
+    )
+
+
+def mismatch(rule: Rule, order: Screening, at: Instant, holidays: Collection[date]) -> str | None:
     """Why the rule does not apply, or None if it does."""
     context = order.context
     for name, wanted, actual in (
@@ -31,7 +64,7 @@ def mismatch(rule: Rule, order: Screening, at: Instant) -> str | None:
     day = rule.day_of(at)
     if day is None:
         return f"it is for {rule.start} to {rule.end}"
-    if rule.days != "every" and brasilia.is_business_day(day) != (rule.days == "business"):
+    if rule.days != "every" and calendar.is_business_day(day, holidays) != (rule.days == "business"):
         return f"it is for {rule.days} days, and its window opened on {day}"
     return None
 
@@ -46,26 +79,21 @@ def precedence(rule: Rule) -> tuple[bool | int, ...]:
     return *(each is not None for each in chosen_by), rule.days != "every", -rule.minutes
 
 
-def winner(rules: list[Rule], order: Screening, at: Instant) -> Rule | None:
-    """Between equals, the first in the list."""
-    return max((rule for rule in rules if mismatch(rule, order, at) is None), key=precedence, default=None)
+def _extended(day: date | None, usual: int | None, extended: int | None, holidays: Collection[date]) -> int | None:
+    return extended if extended is not None and day and calendar.is_business_day(day, holidays) else usual
 
 
-def _extended(rule: Rule, at: Instant, usual: int | None, extended: int | None) -> int | None:
-    day = rule.day_of(at)
-    return extended if extended is not None and day and brasilia.is_business_day(day) else usual
-
-
-def allowance(rule: Rule, amount_cents: int, at: Instant) -> Allowance:
+def allowance(rule: Rule, amount_cents: int, at: Instant, holidays: Collection[date]) -> Allowance:
     """A window that crosses midnight is one period, dated by the day on which it opened."""
-    limit_cents = _extended(rule, at, rule.daily_cents, rule.business_day_daily_cents)
-    return Allowance(f"rule {rule.name} {rule.day_of(at) or brasilia.day_of(at)}", limit_cents, amount_cents)
+    day = rule.day_of(at)
+    limit_cents = _extended(day, rule.daily_cents, rule.business_day_daily_cents, holidays)
+    return Allowance(f"rule {rule.name} {day or brasilia.day_of(at)}", limit_cents, amount_cents)
 
 
-def breach(rule: Rule, amount_cents: int, spent: dict[str, int], at: Instant) -> str | None:
+def breach(rule: Rule, amount_cents: int, spent: dict[str, int], at: Instant, holidays: Collection[date]) -> str | None:
     """How the order is outside the rule, or None if it is within it."""
-    maximum = _extended(rule, at, rule.maximum_cents, rule.business_day_maximum_cents)
-    counter, daily, _ = allowance(rule, amount_cents, at)
+    maximum = _extended(rule.day_of(at), rule.maximum_cents, rule.business_day_maximum_cents, holidays)
+    counter, daily, _ = allowance(rule, amount_cents, at, holidays)
     if amount_cents < rule.minimum_cents:
         return f"it is under the minimum of the rule {rule.name}, {rule.minimum_cents} centavos"
     if maximum is not None and amount_cents > maximum:

@@ -1,12 +1,14 @@
 """The brake on the institution's own account: what stops an order, and the sliding windows of its caps."""
 
 from pix.codes import Rejection
-from pix.controls import Brake, Cap
+from pix.controls import LONGEST_WINDOW_SECONDS, Brake, Cap
 from pix.time import SECOND, Instant
 from pix.transfers import Stored
 
 # A window is kept as this many slots. A slot counts until all of it has left, so a cap is never exceeded.
 _SLOTS = 60
+# These windows are kept whatever the caps are, so that a cap with a new window finds what has already left.
+_STANDING_WINDOWS_SECONDS = (3600, 86_400, LONGEST_WINDOW_SECONDS)
 
 STOPPED = Rejection("cabine", "stopped", "DS02", "the lane's outgoing payments are stopped")
 
@@ -24,51 +26,90 @@ class LaneState(Stored, tag=True):
     controls_set_at: Instant = 0
     # Whether the lane settles for each indirect participant that it has registered or removed.
     indirects: dict[str, bool] = {}
+    # These count changes, so that a proposal is confirmed only against the state that it was made for.
+    brake_version: int = 0
+    controls_version: int = 0
 
 
-def fault(brake: Brake | None, stopped: bool, amount_cents: int, now: Instant) -> Rejection | None:
+def closure(brake: Brake | None, stopped: bool, now: Instant) -> Rejection | None:
+    """Why nothing may leave the lane just now: it is stopped, or outside its operating hours."""
     if stopped:
         return STOPPED
-    if brake and brake.largest_cents is not None and amount_cents > brake.largest_cents:
-        return Rejection("cabine", "brake", "DS02", f"the lane's largest payment is {brake.largest_cents} centavos")
     if brake and brake.day_of(now) is None:
         return Rejection("cabine", "brake", "DS02", f"the lane pays only from {brake.start} to {brake.end}")
     return None
 
 
+def fault(brake: Brake | None, stopped: bool, amount_cents: int, now: Instant) -> Rejection | None:
+    """Why this amount may not leave now. The caps are the treasury's to check."""
+    if not stopped and brake and brake.largest_cents is not None and amount_cents > brake.largest_cents:
+        return Rejection("cabine", "brake", "DS02", f"the lane's largest payment is {brake.largest_cents} centavos")
+    return closure(brake, stopped, now)
+
+
 class Outflow(Stored):
+    """What has left the lane lately."""
+
     # By the window's seconds, then by slot: a count, and centavos.
     windows: dict[int, dict[int, tuple[int, int]]] = {}
+    # For a window that was opened after money had left: since when it has been counting.
+    opened_at: dict[int, Instant] = {}
 
     def used(self, cap: Cap, now: Instant) -> tuple[int, int]:
-        first = _slot(cap.window_seconds, now - cap.window_seconds * SECOND)
-        slots = [each for slot, each in self.windows.get(cap.window_seconds, {}).items() if slot >= first]
-        return sum([count for count, _ in slots]), sum([cents for _, cents in slots])
+        """The count and the centavos in a cap's window, from the finest window that has counted all of that time."""
+        start = now - cap.window_seconds * SECOND
+        whole = [
+            seconds
+            for seconds in self.windows
+            if seconds >= cap.window_seconds and self.opened_at.get(seconds, 0) < start
+        ]
+        sums = [self._since(seconds, start) for seconds in ([min(whole)] if whole else self.windows)]
+        return max((count for count, _ in sums), default=0), max((cents for _, cents in sums), default=0)
 
-    def passed(self, caps: list[Cap], amount_cents: int, now: Instant) -> str | None:
-        """Which cap one more payment would pass, if any."""
+    def passed(self, caps: list[Cap], amounts_cents: list[int], now: Instant) -> str | None:
+        """Which cap these payments would pass together, if any."""
         for cap in caps:
             count, cents = self.used(cap, now)
-            if cap.count is not None and count + 1 > cap.count:
+            if cap.count is not None and count + len(amounts_cents) > cap.count:
                 return f"{cap.count} payments in {cap.window_seconds} s"
-            if cap.amount_cents is not None and cents + amount_cents > cap.amount_cents:
+            if cap.amount_cents is not None and cents + sum(amounts_cents) > cap.amount_cents:
                 return f"{cap.amount_cents} centavos in {cap.window_seconds} s"
         return None
 
-    def add(self, caps: list[Cap], amount_cents: int, now: Instant) -> None:
-        windows = {}
-        for seconds in {cap.window_seconds for cap in caps}:
-            slot, slots = _slot(seconds, now), self.windows.get(seconds, {})
+    def add(self, caps: list[Cap], amounts_cents: list[int], now: Instant) -> None:
+        self._keep_windows_for(caps, now)
+        for seconds, slots in self.windows.items():
+            slot = _slot(seconds, now)
             if slot not in slots:
-                slots = {each: used for each, used in slots.items() if each >= slot - _SLOTS - 1}
+                for old in [each for each in slots if each < slot - _SLOTS - 1]:
+                    del slots[old]
             count, cents = slots.get(slot, (0, 0))
-            windows[seconds] = slots | {slot: (count + 1, cents + amount_cents)}
-        self.windows = windows
+            slots[slot] = count + len(amounts_cents), cents + sum(amounts_cents)
 
     def give_back(self, amount_cents: int, added_at: Instant) -> None:
         for seconds, slots in self.windows.items():
-            if used := slots.get(_slot(seconds, added_at)):
-                slots[_slot(seconds, added_at)] = max(0, used[0] - 1), max(0, used[1] - amount_cents)
+            slot = _slot(seconds, added_at)
+            if slot in slots and added_at >= self.opened_at.get(seconds, 0):
+                count, cents = slots[slot]
+                slots[slot] = max(0, count - 1), max(0, cents - amount_cents)
+
+    def _since(self, seconds: int, start: Instant) -> tuple[int, int]:
+        first = _slot(seconds, start)
+        slots = [each for slot, each in self.windows[seconds].items() if slot >= first]
+        return sum([count for count, _ in slots]), sum([cents for _, cents in slots])
+
+    def _keep_windows_for(self, caps: list[Cap], now: Instant) -> None:
+        wanted = {*_STANDING_WINDOWS_SECONDS, *(cap.window_seconds for cap in caps)}
+        money_has_left = bool(self.windows)
+        for seconds in sorted(wanted - self.windows.keys()):
+            self.windows[seconds] = {}
+            if money_has_left:
+                self.opened_at[seconds] = now
+        # A former cap's window goes only once the standing ones know all that it does.
+        for seconds in self.windows.keys() - wanted:
+            if self.opened_at.get(LONGEST_WINDOW_SECONDS, 0) < now - seconds * SECOND:
+                del self.windows[seconds]
+                self.opened_at.pop(seconds, None)
 
 
 def _slot(window_seconds: int, instant: Instant) -> int:

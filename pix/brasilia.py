@@ -28,14 +28,6 @@ def day_of(instant: Instant) -> date:
     return day_and_clock(instant)[0]
 
 
-@lru_cache(maxsize=64)
-def is_business_day(day: date) -> bool:
-    """By the national bank holidays, which include Carnival and Corpus Christi."""
-    from holidays import financial_holidays
-
-    return day.weekday() < 5 and day not in financial_holidays("BVMF", years=day.year)
-
-
 def midnight(day: date) -> Instant:
     """The instant at which the day begins."""
     return from_datetime(datetime.combine(day, time(), ZONE))

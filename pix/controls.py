@@ -1,9 +1,11 @@
 """A lane's controls, as its operators write them: in the settings, or later through `set-controls`."""
 
+from collections.abc import Iterator
 from datetime import date, timedelta
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from pix import brasilia, ids, money
 from pix.time import Instant
@@ -13,6 +15,8 @@ def shaped(pattern: str) -> Meta:
     """A whole-text pattern that Python and JSON Schema read alike: in Python, `$` would let a line feed by."""
     return Meta(pattern=rf"^(?:{pattern})(?![\s\S])")
 
+
+LONGEST_WINDOW_SECONDS = 7 * 86_400
 
 Cents = Annotated[int, Meta(ge=0, le=money.MAX_CENTS)]
 Clock = Annotated[str, shaped("([01][0-9]|2[0-3]):[0-5][0-9]")]
@@ -84,7 +88,7 @@ class Regulatory(Written, kw_only=True):
 
 
 class Cap(Written, kw_only=True):
-    window_seconds: Annotated[int, Meta(ge=1, le=7 * 86_400)]
+    window_seconds: Annotated[int, Meta(ge=1, le=LONGEST_WINDOW_SECONDS)]
     amount_cents: Cents | None = None
     count: Annotated[int, Meta(ge=0, le=10**12)] | None = None
 
@@ -101,6 +105,8 @@ class Controls(Written, kw_only=True):
     regulatory: Regulatory | None = None
     brake: Brake | None = None
     hold_minutes: Annotated[int, Meta(ge=1, le=660)] = 480
+    # Dates that are not business days for this lane, besides the banks' national holidays.
+    holidays: Annotated[list[date], Meta(max_length=1000)] = []
 
     def __post_init__(self) -> None:
         if len({rule.name for rule in self.rules}) < len(self.rules):
@@ -110,5 +116,37 @@ class Controls(Written, kw_only=True):
     def customer_limits(self) -> Regulatory:
         return self.regulatory or _REGULATORY
 
+    @property
+    def caps(self) -> list[Cap]:
+        return self.brake.caps if self.brake else []
+
+    @property
+    def bounds_outflow(self) -> bool:
+        """Whether the brake limits the money that can leave. A count does only if each payment has a limit too."""
+        has_largest = self.brake is not None and self.brake.largest_cents is not None
+        return any(cap.amount_cents is not None or (has_largest and cap.count is not None) for cap in self.caps)
+
+    def with_caps_of(self, other: "Controls") -> "Controls":
+        """These controls, with the other's bound on the money that can leave added to their brake."""
+        own, theirs = self.brake or Brake(), other.brake or Brake()
+        largest_cents = theirs.largest_cents if own.largest_cents is None else own.largest_cents
+        return replace(self, brake=replace(own, caps=own.caps + theirs.caps, largest_cents=largest_cents))
+
+    def mistakes(self, needs_cap: bool) -> Iterator[str]:
+        """Why these controls must not be put in force. Decoding does not ask, so that stored ones always open."""
+        for rule in self.rules:
+            for name in _RULE_CEILINGS:
+                ceiling_cents = getattr(rule, name)
+                if ceiling_cents is not None and ceiling_cents < rule.minimum_cents:
+                    yield f"the rule {rule.name} has `minimum_cents` above its `{name}`"
+        if any(cap.amount_cents is None and cap.count is None for cap in self.caps):
+            yield "a cap needs `amount_cents`, `count` or both"
+        if needs_cap and not self.bounds_outflow:
+            yield (
+                "nothing bounds what a stolen key can pay: the brake needs a cap with `amount_cents`, "
+                "unless the lane's settings have `pay_without_cap = true`"
+            )
+
 
 _REGULATORY = Regulatory()
+_RULE_CEILINGS = ("maximum_cents", "daily_cents", "business_day_maximum_cents", "business_day_daily_cents")

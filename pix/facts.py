@@ -48,6 +48,8 @@ class Imported(_Fact):
     created_at: Instant
     accounting_date: str | None = None
     order: OrderReference | None = None
+    # Whether its outcome is on this lane's topics already, as after the loss of a site.
+    published: bool = False
 
 
 class Party(Stored):
@@ -80,6 +82,8 @@ class Screened(_Fact):
     rejection: Rejection | None = None
     released_at: Instant | None = None
     approved: bool = False
+    # The treasury has counted the order too, together with the rest of its batch.
+    drawn: bool = False
 
 
 class Held(_Fact):

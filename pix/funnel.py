@@ -2,10 +2,8 @@
 
 from typing import assert_never
 
-from msgspec.structs import replace
-
-from pix import admission, inquiry, lifecycle, returns, screening
-from pix.codes import Rejection, invalid
+from pix import admission, disputes, ids, inquiry, lifecycle, returns, screening
+from pix.codes import Rejection
 from pix.facts import (
     CreditChecked,
     Direction,
@@ -24,10 +22,12 @@ from pix.facts import (
 )
 from pix.lifecycle import Status, Trigger
 from pix.operation import Operation
-from pix.policy import AGES_MS, Policy, Timing
+from pix.policy import AGES_MS, CLOCK_SKEW_MS, RETURN_WINDOW_MS, Policy, Timing
 from pix.step import Step
 from pix.time import Instant
-from pix.transfers import Transfer, key_of
+from pix.transfers import Transfer
+
+_MAY_REPEAT = "it is so old that it may repeat an operation now forgotten"
 
 
 def begin(fact: Fact, now: Instant, policy: Policy) -> Operation | None:
@@ -42,11 +42,24 @@ def begin(fact: Fact, now: Instant, policy: Policy) -> Operation | None:
         transfer, direction, order, since = fact.transfer, fact.direction, fact.order, fact.created_at
     elif isinstance(fact, Evidence) and fact.entry and fact.direction and fact.verdict != "undecided":
         transfer, direction, order, since = fact.entry, fact.direction, None, fact.received_at
+        if _may_be_forgotten(transfer, fact.settled_at, now, policy.timing):
+            raise Inadmissible("too_old", _MAY_REPEAT)
     else:
         return None
     if now - since >= policy.timing.retention_ms:
-        raise Inadmissible("too_old", "it is older than the retention, so it may repeat an operation now forgotten")
+        raise Inadmissible("too_old", _MAY_REPEAT)
     return Operation(transfer, direction, policy.ispb, created_at=now, changed_at=now, order=order)
+
+
+def _may_be_forgotten(transfer: Transfer, settled_at: Instant | None, now: Instant, timing: Timing) -> bool:
+    """Whether an operation that the SPI reports is old enough to have had its outcome here, and left the tables.
+
+    It is the operation's own age that counts, and not that of the answer. The retention may once have been shorter
+    than it is now, but never shorter than the window for returns.
+    """
+    minted_at = ids.time_of(transfer.operation_id) or now
+    ended_at = min(settled_at or minted_at - ids.ID_LIFETIME_MS, minted_at + ids.ID_LIFETIME_MS)
+    return now - ended_at >= min(timing.retention_ms, RETURN_WINDOW_MS - CLOCK_SKEW_MS)
 
 
 def advance(step: Step, fact: Fact) -> None:
@@ -90,16 +103,36 @@ def on_time(step: Step) -> None:
 
 
 def release_orphan(step: Step, statement: str) -> None:
-    """For two operators."""
-    if step.operation.status is not Status.ORPHAN:
+    """Ends an orphan as the SPI reported it. Takes two operators."""
+    operation = step.operation
+    if operation.status is not Status.ORPHAN:
         raise Inadmissible("not_allowed", "the operation is not an orphan")
-    _closed_by_operators(step, step.operation.rejection is None, statement)
+    if operation.claimed_by and operation.order is None:
+        raise Inadmissible("not_allowed", "a parked order has its id: `attach-order`, or `dismiss` that order first")
+    # Such an orphan is no longer made, but one may be stored.
+    step.withholds_outcome = operation.order is None and _may_be_forgotten(
+        operation.transfer, operation.settled_at, operation.created_at, step.policy.timing
+    )
+    _closed_by_operators(step, operation.rejection is None, statement)
+
+
+def attach_order(step: Step, fact: Ordered, statement: str) -> None:
+    """Gives a parked order the operation that the SPI has under its id, and ends an orphan. Takes two operators."""
+    disputes.attach(step, fact, statement)
+    if step.operation.status is Status.ORPHAN:
+        release_orphan(step, statement)
+
+
+def resolve_dispute(step: Step) -> None:
+    """Ends an order that a break has kept from leaving."""
+    disputes.resolve_dispute(step)
+    _conclude(step)
 
 
 def close(step: Step, settled: bool, statement: str, accounting_date: str | None) -> None:
-    """For two operators, who have the SPI's statement before them."""
+    """Ends an operation that no answer will end. Takes two operators, who have the SPI's statement before them."""
     operation = step.operation
-    if operation.status not in lifecycle.WITH_THE_SPI:
+    if operation.status not in (*lifecycle.WITH_THE_SPI, Status.DISPUTED):
         raise Inadmissible("not_allowed", f"the operation is {operation.status}, and not waiting for the SPI")
     if step.now < inquiry.id_expires_at(operation) + step.policy.timing.limit_ms(operation.transfer.priority):
         raise Inadmissible("not_allowed", "the SPI may still settle it until its id is 12 hours old")
@@ -119,8 +152,8 @@ def _closed_by_operators(step: Step, settled: bool, statement: str) -> None:
 
 
 def expires_at(operation: Operation, timing: Timing) -> Instant | None:
-    """An open operation never expires, nor does a payment while a return of it is under way."""
-    if not operation.final or operation.returning_cents:
+    """An open operation never expires, nor does one that a return under way or a parked order needs."""
+    if not operation.final or operation.returning_cents or operation.claimed_by:
         return None
     return max(operation.changed_at, operation.order.issued_at if operation.order else 0) + timing.retention_ms
 
@@ -144,6 +177,8 @@ def _ages(operation: Operation) -> bool:
 
 def _conclude(step: Step) -> None:
     if step.finished:
+        if step.operation.status is Status.REJECTED:
+            step.gives_back += step.operation.visited
         returns.conclude(step)
         step.follow_ups += [(key, PaymentDecided()) for key in step.operation.early_returns]
         step.operation.early_returns = []
@@ -153,17 +188,8 @@ def _ordered(step: Step, fact: Ordered) -> None:
     operation = step.operation
     if operation.status is Status.NEW:
         admission.order(step, fact)
-    elif operation.order == fact.order:
-        return
-    elif operation.order is None and operation.direction == "outgoing":
-        raise Inadmissible("matches_orphan", "the SPI already holds an operation of ours with this order's id")
-    elif fact.minted_id == fact.transfer.operation_id:
-        raise Inadmissible("id_collision", "the id minted for this order belongs to another operation")
-    else:
-        # It is rejected under the id that was minted for it, so that no outcome shares the first one's.
-        own = replace(fact.transfer, end_to_end_id=fact.minted_id)
-        fault = invalid("end_to_end_id", "belongs to another operation", "FF08")
-        step.follow_ups.append((key_of(own), replace(fact, transfer=own, fault=fault)))
+    elif operation.order != fact.order:
+        disputes.claim(step, fact)
 
 
 def _received(step: Step, fact: Received) -> None:
@@ -227,7 +253,13 @@ def _evidence(step: Step, fact: Evidence) -> None:
     elif conflict := _conflict(operation, fact):
         if not repeated:
             step.note("contradicted", fact.message_id, fact.resource_id, detail=conflict)
-            step.alerts.append(("reconciliation_break", f"Message {fact.message_id} {conflict}."))
+            step.breaks.append(f"Message {fact.message_id} {conflict}.")
+        if operation.status in lifecycle.UNSENT:
+            disputes.open_dispute(step, fact)
+        elif operation.status is Status.ORPHAN and _settles(operation, fact):
+            # Nothing undoes a settlement, so that is what operators will release.
+            operation.rejection = None
+            operation.settled_at, operation.accounting_date = fact.settled_at, fact.accounting_date
     elif fact.verdict == "settled":
         if lifecycle.after(operation.status, Trigger.SETTLED_BY_SPI):
             operation.settled_at, operation.accounting_date = fact.settled_at, fact.accounting_date
@@ -241,10 +273,27 @@ def _evidence(step: Step, fact: Evidence) -> None:
 
 
 def _conflict(operation: Operation, fact: Evidence) -> str | None:
+    """How the SPI's word differs from what is known here, if it does."""
+    if difference := _difference(operation, fact):
+        return difference
+    if operation.status in lifecycle.UNSENT and fact.verdict == "settled":
+        return "has the operation as settled, but this lane has not sent it"
+    if operation.status is Status.ORPHAN:
+        known = "rejected" if operation.rejection else "settled"
+    else:
+        known = operation.status if operation.final else fact.verdict
+    if fact.verdict in ("settled", "rejected") and fact.verdict != known:
+        return f"has the operation as {fact.verdict}, but here it is {known}"
+    return None
+
+
+def _difference(operation: Operation, fact: Evidence) -> str | None:
     if fact.direction not in (None, operation.direction):
         return f"has the operation as {fact.direction}, but here it is {operation.direction}"
     if fact.entry and fact.entry.amount_cents != operation.transfer.amount_cents:
         return f"gives {fact.entry.amount_cents} centavos, but here it is {operation.transfer.amount_cents}"
-    if operation.final and fact.verdict in ("settled", "rejected") and fact.verdict != operation.status:
-        return f"has the operation as {fact.verdict}, but here it is {operation.status}"
     return None
+
+
+def _settles(operation: Operation, fact: Evidence) -> bool:
+    return fact.verdict == "settled" and _difference(operation, fact) is None

@@ -47,6 +47,11 @@ def mint_message_id(ispb: str, at: Instant, entropy: bytes) -> str:
     return mint_operation_id("M", ispb, at, entropy)
 
 
+def expires_at(operation_id: str) -> Instant:
+    """The last instant at which the SPI takes an operation under this id."""
+    return (time_of(operation_id) or 0) + ID_LIFETIME_MS
+
+
 def time_of(operation_id: str) -> Instant | None:
     """The minute in a well-formed EndToEndId or RtrId, or None if there is no such date."""
     text = operation_id[9:21]

@@ -32,6 +32,7 @@ class Status(StrEnum):
     MESSAGE_REFUSED = auto()
     UNCONFIRMED_REJECTION = auto()
     ORPHAN = auto()
+    DISPUTED = auto()
     SETTLED = auto()
     REJECTED = auto()
 
@@ -55,6 +56,7 @@ class Trigger(StrEnum):
     REJECTED_BY_SPI = auto()
     NOT_FOUND = auto()
     DISCOVERED = auto()
+    DISPUTED = auto()
     IMPORTED_SENT = auto()
     IMPORTED_ANSWERED = auto()
     IMPORTED_SETTLED = auto()
@@ -65,7 +67,7 @@ class Trigger(StrEnum):
 
 S, T = Status, Trigger
 
-_ERRORS = (S.SEND_ERROR, S.ANSWER_ERROR, S.MESSAGE_REFUSED, S.UNCONFIRMED_REJECTION)
+_ERRORS = (S.SEND_ERROR, S.ANSWER_ERROR, S.MESSAGE_REFUSED, S.UNCONFIRMED_REJECTION, S.DISPUTED)
 CLASSES = {
     **dict.fromkeys(Status, StatusClass.PENDING),
     **dict.fromkeys(_ERRORS, StatusClass.INTERMEDIATE_ERROR),
@@ -75,20 +77,23 @@ CLASSES = {
 FINAL = frozenset(status for status, kind in CLASSES.items() if kind in (StatusClass.SETTLED, StatusClass.REJECTED))
 
 WAITING = (S.HELD, S.SCHEDULED)
+UNSENT = (S.SCREENING, *WAITING, S.DISPUTED)
 UNANSWERED = (S.AWAITING_PAYMENT, S.CHECKING)
 _IN_TRANSIT = (S.QUEUED, S.SENT, S.SEND_ERROR, S.ACCEPTED, S.ANSWERED, S.ANSWER_ERROR)
 WITH_THE_SPI = (*_IN_TRANSIT, S.MESSAGE_REFUSED, S.UNCONFIRMED_REJECTION)
+_FOR_OPERATORS = (S.ORPHAN, S.DISPUTED)
 
 # fmt: off
 TRANSITIONS: tuple[tuple[tuple[Status, ...], Trigger, Status], ...] = (
     # From                                Trigger                  To
     ((S.NEW,),                            T.ORDERED,               S.QUEUED),
     ((S.NEW,),                            T.SCREENED,              S.SCREENING),
-    ((S.SCREENING,),                      T.HELD,                  S.HELD),
+    ((S.SCREENING, S.SCHEDULED),          T.HELD,                  S.HELD),
     ((S.SCREENING, S.HELD),               T.SCHEDULED,             S.SCHEDULED),
     (WAITING,                             T.RELEASED,              S.SCREENING),
     ((S.SCREENING,),                      T.CLEARED,               S.QUEUED),
-    ((S.SCREENING, *WAITING),             T.REFUSED_HERE,          S.REJECTED),
+    ((S.SCREENING, *WAITING),             T.DISPUTED,              S.DISPUTED),
+    (UNSENT,                              T.REFUSED_HERE,          S.REJECTED),
     ((S.QUEUED, S.SEND_ERROR),            T.POSTED,                S.SENT),
     ((S.QUEUED,),                         T.SEND_FAILED,           S.SEND_ERROR),
 
@@ -110,8 +115,8 @@ TRANSITIONS: tuple[tuple[tuple[Status, ...], Trigger, Status], ...] = (
     ((S.NEW,),                            T.IMPORTED_SETTLED,      S.SETTLED),
     ((S.NEW,),                            T.IMPORTED_REJECTED,     S.REJECTED),
     ((S.NEW,),                            T.DISCOVERED,            S.ORPHAN),
-    ((*WITH_THE_SPI, S.ORPHAN),           T.SETTLED_BY_OPERATORS,  S.SETTLED),
-    ((*WITH_THE_SPI, S.ORPHAN),           T.REJECTED_BY_OPERATORS, S.REJECTED),
+    ((*WITH_THE_SPI, *_FOR_OPERATORS),    T.SETTLED_BY_OPERATORS,  S.SETTLED),
+    ((*WITH_THE_SPI, *_FOR_OPERATORS),    T.REJECTED_BY_OPERATORS, S.REJECTED),
 )
 # fmt: on
 

@@ -9,7 +9,7 @@ from pix import brasilia
 from pix.alcada import Allowance
 from pix.codes import Rejection
 from pix.controls import Hours, Regulatory
-from pix.facts import Party, Screening
+from pix.facts import Inadmissible, Party, Screening
 from pix.time import HOUR, Instant
 from pix.transfers import Payment, Stored
 
@@ -40,10 +40,10 @@ class Account(Stored):
         return default if value is None else value
 
     def choose(self, limit: Limit, value: int, regulatory: Regulatory, asked_at: Instant) -> Instant:
-        """Returns when it takes effect. A later request replaces a raise that is waiting, and an older one is void."""
+        """Returns when it takes effect. A later request replaces a raise that is waiting, and an older one fails."""
         previous, current = self.choices.get(limit), self.chosen(limit, regulatory, asked_at)
         if previous and previous.asked_at > asked_at:
-            return previous.raised_at or previous.asked_at
+            raise Inadmissible("not_allowed", "a later request has set this limit already")
         if current is None or value <= current:
             self.choices[limit] = Choice(value, asked_at)
             return asked_at
@@ -61,6 +61,17 @@ class Account(Stored):
         }
 
 
+def why_ineffective(limit: Limit, value: int, payer: Party, regulatory: Regulatory) -> str | None:
+    """Why a customer's own limit would have no effect, or None if it would."""
+    if not regulatory.enabled:
+        return "customers' limits are off in this lane, whose controls have `regulatory.enabled = false`"
+    if limit == "night" and len(payer.document) != 11:
+        return "the night limit is for people, and this account is a company's"
+    if limit == "late_night" and value > 1:
+        return "the value of late_night is 1 or 0"
+    return None
+
+
 def account_key(payer: Party) -> str:
     """The same for every spelling: with or without leading zeros, and with a check digit X or 0."""
     account = payer.account.upper().lstrip("0")
@@ -69,19 +80,25 @@ def account_key(payer: Party) -> str:
     return sha256(spelt.encode()).hexdigest()[:24]
 
 
-def allowances(order: Screening, account: Account, regulatory: Regulatory, now: Instant) -> Iterator[Allowance]:
-    """Each cumulative limit that the order counts against. A return counts against none."""
+def allowances(
+    order: Screening, account: Account, regulatory: Regulatory, *, leaves_at: Instant, asked_at: Instant
+) -> Iterator[Allowance]:
+    """Each cumulative limit that the order counts against. A return counts against none.
+
+    The two instants differ only for a scheduled order, where `asked_at` is when it was scheduled.
+    """
     payment, context = order.transfer, order.context
     if not regulatory.enabled or not isinstance(payment, Payment):
         return
-    at = max(now, context.send_at or 0)
-    day, cash_cents = brasilia.day_of(at), payment.cash_cents or 0
-    late = account.chosen("late_night", regulatory, now)
+    day = brasilia.day_of(leaves_at)
+    cash_cents = payment.cash_cents or 0
+    late = account.chosen("late_night", regulatory, leaves_at)
     night_hours = Hours(start=regulatory.late_night_start if late else regulatory.night_start, end=regulatory.night_end)
-    night = night_hours.day_of(at)
+    night = night_hours.day_of(leaves_at)
 
     def chosen(limit: Limit, period: object) -> Allowance:
-        return Allowance(f"{limit} {period}", account.chosen(limit, regulatory, now), payment.amount_cents - cash_cents)
+        limit_cents = account.chosen(limit, regulatory, leaves_at)
+        return Allowance(f"{limit} {period}", limit_cents, payment.amount_cents - cash_cents)
 
     if context.unregistered_device:
         yield Allowance(f"device_daily {day}", regulatory.device_daily_cents, payment.amount_cents)
@@ -97,8 +114,8 @@ def allowances(order: Screening, account: Account, regulatory: Regulatory, now: 
         yield chosen("company_daily", day)
     between_people = len(payment.payer_document) == 11 and len(payment.receiver_document) != 14
     exempt = context.exempt_from_night_limit or payment.payer_document == payment.receiver_document
-    # A scheduled payment counts only if it was also ordered in that night.
-    if between_people and not exempt and night and night_hours.day_of(now) == night:
+    # A scheduled payment counts only if it was also scheduled in that night.
+    if between_people and not exempt and night and night_hours.day_of(asked_at) == night:
         yield chosen("night", night)
 
 

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from pix import lifecycle
 from pix.codes import Rejection
-from pix.facts import Direction, Gate, OrderReference
+from pix.facts import Direction, Evidence, Gate, OrderReference
 from pix.lifecycle import Status
 from pix.time import Instant
 from pix.transfers import Context, Stored, Transfer
@@ -67,10 +67,21 @@ class Operation(Stored):
     # The gates that must be told if it fails.
     visited: list[Gate] = []
     released_at: Instant | None = None
+    # The SPI's word on an order that this lane had not sent.
+    dispute: Evidence | None = None
+    # The parked orders that have its id.
+    claimed_by: list[str] = []
+    # For one that was final when it was imported: whether its outcome is on this lane's topics.
+    published: bool | None = None
 
     @property
     def final(self) -> bool:
         return self.status in lifecycle.FINAL
+
+    @property
+    def outcome_is_published(self) -> bool:
+        """For a final operation. One that ended here, and has no order, has ended on some message of the SPI's."""
+        return bool(self.message_ids) if self.published is None else self.published
 
     @property
     def open_since(self) -> Instant:

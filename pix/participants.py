@@ -4,13 +4,17 @@ from typing import Literal, TypeAlias
 
 from pix import brasilia
 from pix.codes import Rejection
-from pix.time import Instant
+from pix.time import HOUR, Instant
 from pix.transfers import Stored
 
 Standing: TypeAlias = Literal["unregistered", "registering", "queued", "active", "removing", "removed"]
 
-# What moves it: our reda.014 (register) or reda.031 (remove); the SPI's reda.016 (COMP, QUED, REJT); an admi.002 or a
-# message that could not be sent (failed); and the SPI's word that another now settles for it (transferred).
+# What moves it:
+#   register, remove     our reda.014 and reda.031
+#   COMP, QUED, REJT     the SPI's reda.016 about the latest of them, however late it comes
+#   not_ours             a REJT whose reason is that this lane does not settle for it
+#   failed, unanswered   an admi.002, or a message that could not be sent; and no answer in time
+#   transferred          the SPI's word that another now settles for it
 # fmt: off
 TRANSITIONS: dict[tuple[Standing, str], Standing] = {
     ("unregistered", "register"):    "registering",
@@ -18,18 +22,33 @@ TRANSITIONS: dict[tuple[Standing, str], Standing] = {
     ("registering",  "COMP"):        "active",
     ("registering",  "QUED"):        "queued",
     ("registering",  "REJT"):        "unregistered",
+    ("registering",  "not_ours"):    "unregistered",
     ("registering",  "failed"):      "unregistered",
+    ("registering",  "unanswered"):  "unregistered",
     ("unregistered", "COMP"):        "active",
+    ("unregistered", "QUED"):        "queued",
     ("queued",       "COMP"):        "active",
     ("queued",       "REJT"):        "unregistered",
+    ("queued",       "not_ours"):    "unregistered",
+    ("queued",       "failed"):      "unregistered",
+    ("queued",       "unanswered"):  "unregistered",
     ("active",       "remove"):      "removing",
     ("active",       "transferred"): "removed",
+    ("active",       "COMP"):        "removed",
+    ("active",       "not_ours"):    "removed",
     ("removing",     "COMP"):        "removed",
+    ("removing",     "not_ours"):    "removed",
+    ("removing",     "transferred"): "removed",
     ("removing",     "REJT"):        "active",
     ("removing",     "failed"):      "active",
+    ("removing",     "unanswered"):  "active",
 }
 # fmt: on
 SETTLED_FOR: tuple[Standing, ...] = ("active", "removing")
+# How long each standing waits for the SPI. A queued one's present settler has 24 hours to release it.
+WAITS_MS: dict[Standing, int] = {"registering": HOUR, "removing": HOUR, "queued": 25 * HOUR}
+# The participant is unknown, has no link to a settler, or has another one.
+NOT_OURS_REASONS = ("CAI4", "IND3", "IND4")
 
 
 class Participant(Stored):
@@ -42,6 +61,24 @@ class Participant(Stored):
     suspended: bool = False
     daily_cap_cents: int | None = None
     changed_at: Instant = 0
+    # Counts changes, so that a proposal is confirmed only against the state that it was made for.
+    version: int = 0
+    # While it waits for the SPI: when to stop waiting.
+    answer_by: Instant | None = None
+
+    def move(self, trigger: str, reason: str | None, now: Instant) -> bool:
+        """Follows the table, and says whether it allows the trigger."""
+        standing = TRANSITIONS.get((self.standing, trigger))
+        if standing is None:
+            return False
+        # The SPI may have removed it, and operators wanted it to pay no more.
+        if (self.standing, trigger) == ("removing", "unanswered"):
+            self.suspended = True
+        self.standing = standing
+        self.reason = reason
+        self.deadline_at = None
+        self.answer_by = now + WAITS_MS[standing] if standing in WAITS_MS else None
+        return True
 
 
 class Position(Stored):

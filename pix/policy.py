@@ -59,6 +59,8 @@ class Policy:
     antifraud_deadline_ms: int | None = None
     antifraud_fails_open: bool = False
     has_secondary: bool = False
+    # Whether the lane's brake must bound the money that can leave.
+    needs_cap: bool = False
 
     @cached_property
     def participants(self) -> frozenset[str]:

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from pix import documents, ids, money, text
 from pix.codes import Rejection, invalid
 from pix.policy import CLOCK_SKEW_MS, Policy
-from pix.time import HOUR, Instant
+from pix.time import Instant
 from pix.transfers import SHAPES, TEXT_LENGTHS, URGENCY, Context, Payment, Return, Transfer
 
 
@@ -127,12 +127,10 @@ def _is_national_treasury(document: str) -> bool:
 def _dates(payment: Payment, now: Instant, send_at: Instant) -> Iterator[Rejection]:
     if not 0 < payment.accepted_at <= now + CLOCK_SKEW_MS:
         yield invalid("accepted_at", "must be in the past, in milliseconds since 1970", "DT02")
-    # An hour is kept back, so that the id is still good for as long as we may try to send it.
+    # All of the 24 hours are needed: an id stamped 15:00 UTC must serve for its whole day in Brasília.
     minted_at = ids.time_of(payment.end_to_end_id)
-    if minted_at is None or not send_at - ids.ID_LIFETIME_MS + HOUR < minted_at < send_at + ids.ID_LIFETIME_MS:
-        yield invalid(
-            "end_to_end_id", "must carry a UTC time from 11 hours before it is sent to 12 hours after", "FF08"
-        )
+    if minted_at is None or not minted_at - ids.ID_LIFETIME_MS <= send_at < minted_at + ids.ID_LIFETIME_MS:
+        yield invalid("end_to_end_id", "must carry a UTC time within 12 hours of when it is sent", "FF08")
     if payment.root_id and ids.time_of(payment.root_id) is None:
         yield invalid("root_id", "carries an impossible date")
 

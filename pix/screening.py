@@ -6,17 +6,21 @@ is not used is not visited. Until the last one lets it by, nothing has been sent
 
 from msgspec.structs import replace
 
-from pix import brake, inquiry, returns
+from pix import brake, ids, returns
 from pix.codes import Rejection
 from pix.facts import Gate, Held, Party, Screened, Screening
 from pix.lifecycle import Status, Trigger
 from pix.operation import Operation
+from pix.policy import Timing
 from pix.step import Step
-from pix.time import Instant
-from pix.transfers import Context, Payment, key_of
+from pix.time import MINUTE, Instant
+from pix.transfers import Context, Payment, Transfer, key_of
 
 _GATES: tuple[Gate, ...] = ("antifraud", "limits", "treasury")
-_STALE = Rejection("cabine", "stale", "AB11", "the order was too old to send")
+# The limits gate judges the deadline of a batch's member, so that its own timer cannot take it out of a batch that is
+# leaving. That timer comes this much later, when any verdict that the gate has given has been committed.
+_BATCH_GRACE_MS = MINUTE
+STALE = Rejection("cabine", "stale", "AB11", "the order was too old to send")
 NO_VERDICT = Rejection("cabine", "antifraud_unavailable", "FRAD", "the antifraud service gave no verdict")
 
 
@@ -41,7 +45,9 @@ def describe(operation: Operation, payment: Operation | None) -> Screening:
 
 
 def begin(step: Step, fault: Rejection | None, issued_at: Instant) -> None:
-    _set_deadline(step, issued_at)
+    transfer = step.operation.transfer
+    counts_from = transfer.accepted_at if isinstance(transfer, Payment) and transfer.priority == "PAGPRI" else issued_at
+    step.operation.deadline_at = send_by(transfer, counts_from, step.policy.timing)
     if fault:
         step.move(Trigger.REFUSED_HERE, rejection=fault)
         return
@@ -54,7 +60,11 @@ def on_verdict(step: Step, fact: Screened) -> None:
     """The first verdict of the gate that the order is at. Any other is late, or a repeat."""
     operation = step.operation
     if operation.final or operation.gate != fact.gate:
+        if fact.drawn and "treasury" not in operation.visited:
+            step.gives_back.append("treasury")
         return
+    if fact.drawn:
+        operation.visited.append("treasury")
     if fact.rejection == NO_VERDICT and step.policy.antifraud_fails_open:
         step.note("antifraud_skipped")
     elif fact.rejection:
@@ -65,9 +75,9 @@ def on_verdict(step: Step, fact: Screened) -> None:
         if isinstance(operation.transfer, Payment) and (fact.approved or operation.transfer.priority == "PAGPRI"):
             operation.transfer = replace(operation.transfer, accepted_at=fact.released_at)
         operation.released_at = fact.released_at
-        _set_deadline(step, fact.released_at)
+        operation.deadline_at = send_by(operation.transfer, fact.released_at, step.policy.timing)
         step.move(Trigger.RELEASED)
-    _go_on(step, after=fact.gate)
+    _go_on(step, after="treasury" if fact.drawn else fact.gate)
 
 
 def on_held(step: Step, fact: Held) -> None:
@@ -81,28 +91,30 @@ def on_held(step: Step, fact: Held) -> None:
 
 
 def due_at(operation: Operation) -> Instant:
+    if operation.gate == "limits" and operation.context and operation.context.batch_id:
+        return operation.deadline_at + _BATCH_GRACE_MS
     return min(operation.deadline_at, operation.verdict_by or operation.deadline_at)
 
 
 def on_time(step: Step) -> None:
     operation = step.operation
-    if operation.status is not Status.SCREENING:
+    if operation.status is not Status.SCREENING or step.now < due_at(operation):
         return
     if step.now >= operation.deadline_at:
-        step.move(Trigger.REFUSED_HERE, rejection=_STALE)
-    elif step.now >= due_at(operation):
+        step.move(Trigger.REFUSED_HERE, rejection=STALE)
+    else:
         on_verdict(step, Screened("antifraud", NO_VERDICT))
 
 
-def _set_deadline(step: Step, since: Instant) -> None:
-    transfer, timing = step.operation.transfer, step.policy.timing
-    if isinstance(transfer, Payment) and transfer.priority == "PAGPRI":
-        step.operation.deadline_at = transfer.accepted_at + timing.priority_send_within_ms
+def send_by(transfer: Transfer, since: Instant, timing: Timing) -> Instant:
+    """Until when an order that counts from `since` may be sent: by its priority, and never past its id's life."""
+    if transfer.priority == "PAGPRI":
+        within_ms = timing.priority_send_within_ms
     elif transfer.priority == "PAGAGD":
-        last_at = inquiry.id_expires_at(step.operation) - timing.secondary_limit_ms
-        step.operation.deadline_at = min(since + timing.scheduled_send_within_ms, last_at)
+        within_ms = timing.scheduled_send_within_ms
     else:
-        step.operation.deadline_at = since + timing.send_within_ms
+        within_ms = timing.send_within_ms
+    return min(since + within_ms, ids.expires_at(transfer.operation_id))
 
 
 def _uses(step: Step, gate: Gate) -> bool:
@@ -110,7 +122,7 @@ def _uses(step: Step, gate: Gate) -> bool:
     if gate == "antifraud":
         return step.policy.antifraud_deadline_ms is not None
     if gate == "treasury":
-        return bool(controls.brake and controls.brake.caps) or operation.transfer.payer_ispb != step.policy.ispb
+        return bool(controls.caps) or operation.transfer.payer_ispb != step.policy.ispb
     waits = operation.context is not None and bool(operation.context.batch_id or operation.context.send_at)
     return (
         waits or bool(controls.rules) or (controls.customer_limits.enabled and isinstance(operation.transfer, Payment))
@@ -124,7 +136,7 @@ def _go_on(step: Step, after: Gate | None) -> None:
     if after != "limits" and operation.context and (operation.context.send_at or 0) > step.now:
         fault = None
     if fault or step.now >= operation.deadline_at:
-        step.move(Trigger.REFUSED_HERE, rejection=fault or _STALE)
+        step.move(Trigger.REFUSED_HERE, rejection=fault or STALE)
         return
     remaining = _GATES[_GATES.index(after) + 1 :] if after else _GATES
     operation.gate = gate = next((each for each in remaining if _uses(step, each)), None)

@@ -49,7 +49,15 @@ class Step:
         self.sends: Role | None = None
         # An imported operation's past has been published, and booked, by the cabine that it came from.
         self.imported = False
+        # Whether the outcome of an operation that was already final is published now, and whether a new one is not.
+        self.publishes_late = False
+        self.withholds_outcome = False
         self.visits: Gate | None = None
+        # The gates that must give back what they have counted.
+        self.gives_back: list[Gate] = []
+        self.breaks: list[str] = []
+        # A cause and a sentence, if the fact must be parked while its effect on the operation stays.
+        self.parks: tuple[str, str] | None = None
         # The name of the validator to ask, if any.
         self.checks_credit: str | None = None
         # Operations that join the queue for a camt.060, and whether they go to its front.
@@ -59,6 +67,10 @@ class Step:
     def finished(self) -> bool:
         """Whether this is the one step that ends the operation."""
         return self.operation.final and not self._was_final
+
+    @property
+    def publishes_outcome(self) -> bool:
+        return self.publishes_late or (self.finished and not self.imported and not self.withholds_outcome)
 
     def move(
         self,
@@ -95,6 +107,11 @@ class Step:
         """An event that leaves the status as it is."""
         operation = about or self.operation
         self._record(operation, name, operation.status, message_id, resource_id, detail)
+
+    def give_back(self) -> None:
+        """Has each gate that the order has visited give back what it counted."""
+        self.gives_back += self.operation.visited
+        self.operation.visited = []
 
     def send(self, role: Role) -> str:
         """Gives the operation a place in a message, and returns that message's MsgId."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from streams import parking
 from streams.clock import wall_clock
@@ -18,7 +18,7 @@ from streams.lane import EVERYWHERE, Lane, Refused, partition_of
 from streams.parking import PARKED, Parked
 from streams.seal import NewerFormat
 from streams.state import NEVER, State, due_of, row_key
-from streams.topic import Due, Kind, Output, Record, T, Tick, Topic
+from streams.topic import Due, Kind, Output, Record, Retry, T, Tick, Topic
 
 _TIMERS_PER_TICK = 500
 _PACED_TICK_MS = 200
@@ -57,7 +57,7 @@ class _Timers:
 
 
 class Processor:
-    """Handlers use `now`, `partition`, `entropy`, `emit`, `belongs_here`, `park` and `redrive`."""
+    """Handlers use `now`, `partition`, `entropy`, `emit`, `belongs_here`, `is_retrying`, `park` and `redrive`."""
 
     state: State
 
@@ -71,6 +71,11 @@ class Processor:
         self.partition = 0
         self.handlers: dict[AnyTopic, Callable[[str, Any], None]] = {}
         self.on_parked: Callable[[Parked], None] = lambda parked: None
+        # Told of the end of each redrive: its token, and the record if it was parked again.
+        self.on_retried: Callable[[bytes, Parked | None], None] = lambda token, parked: None
+        # Whether the record at hand is being redriven. If so it must not be left waiting, since someone waits to hear.
+        self.is_retrying = False
+        self._last_parked: Parked | None = None
         self.on_tampering: Callable[[str], None] = lambda text: None
         # The share of a batch that a stage may fill, where it is not the whole; and the inputs to leave alone for now.
         self.shares: dict[AnyTopic, float] = {}
@@ -99,15 +104,21 @@ class Processor:
         """Parks a record that a stage has been holding. To park the one at hand, raise `Refused`."""
         self._park(topic, HandOver(key, value), why)
 
-    def redrive(self, parked: Parked, topic: AnyTopic) -> None:
+    def redrive(self, parked: Parked, topic: AnyTopic, token: bytes) -> None:
         """Gives a parked record another try. It passes every check again, its seal's included."""
         if parked.truncated:
             raise Refused("truncated", "only the start of the record was kept")
         self.emit(PARKED, parked.id, None)
         if topic.kind is _OUTSIDE:
-            self._handed.append((topic, self.partition, HandOver("", parked.record)))
+            self._handed.append((topic, self.partition, HandOver("", Retry(token, msgpack.encode(parked.record)))))
+            return
+        key, value = parked.record.key.decode(), self.lane.open(topic, parked.record, parked.topic_name)
+        if topic.kind is _STAGE:
+            self.emit(topic, key, Retry(token, topic.encode(value)))
         else:
-            self.emit(topic, parked.record.key.decode(), self.lane.open(topic, parked.record, parked.topic_name))
+            # An edge reads it, which raises an alert of its own if it must park it again.
+            self.emit(topic, key, value)
+            self.on_retried(token, None)
 
     def add_timers(
         self, table: str, stage: AnyTopic, handler: Callable[[str, int], None], per_second: float | None
@@ -125,12 +136,15 @@ class Processor:
         self.partition, self.now = partition, self.clock()
         self.state = self.states[partition]
         for item in items:
-            error = self._attempt(self._handle, topic, item)
-            if isinstance(error, Declined):
-                error = self._attempt(self._emit_all, topic, error.instead)
-            if error:
-                self._park(topic, item, error)
-            self.state.keep()
+            self._run_one(topic, item)
+
+    def _run_one(self, topic: AnyTopic, item: Record | HandOver) -> None:
+        error = self._attempt(self._handle, topic, item)
+        if isinstance(error, Declined):
+            error = self._attempt(self._emit_all, topic, error.instead)
+        if error:
+            self._park(topic, item, error)
+        self.state.keep()
 
     def _attempt(self, work: Callable[[AnyTopic, Any], None], topic: AnyTopic, subject: Any) -> Exception | None:
         outputs, handed = len(self.outputs), len(self._handed)
@@ -183,10 +197,32 @@ class Processor:
             key = item.key.decode()
         if type(value) is Tick:
             self._close_timers(topic, value)
+        elif type(value) is Retry:
+            self._retry(topic, key, value)
         elif type(value) is not Due:
             self.handlers[topic](key, value)
         elif self._is_due(value.table, key, value.as_of):
             self._timers[value.table].handler(key, value.as_of)
+
+    def _retry(self, topic: AnyTopic, key: str, retry: Retry) -> None:
+        """Handles a redriven record, and says what came of it. If it is only passed on, the next stage will say."""
+        value = msgpack.decode(retry.value, type=Record) if topic.kind is _OUTSIDE else topic.decode(retry.value)
+        item, outputs, handed = HandOver(key, value), len(self.outputs), len(self._handed)
+        self.is_retrying, self._last_parked = True, None
+        self._run_one(topic, item)
+        self.is_retrying = False
+        emitted = len(self.outputs) - outputs + len(self._handed) - handed
+        if emitted == 1 and len(self._handed) > handed:
+            stage, _, passed_on = self._handed.pop()
+            self.emit(stage, passed_on.key, Retry(retry.token, stage.encode(passed_on.value)))
+        elif emitted == 1 and (elsewhere := self._stage_named(self.outputs[-1].topic)):
+            output = self.outputs.pop()
+            self.emit(elsewhere, output.key.decode(), Retry(retry.token, output.value or b""))
+        else:
+            self.on_retried(retry.token, self._last_parked)
+
+    def _stage_named(self, name: str) -> AnyTopic | None:
+        return next((topic for topic in self.handlers if topic.kind is _STAGE and self.lane.name(topic) == name), None)
 
     def _close_timers(self, stage: AnyTopic, tick: Tick) -> None:
         timers, limit = self._timers[tick.table], _TIMERS_PER_TICK
@@ -218,4 +254,5 @@ class Processor:
             record = Record(self.partition, -1, key, value, self.lane.seals.seal(name, self.partition, key, value))
         parked = parking.describe(topic.name, name, record, error, self.now)
         self.emit(PARKED, parked.id, parked)
+        self._last_parked = parked
         self.on_parked(parked)

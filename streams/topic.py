@@ -55,6 +55,13 @@ class Due(Struct, array_like=True, tag=True):
     as_of: int
 
 
+class Retry(Struct, array_like=True, tag=True):
+    """A parked record on another try, still encoded. `token` comes back to whoever asked, with what came of it."""
+
+    token: bytes
+    value: bytes
+
+
 @dataclass(frozen=True, eq=False)
 class Topic(Generic[T]):
     name: str
@@ -66,7 +73,7 @@ class Topic(Generic[T]):
 
 def internal(name: str, kind: Kind, retention_ms: int, records: Any) -> Topic[Any]:
     """A topic that only the lane reads. `records` is a msgspec struct, or a union of tagged ones."""
-    accepted = reduce(or_, (Tick, Due), records) if kind is Kind.STAGE else records
+    accepted = reduce(or_, (Tick, Due, Retry), records) if kind is Kind.STAGE else records
     return Topic(name, kind, retention_ms, decode=msgpack.Decoder(accepted).decode)
 
 

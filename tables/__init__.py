@@ -3,8 +3,10 @@
 from datetime import date
 from typing import TYPE_CHECKING
 
-from pix import brasilia, funnel
+from pix import brasilia, funnel, proposals
+from pix.batches import Batch, Roll
 from pix.brake import LaneState, Outflow
+from pix.holds import Hold
 from pix.limits import Account
 from pix.operation import Operation
 from pix.participants import Participant, Position
@@ -13,11 +15,10 @@ from pix.time import DAY, MINUTE
 from tables.rows import (
     Age,
     AgeCount,
-    Batch,
+    Breaks,
     Drawn,
     EarlyEvidence,
     Exchange,
-    Hold,
     Liquidity,
     Member,
     OrderRow,
@@ -28,6 +29,7 @@ from tables.rows import (
     Schedule,
     SeenCommand,
     SeenMessage,
+    Trace,
 )
 
 if TYPE_CHECKING:
@@ -60,16 +62,22 @@ class Tables:
         self.operations = app.table("op", Operation, lambda row: funnel.due_at(row, timing))
         self.early_evidence = app.table("early", EarlyEvidence, lambda row: row.give_up_at)
         self.query_queue = app.table("query", QueuedQuery, lambda row: row.queued_at)
+        self.breaks = app.table("break", Breaks, lambda row: None)
+        # On any stage: by the routing key of a command, then its id.
+        self.obeyed = app.table("obeyed", Trace, lambda row: row.expires_at)
 
         # Limits. By payer account; then by operation, or by batch.
         self.accounts = app.table("account", Account, _account_expires_at)
         self.holds = app.table("hold", Hold, lambda row: row.due_at)
         self.batches = app.table("batch", Batch, lambda row: row.expires_at)
+        # By client and batch id; then by operation.
+        self.rolls = app.table("roll", Roll, lambda row: row.expires_at)
+        self.roll_members = app.table("called", Trace, lambda row: row.expires_at)
 
         # Treasury. All under one routing key, but for the copy of the lane's state that every partition has.
         self.lane_state = app.table("state", LaneState, lambda row: None)
         self.outflow = app.table("outflow", Outflow, lambda row: None)
-        self.participants = app.table("participant", Participant, lambda row: None)
+        self.participants = app.table("participant", Participant, lambda row: row.answer_by)
         self.positions = app.table("position", Position, lambda row: None)
         self.party_requests = app.table("reda", PartyRequest, lambda row: row.asked_at + retention_ms)
         self.drawn = app.table("drawn", Drawn, lambda row: row.expires_at)
@@ -89,7 +97,7 @@ class Tables:
         self.ages = app.table("age", Age, lambda row: row.at + ended_ms if row.ended else None)
         self.age_count = app.table("ages", AgeCount, lambda row: row.alert_at)
         # By command id, by our MsgId, and by name. A proposal lapses with its row.
-        self.commands = app.table("command", SeenCommand, lambda row: row.seen_at + DAY)
+        self.commands = app.table("command", SeenCommand, lambda row: row.seen_at + proposals.LIFETIME_MS)
         self.requests = app.table("request", Request, lambda row: row.asked_at + 2 * MINUTE)
         self.schedules = app.table("schedule", Schedule, lambda row: row.next_at)
         # By client and instruction id; by the id of a request, then the message's name; by control number; by ISPB.

@@ -1,8 +1,7 @@
 """The rows of each table, other than an operation's."""
 
-from typing import Literal
-
-from pix.facts import Evidence, Role, Screening
+from pix import proposals
+from pix.facts import Evidence, Role
 from pix.time import Instant
 from pix.transfers import Stored
 
@@ -71,6 +70,11 @@ class SeenCommand(Stored):
     seen_at: Instant
     # The command itself, while it waits for a second operator.
     proposal: bytes | None = None
+    is_checking: bool = False
+
+    @property
+    def state(self) -> proposals.State:
+        return "checking" if self.is_checking else "open" if self.proposal else "closed"
 
 
 class Request(Stored, tag=True):
@@ -88,27 +92,21 @@ class Schedule(Stored):
     done: str | None = None
 
 
-class Hold(Stored):
-    """An order at the limits stage: what it was charged, and what it waits for."""
+class Trace(Stored):
+    """Shows that a record has been handled, for as long as a replay of it could be."""
 
-    state: Literal["held", "ready", "scheduled", "cleared", "ended"]
-    due_at: Instant
-    charged: dict[str, int] = {}
-    # Dropped once it no longer waits.
-    order: Screening | None = None
-    rule: str | None = None
-    why: str | None = None
-    approvals: int = 0
-    approvers: list[str] = []
-    news: int = 0
-
-
-class Batch(Stored):
-    size: int
     expires_at: Instant
-    # By hold key: whether it is ready.
-    members: dict[str, bool] = {}
-    over: bool = False
+
+
+class Break(Stored):
+    at: Instant
+    text: str
+
+
+class Breaks(Stored):
+    """An operation's reconciliation breaks that nobody has resolved, oldest first."""
+
+    found: list[Break] = []
 
 
 class Drawn(Stored):

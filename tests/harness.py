@@ -234,7 +234,9 @@ class MemoryLane(MemoryKafka):
         return self.views("command").get(command_id)
 
     def by_two(self, action, **attached):
-        return self.command(Confirm(self.command(action, **attached)["proposal_id"]), "second")
+        """The result of confirming it, or the refusal to let it be proposed."""
+        result = self.command(action, **attached)
+        return self.command(Confirm(result["proposal_id"]), "second") if result["state"] == "proposed" else result
 
     def views(self, kind):
         latest = {record.key.decode(): record for record in self.log[topics.views]}

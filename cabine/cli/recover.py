@@ -51,7 +51,7 @@ def statement(settings: "Settings", ispb: str, files: tuple[str, ...], days: int
         raise UserError("this lane's settings have no `conta_pi.statement`, so it cannot fetch one")
     period = [brasilia.day_of(wall_clock()) - timedelta(days=number) for number in range(days)]
     lines = {name: cents for day in period for name, cents in recovery.statement(lane, day).items()}
-    gap = recovery.gap(lane, lanes.policy(ispb, own), lines, brasilia.midnight(period[-1]) - HOUR, sent)
+    gap = recovery.gap(lane, lanes.policy(settings, ispb), lines, brasilia.midnight(period[-1]) - HOUR, sent)
     moving_in.load(lane, gap.orders, wait=True)
     recovery.give(lane, recovery.questions(gap), own.icom.queries_per_second)
     text = f"{len(gap.orders)} orders had been paid, and will get their outcomes. "

@@ -33,6 +33,10 @@ async def give(service: LaneService, who: Principal, action: Action, wait_s: flo
         operations.find(service, who, action.operation_id)
         # With no hold to find, the lane still answers, and says that the order is not waiting.
         command.operation_key = (service.view("hold", action.operation_id) or {"key": action.operation_id})["key"]
+    elif isinstance(action, actions.ResolveBreak) and (listed := service.view("break", action.operation_id)):
+        # A break outlasts its operation, so the operation is not looked up.
+        command.operation_key = listed.get("key")
+        command.break_is_listed = "key" not in listed
     elif isinstance(action, actions.Ask):
         # Anything may be asked about, known here or not, except by a core about another core's operation.
         known = service.row("SELECT 1 FROM operations WHERE operation_id = ?", action.operation_id)

@@ -72,7 +72,7 @@ def _participants(service: LaneService, limit: int, offset: int) -> list[Json]:
 
 
 _OPEN = "SELECT * FROM operations WHERE finished_at IS NULL"
-_WITH_THE_SPI = ", ".join(f"'{status}'" for status in lifecycle.WITH_THE_SPI)
+_WITH_THE_SPI = ", ".join(f"'{status}'" for status in (*lifecycle.WITH_THE_SPI, lifecycle.Status.DISPUTED))
 _OPERATION = ("operation_id", "created_at", "kind", "direction", "amount_cents", "status", "order_id")
 
 LISTS = {
@@ -105,7 +105,7 @@ LISTS = {
         "Parked records",
         ("parked_id", "at", "topic", "cause", "text"),
         _query("SELECT id AS parked_id, at, topic, cause, text FROM parked ORDER BY rowid"),
-        ("redrive", "dismiss"),
+        ("redrive", "dismiss", "attach-order"),
     ),
     "orphans": Listing(
         "Orphans", _OPERATION, _query(f"{_OPEN} AND status = 'orphan' ORDER BY created_at"), ("release-orphan",)
@@ -119,7 +119,9 @@ LISTS = {
         ),
         ("ask", "close"),
     ),
-    "breaks": Listing("Breaks", ("operation_id", "at", "text"), _views("break", "operation_id"), ("resolve-break",)),
+    "breaks": Listing(
+        "Breaks", ("operation_id", "at", "text"), _views("break", "operation_id"), ("ask", "resolve-break")
+    ),
     "proposals": Listing(
         "Proposals",
         ("proposal_id", "at", "action", "by", "arguments"),

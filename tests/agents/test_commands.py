@@ -46,6 +46,7 @@ def test_a_command_is_obeyed_once_and_only_under_the_lanes_seal(lane):
 
 def test_a_proposal_can_be_withdrawn_and_lapses_in_a_day(lane):
     name = lane.order("a")
+    lane.advance(13 * HOUR)
     first, second = (lane.command(Close(name, False, "x"), operation_key=name)["proposal_id"] for _ in range(2))
     lane.command(Withdraw(first), "second")
     assert list(lane.views("proposal")) == [second]
@@ -76,7 +77,7 @@ def test_dismissing_what_only_borrows_an_order_id_publishes_nothing(lane, second
 
 def test_an_order_that_may_have_been_sent_cannot_be_dismissed(lane):
     lane.entry(name := lane.mint("E", ISPB), 100, "DBIT", "BOOK")
-    lane.order("a", lane.payment(end_to_end_id=name))
+    lane.order("a", lane.payment(amount_cents=100, end_to_end_id=name))
     assert "only the SPI can end it" in dismiss(lane)["reason"]
     assert (lane.causes(), lane.outcomes()) == (["matches_orphan"], [])
 

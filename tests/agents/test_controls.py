@@ -62,9 +62,9 @@ def test_a_hold_expires_before_its_id_does_and_a_late_approval_loses(lane):
     lane.order("old", lane.payment(amount_cents=2000, end_to_end_id=old_id))
     name = order(lane)
     decide(lane, Approve(name), "first")
-    lane.advance(HOUR)
+    lane.advance(2 * HOUR - MINUTE)
     assert causes(lane) == {"old": "expired"}
-    lane.now += 7 * HOUR
+    lane.now += 6 * HOUR + MINUTE
     assert decide(lane, Approve(name), "second") == ["refused"]
     assert (causes(lane)["a"], lane.sent("pacs")) == ("expired", [])
 
@@ -121,13 +121,12 @@ def test_antifraud_sees_payments_and_returns_first_and_its_first_verdict_wins(fa
 
 
 def test_anyone_stops_the_lane_two_resume_it_and_a_replay_resumes_nothing(lane):
-    held, credit = order(lane, "held"), lane.incoming()
+    credit = lane.incoming()
     lane.command(Stop("a theft"), roles=["view"])
-    decide(lane, Approve(held), "first", "second")
     for number in range(8):
         order(lane, str(number), 1)
     lane.receive(credit)
-    assert (set(causes(lane).values()), len(causes(lane)), lane.answers()) == ({"stopped"}, 9, [("ACSP", None)])
+    assert (set(causes(lane).values()), len(causes(lane)), lane.answers()) == ({"stopped"}, 8, [("ACSP", None)])
 
     lane.advance(SECOND)
     proposal = lane.command(Resume("over"))["proposal_id"]

@@ -139,17 +139,17 @@ def test_a_stale_order_is_rejected_here_and_costs_no_token(lane, priority, good_
 def test_a_redrive_checks_the_key_and_the_staleness_again(lane):
     def redrive():
         [parked] = lane.parked()
-        assert lane.command(Redrive(parked.id), parked=parked)["state"] == "done"
+        return lane.command(Redrive(parked.id), parked=parked)
 
     keys = lane.setup.client_keys
     lane.submit("a", lane.payment())
     key = keys.pop(("core", "1"))
     lane.settle()
-    redrive()
+    assert "parked again, as unauthenticated" in redrive()["reason"]
     assert (lane.causes(), lane.outcomes()) == (["unauthenticated"], [])
     keys["core", "1"] = key
     lane.advance(MINUTE)
-    redrive()
+    assert redrive()["state"] == "done"
     assert (lane.causes(), lane.outcomes(cause="stale")) == ([], [("rejected", "AB11")])
 
 

@@ -1,5 +1,6 @@
 import re
 import tomllib
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,10 @@ def test_the_example_loads_with_safe_defaults_and_paths_from_its_own_folder(tmp_
         ({"timing": {"stuck_after": 50}}, 'such as "500ms"'),
         ({"timing": {"retention": "30d"}}, "90 days"),
         ({"timing": {"spi_limit": "4s"}}, "only in the sandbox"),
+        ({"controls": None}, "pay_without_cap = true"),
+        ({"controls": {"brake": {"caps": [{"window_seconds": 60, "count": 5}]}}}, "pay_without_cap = true"),
+        ({"controls": {"brake": {"caps": [{"window_seconds": 60}]}}}, "a cap needs `amount_cents`, `count` or both"),
+        ({"controls": {"rules": [{"name": "a", "minimum_cents": 2, "maximum_cents": 1}]}}, "above its `maximum_cents`"),
         ({"seal": {"active": "absent"}}, "not one of `keys`"),
     ],
 )
@@ -46,8 +51,18 @@ def test_an_unsafe_or_mistyped_setting_is_refused_by_name(tmp_path, lane, messag
 
 
 def test_a_lane_may_say_in_so_many_words_that_it_accepts_every_credit(tmp_path):
-    lane = load(tmp_path, {"credit_check": None, "accept_every_credit": True}).lanes[ISPB]
-    assert not lanes.policy(ISPB, lane).validators
+    loaded = load(tmp_path, {"credit_check": None, "accept_every_credit": True})
+    assert not lanes.policy(loaded, ISPB).validators
+
+
+def test_a_lane_may_say_in_so_many_words_that_it_pays_without_a_cap(tmp_path):
+    assert lanes.policy(load(tmp_path), ISPB).needs_cap
+    assert not lanes.policy(load(tmp_path, {"controls": None, "pay_without_cap": True}), ISPB).needs_cap
+
+
+def test_a_lane_adds_holidays_as_dates(tmp_path):
+    loaded = load(tmp_path, {"controls": {"holidays": [date(2027, 1, 25), "2027-07-09"]}})
+    assert loaded.lanes[ISPB].controls.holidays == [date(2027, 1, 25), date(2027, 7, 9)]
 
 
 def test_the_sandbox_flag_cannot_be_used_against_a_real_icom(tmp_path):

@@ -35,6 +35,7 @@ lanes:
         tls: {certificate: secrets/bank/server.pem, key: {file: secrets/bank/server.key}}
       controls:
         rules: [{name: large payments, maximum_cents: 5000000000, approvals: 2}]
+        brake: {caps: [{window_seconds: 3600, amount_cents: 20000000000}]}
 
   - ispb: "99999020"
     kafkaUsers: {worker: 99999020-worker, link: 99999020-link, edges: 99999020-edges, core: [99999020-core]}
@@ -58,6 +59,8 @@ lanes:
         url: https://127.0.0.1:8443/credit-check
         ca: configmaps/trust/ca.pem
         tls: {certificate: secrets/bank/server.pem, key: {file: secrets/bank/server.key}}
+      controls:
+        brake: {caps: [{window_seconds: 3600, amount_cents: 2000000000}]}
 
 api:
   kafkaUser: cabine-api

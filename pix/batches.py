@@ -1,0 +1,90 @@
+"""A batch: orders from one payer account that leave together, or fail together.
+
+Its members' limits are kept by account, but nothing stops a core from sending members with different accounts, or one
+that is rejected before it reaches the limits. So a batch is known in two places:
+
+- Its `Roll`, by client and batch id, hears of every member first. It fails the batch as soon as it cannot be whole.
+- Its `Batch`, beside the payer's account, knows which members are there and whether each is ready. pix/holds.py asks it
+  when they may leave.
+"""
+
+from typing import Literal, TypeAlias
+
+from pix.codes import Rejection
+from pix.time import DAY, Instant
+from pix.transfers import Stored
+
+# How long a batch's id stays taken.
+KEPT_MS = DAY
+
+FAILED = Rejection("cabine", "batch", None, "another order of its batch failed")
+CLOSED = Rejection("cabine", "batch", None, "its batch has failed, or has all of its orders already")
+MIXED = Rejection("cabine", "batch", None, "the orders of its batch are not all from one payer account")
+
+State: TypeAlias = Literal["gathering", "full", "closed"]
+Event: TypeAlias = Literal["member_came", "member_lost", "member_failed", "all_passed"]
+
+# A member is lost if it ends before it has joined, and fails if it ends afterwards. A gathering batch becomes full with
+# its last member.
+# fmt: off
+TRANSITIONS: dict[tuple[State, Event], State] = {
+    ("gathering", "member_came"):   "gathering",
+    ("gathering", "member_lost"):   "closed",
+    ("gathering", "member_failed"): "closed",
+    ("full",      "member_failed"): "closed",
+    ("full",      "all_passed"):    "closed",
+}
+# fmt: on
+
+
+class Batch(Stored):
+    size: int
+    expires_at: Instant
+    # By hold key: whether it has all the approvals that it needs.
+    members: dict[str, bool] = {}
+    over: bool = False
+
+    @property
+    def state(self) -> State:
+        return "closed" if self.over else "full" if len(self.members) >= self.size else "gathering"
+
+    @property
+    def may_leave(self) -> bool:
+        return self.state != "gathering" and all(self.members.values())
+
+    def move(self, event: Event) -> bool:
+        """Follows the table, and says whether it allows the event."""
+        state = TRANSITIONS.get((self.state, event))
+        if state == "closed":
+            self.over = True
+        return state is not None
+
+
+class Roll(Stored):
+    """The roll call of a batch's id, over all payer accounts."""
+
+    expires_at: Instant
+    # Zero until some member has given it.
+    size: int = 0
+    count: int = 0
+    account_key: str | None = None
+    failure: Rejection | None = None
+
+
+def call(roll: Roll | None, account_key: str | None, size: int, now: Instant) -> Roll:
+    """Counts one member in. With no `account_key` it is one that has been rejected already."""
+    if roll is None:
+        roll = Roll(now + KEPT_MS)
+    elif 0 < roll.size <= roll.count:
+        if account_key in (None, roll.account_key):
+            return roll
+        # That batch has had all its members, so another account may use its id.
+        roll = Roll(now + KEPT_MS)
+    roll.size = roll.size or size
+    roll.count += 1
+    roll.account_key = roll.account_key or account_key
+    if account_key is None:
+        roll.failure = roll.failure or FAILED
+    elif account_key != roll.account_key:
+        roll.failure = roll.failure or MIXED
+    return roll
