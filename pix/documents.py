@@ -20,5 +20,13 @@ def with_check_digits(base: str) -> str:
 
 
 def checks_out(document: str) -> bool:
-    """Whether a well-formed document ends in its own check digits."""
-    return with_check_digits(document[:-2]) == document
+    """Whether a well-formed document ends in its own check digits, and is not all zeros.
+
+    Zeros add up, but are nobody's. Other repeated digits pass: 11111111111 is BCB's own test customer.
+    """
+    return with_check_digits(document[:-2]) == document and document.strip("0") != ""
+
+
+def is_valid(text: str) -> bool:
+    """Whether any text is a CPF or CNPJ, without punctuation."""
+    return DOCUMENT.fullmatch(text) is not None and checks_out(text)

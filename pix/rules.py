@@ -1,19 +1,30 @@
 """What makes an order sendable: the shapes of its fields, and the rules between them that no XSD holds.
 
 Each check yields its faults, and the first one rejects the order. No fault quotes a value: it may be personal data.
+The checks named `*_faults` are those that `pix.instruction_rules` shares.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from pix import documents, ids, money, text
+from pix import documents, ids, keys, money, text
 from pix.codes import Rejection, invalid
 from pix.policy import CLOCK_SKEW_MS, Policy
 from pix.time import HOUR, Instant
-from pix.transfers import SHAPES, TEXT_LENGTHS, URGENCY, Context, Payment, Return, Transfer
+from pix.transfers import (
+    BRANCH_FIELDS,
+    SHAPES,
+    TEXT_LENGTHS,
+    URGENCY,
+    Context,
+    Payment,
+    Return,
+    Transfer,
+    padded_branch,
+)
 
 
 class _Form(NamedTuple):
@@ -33,6 +44,7 @@ _FORMS = {
 }
 _CASH_FIELDS = ("cash_agent_type", "cash_facilitator_ispb", "cash_cents", "purchase_cents")
 _CASH_FIELDS_BY_PURPOSE = {"OTHR": _CASH_FIELDS[:3], "GSCB": _CASH_FIELDS}
+_DOCUMENT_FIELDS = ("payer_document", "receiver_document", "initiator_cnpj")
 _TAX_FIELDS = ("tax_document", "tax_cbs_cents", "tax_ibs_cents")
 MAX_BATCH = 1000
 _CODES = {"end_to_end_id": "FF08", "payer_ispb": "RC09", "receiver_ispb": "RC10"}
@@ -41,7 +53,10 @@ _NATIONAL_TREASURY_CNPJ_ROOT = "00394460"
 
 
 def completed(transfer: Transfer, minted_id: str, issued_at: Instant, policy: Policy) -> Transfer:
-    """An order's transfer with its blanks filled in and its text fitted to the SPI's character set."""
+    """An order's transfer with its blanks filled in, its branches padded and its text fitted to the SPI's characters.
+
+    An order is remembered by its body from before this, so a change here never makes a repeat look like another order.
+    """
     changes: dict[str, Any] = {
         name: text.fit(value, length) or ("" if name == "payer_name" else None)
         for name, length in TEXT_LENGTHS.items()
@@ -49,6 +64,9 @@ def completed(transfer: Transfer, minted_id: str, issued_at: Instant, policy: Po
     }
     if isinstance(transfer, Return):
         return replace(transfer, return_id=minted_id, **changes)
+    for name in BRANCH_FIELDS:
+        if branch := getattr(transfer, name):
+            changes[name] = padded_branch(branch)
     return replace(
         transfer,
         end_to_end_id=transfer.end_to_end_id or minted_id,
@@ -88,9 +106,40 @@ def shape_fault(transfer: Transfer) -> Rejection | None:
     return next(_shapes(transfer, skip=("payer_name",)), None)
 
 
-def _shapes(transfer: Transfer, skip: tuple[str, ...] = ()) -> Iterator[Rejection]:
-    if transfer.amount_cents <= 0:
+def amount_faults(amount_cents: int) -> Iterator[Rejection]:
+    if amount_cents <= 0:
         yield invalid("amount_cents", "must be more than zero", "AM01")
+
+
+def document_faults(by_field: Mapping[str, str | None]) -> Iterator[Rejection]:
+    for name, document in by_field.items():
+        if document and not documents.checks_out(document):
+            yield invalid(name, "has wrong check digits" if document.strip("0") else "is all zeros")
+
+
+def salary_account_faults(receiver_account_type: str, *, payer_document: str) -> Iterator[Rejection]:
+    if receiver_account_type == "SLRY" and not _is_national_treasury(payer_document):
+        yield invalid("receiver_account_type", "may be SLRY only when the National Treasury pays")
+
+
+def key_faults(pix_key: str | None, *, initiation_form: str) -> Iterator[Rejection]:
+    has_key = _FORMS[initiation_form].has_key
+    if has_key != (pix_key is not None):
+        yield invalid("pix_key", f"is {'required' if has_key else 'not allowed'} with {initiation_form}")
+    # A key is an address, so unlike a name it cannot be respelled.
+    if pix_key and not keys.is_valid(pix_key):
+        yield invalid("pix_key", "must be a CPF, CNPJ, phone with + and country, e-mail or random key, as DICT has it")
+
+
+def transaction_id_faults(transaction_id: str | None, *, initiation_form: str) -> Iterator[Rejection]:
+    lengths = _FORMS[initiation_form].transaction_id_lengths
+    if len(transaction_id or "") not in lengths:
+        rule = f"must have {lengths[0]} to {lengths[-1]} characters" if lengths[-1] else "is not allowed"
+        yield invalid("transaction_id", f"{rule} with {initiation_form}")
+
+
+def _shapes(transfer: Transfer, skip: tuple[str, ...] = ()) -> Iterator[Rejection]:
+    yield from amount_faults(transfer.amount_cents)
     for name, value in asdict(transfer).items():
         if value is None or name in skip:
             continue
@@ -113,11 +162,8 @@ def _parties(payment: Payment, policy: Policy) -> Iterator[Rejection]:
         yield invalid("payer_ispb", "is not this lane, nor one of its indirect participants", "AGNT")
     if payment.receiver_ispb in policy.participants:
         yield invalid("receiver_ispb", "is in this lane: settle it in the core, as a book transfer", "AG12")
-    for name in ("payer_document", "receiver_document", "initiator_cnpj"):
-        if (document := getattr(payment, name)) and not documents.checks_out(document):
-            yield invalid(name, "has wrong check digits")
-    if payment.receiver_account_type == "SLRY" and not _is_national_treasury(payment.payer_document):
-        yield invalid("receiver_account_type", "may be SLRY only when the National Treasury pays")
+    yield from document_faults({name: getattr(payment, name) for name in _DOCUMENT_FIELDS})
+    yield from salary_account_faults(payment.receiver_account_type, payer_document=payment.payer_document)
 
 
 def _is_national_treasury(document: str) -> bool:
@@ -138,18 +184,9 @@ def _dates(payment: Payment, now: Instant, send_at: Instant) -> Iterator[Rejecti
 
 
 def _initiation(payment: Payment) -> Iterator[Rejection]:
-    name = payment.initiation_form
-    form = _FORMS[name]
-    if form.has_key != (payment.pix_key is not None):
-        yield invalid("pix_key", f"is {'required' if form.has_key else 'not allowed'} with {name}")
-    # A key is an address, so unlike a name it cannot be respelled.
-    if payment.pix_key and text.fit(payment.pix_key, 77) != payment.pix_key:
-        yield invalid("pix_key", "has spaces around it, or characters that the SPI does not take")
-    lengths = form.transaction_id_lengths
-    if len(payment.transaction_id or "") not in lengths:
-        rule = f"must have {lengths[0]} to {lengths[-1]} characters" if lengths[-1] else "is not allowed"
-        yield invalid("transaction_id", f"{rule} with {name}")
-    if name == "INIC" and payment.initiator_cnpj is None:
+    yield from key_faults(payment.pix_key, initiation_form=payment.initiation_form)
+    yield from transaction_id_faults(payment.transaction_id, initiation_form=payment.initiation_form)
+    if payment.initiation_form == "INIC" and payment.initiator_cnpj is None:
         yield invalid("initiator_cnpj", "is required with INIC")
 
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from pix import documents, ids
+from pix import documents, ids, keys
 from pix.time import Instant
 
 
@@ -96,6 +96,11 @@ def key_of(transfer: Transfer) -> str:
     return operation_key(transfer.end_to_end_id, transfer.operation_id)
 
 
+def padded_branch(branch: str) -> str:
+    """A branch as it is sent: with four digits. What is not a branch is left for the rules to reject."""
+    return branch.zfill(4) if branch.isdecimal() else branch
+
+
 def _one_of(*codes: str) -> tuple[re.Pattern[str], str]:
     return re.compile("|".join(codes)), "one of " + ", ".join(codes)
 
@@ -110,6 +115,7 @@ _BRANCH = re.compile(r"[0-9]{1,4}"), "1 to 4 digits, without the check digit"
 _ACCOUNT = re.compile(r"[0-9A-Z]{1,20}"), "1 to 20 digits or capital letters, with the check digit and no punctuation"
 _ACCOUNT_TYPE = _one_of("CACC", "SVGS", "TRAN", "SLRY", "OTHR")
 
+BRANCH_FIELDS = ("payer_branch", "receiver_branch")
 TEXT_LENGTHS = {"payer_name": 140, "description": 140, "return_reason_text": 105}
 
 # The shape of each text field, and how to say it. Orders and the SPI's messages are both held to these.
@@ -128,7 +134,7 @@ SHAPES: dict[str, tuple[re.Pattern[str], str]] = {
     "receiver_account": _ACCOUNT,
     "receiver_account_type": _ACCOUNT_TYPE,
     "initiation_form": _one_of("MANU", "DICT", "QRES", "QRDN", "APDN", "APES", "INIC", "AUTO"),
-    "pix_key": _text(77),
+    "pix_key": _text(keys.MAX_LENGTH),
     "transaction_id": (re.compile(r"[a-zA-Z0-9]{1,35}"), "1 to 35 letters or digits"),
     "purpose": _one_of("IPAY", "OTHR", "GSCB", "REFU", "IPRT"),
     "initiator_cnpj": (documents.CNPJ, "a CNPJ (14 characters), without punctuation"),

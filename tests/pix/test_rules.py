@@ -71,6 +71,11 @@ RULES = [
     ({"amount_cents": 10**18},                                               ("amount_cents", "CH16")),
     ({"payer_name": "🙂"},                                                   ("payer_name", "CH16")),
     ({"payer_document": "12345678900"},                                      ("payer_document", "CH16")),
+    ({"payer_document": "0" * 11},                                           ("payer_document", "CH16")),
+    ({"receiver_document": "0" * 14},                                        ("receiver_document", "CH16")),
+    ({"initiator_cnpj": "0" * 14},                                           ("initiator_cnpj", "CH16")),
+    ({"payer_document": "1" * 11},                                           None),
+    ({"payer_branch": "-1"},                                                 ("payer_branch", "CH16")),
     ({"payer_branch": "12345"},                                              ("payer_branch", "CH16")),
     ({"payer_ispb": "11111111"},                                             ("payer_ispb", "AGNT")),
     ({"receiver_ispb": "1234567"},                                           ("receiver_ispb", "RC10")),
@@ -89,6 +94,52 @@ RULES = [
 @pytest.mark.parametrize(("changes", "expected"), RULES, ids=lambda value: ascii(value))
 def test_each_rule_names_its_field_and_code(changes, expected):
     assert fault(**changes) == expected
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "12345678909",
+        "11111111111",
+        "11222333000181",
+        CNPJ,
+        "+5561988887777",
+        "+14155550100",
+        "o'neil+pix@example.com.br",
+        "Siclano@IP.com",
+        "a" * 65 + "@example.com",
+        "123e4567-e89b-42d3-a456-426655440000",
+    ],
+)
+def test_a_key_in_one_of_dicts_forms_is_taken(key):
+    assert fault(initiation_form="DICT", pix_key=key) is None
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "not a key!!",
+        "5,51199E+12",
+        "123.456.789-09",
+        "12345678900",
+        "0" * 11,
+        CNPJ.lower(),
+        "61988887777",
+        "5561988887777",
+        "+55 61 98888-7777",
+        "+0561988887777",
+        "a@example.com\n",
+        " a@example.com",
+        "joão@example.com",
+        "\u212a@example.com",
+        "a@example..com",
+        "a" * 66 + "@example.com",
+        "123E4567-E89B-42D3-A456-426655440000",
+        "123e4567e89b42d3a456426655440000",
+    ],
+)
+def test_any_other_key_is_rejected(key):
+    assert fault(initiation_form="DICT", pix_key=key) == ("pix_key", "CH16")
 
 
 def test_a_lane_pays_for_its_indirect_participants():

@@ -173,7 +173,7 @@ def valid_payments(draw):
     shapes = [
         {
             "initiation_form": "QRDN",
-            "pix_key": "<a>&@b",
+            "pix_key": "a'&@b",
             "transaction_id": "a" * 30,
             "initiator_cnpj": "12ABC34501DE35",
         },
