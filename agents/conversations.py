@@ -1,6 +1,6 @@
 """The messages that pass between a core and other participants without moving money, and how each pair fits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,6 +8,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pix import instruction_rules
+from pix.codes import Rejection
 from pix.time import DAY, HOUR, SECOND, Instant
 from spi.messages import camt025, camt029, camt055, pain009, pain011, pain012, pain013, pain014, trck002
 from spi.messages.common import AnyType
@@ -28,6 +30,8 @@ class Talk:
     # The fields of which one must name a participant of the lane, for the lane to send it.
     ours: tuple[str, ...] = ("sender_ispb",)
     per_message: int = 1
+    # The rules that one of ours must meet, beyond its message's shapes, given its fields and the time.
+    faults: Callable[[instruction_rules.Fields, Instant], Iterator[Rejection]] | None = None
 
     def id_of(self, item: Any) -> str:
         return str(getattr(item, "return_id", None) or getattr(item, self.own_id or self.answers or ""))
@@ -58,10 +62,18 @@ TALKS = {
             "request_id",
             "SC",
             deadline=lambda item, now: item.expires_at or now + 30 * DAY,
+            faults=instruction_rules.mandate_request,
             ours=("receiver_ispb",),
         ),
         # No deadline is known for this one, so it has that of the other cancellation.
-        Talk(pain011.TYPE, pain011.MandateCancellation, "request_id", "IC", deadline=partial(_within, 12 * HOUR)),
+        Talk(
+            pain011.TYPE,
+            pain011.MandateCancellation,
+            "request_id",
+            "IC",
+            deadline=partial(_within, 12 * HOUR),
+            faults=instruction_rules.cancellation,
+        ),
         Talk(pain012.TYPE, pain012.MandateAnswer, "request_id", "IS", "answers", ("pain.009", "pain.011")),
         Talk(
             pain013.TYPE,
@@ -69,10 +81,18 @@ TALKS = {
             "end_to_end_id",
             "E",
             deadline=partial(_within, 2 * HOUR),
+            faults=instruction_rules.charge,
             ours=("receiver_ispb",),
         ),
         Talk(pain014.TYPE, pain014.ChargeAnswer, answers="end_to_end_id", requests=("pain.013",), ours=()),
-        Talk(camt055.TYPE, camt055.ChargeCancellation, "request_id", "CA", deadline=partial(_within, 12 * HOUR)),
+        Talk(
+            camt055.TYPE,
+            camt055.ChargeCancellation,
+            "request_id",
+            "CA",
+            deadline=partial(_within, 12 * HOUR),
+            faults=instruction_rules.cancellation,
+        ),
         Talk(camt029.TYPE, camt029.CancellationAnswer, answers="answers", requests=("camt.055",)),
         Talk(
             trck002.TYPE,
@@ -80,6 +100,7 @@ TALKS = {
             "end_to_end_id",
             "E",
             deadline=lambda item, now: item.settled_at + 300 * SECOND,
+            faults=instruction_rules.book_transfer,
             ours=("payer_ispb", "receiver_ispb"),
             per_message=500,
         ),

@@ -11,9 +11,10 @@ from agents.positions import TREASURY
 from agents.records import Booked, Bundle, Instructed, Said, Unanswerable
 from agents.setup import order_key
 from agents.stage import Stage
-from pix import ids, text
+from pix import ids, instruction_rules, text
 from pix.time import HOUR, Instant
-from spi.messages import camt025, pain012, trck002
+from pix.transfers import BRANCH_FIELDS, padded_branch
+from spi.messages import camt025, pain012, pain013, trck002
 from streams.lane import Refused
 from streams.topic import Record
 from tables.rows import Exchange, OrderRow
@@ -67,18 +68,15 @@ class Exchanges(Stage):
         fields: dict[str, Any] = {
             name: text.fit(value, 140) if name in _FREE_TEXT else value for name, value in record.fields.items()
         }
+        # An answer repeats the branch of its request.
+        if not talk.answers:
+            fields |= {name: padded_branch(fields[name]) for name in BRANCH_FIELDS if name in fields}
         only = self.setup.client_participants.get(record.client_id)
         # It moves positions, once for each id. A minted id would move them again if the report were sent again.
         if talk.kind is trck002.TYPE and (only or "end_to_end_id" not in fields):
             raise Refused("invalid", "a book transfer needs its end_to_end_id, and a client of the lane itself")
         if talk.own_id and talk.own_id not in fields:
-            entropy, ispb = self.processor.lane.seals.derive("instruction id", key.encode()), self.ispb
-            at = fields.get("execute_at") or record.issued_at
-            if not 0 < at < 2**42:
-                raise Refused("invalid", "its time must be in milliseconds since 1970")
-            fields[talk.own_id] = (ids.mint_operation_id if talk.prefix == "E" else ids.mint_request_id)(
-                talk.prefix, ispb, at, entropy
-            )
+            fields[talk.own_id] = self._mint_id(talk, key, record)
         item = msgspec.convert(fields, talk.item)
         self.check(talk.kind, talk.compose(self.mint_message_id(), self.now, [item]))
         named, lane = [getattr(item, name) for name in talk.ours], self.policy.participants
@@ -86,7 +84,22 @@ class Exchanges(Stage):
             raise Refused("invalid", f"{' and '.join(talk.ours)} must be in this lane, and the client's own")
         if talk.kind.secondary and not self.policy.has_secondary:
             raise Refused("invalid", "it needs the secondary channel, which this lane does not have")
+        if talk.faults and (fault := next(talk.faults(msgspec.structs.asdict(item), self.now), None)):
+            raise Refused("invalid", str(fault.detail))
         return item
+
+    def _mint_id(self, talk: Talk, key: str, record: Instructed) -> str:
+        """A charge's EndToEndId carries its day of payment. Any other id carries the day of its instruction."""
+        entropy = self.processor.lane.seals.derive("instruction id", key.encode())
+        if talk.kind is not pain013.TYPE:
+            return ids.mint_request_id(talk.prefix, self.ispb, record.issued_at, entropy)
+        if not 0 <= record.fields.get("execute_at", 0) < 2**42:
+            raise Refused("invalid", "execute_at must be in milliseconds since 1970")
+        try:
+            paid_at = instruction_rules.charge_id_time(record.fields)
+        except (KeyError, ValueError):
+            raise Refused("invalid", "due_date must be a date, as yyyy-MM-dd") from None
+        return ids.mint_operation_id(talk.prefix, self.ispb, paid_at, entropy)
 
     def _said(self, key: str, said: Said) -> None:
         """By the core, in which case it has an origin and must be sent, or by another participant."""
