@@ -32,9 +32,13 @@ _NO_VALUE = re.compile(
     r"|Erro?: ?5[0-9]{2}"
     r"|=([A-Z][A-Z.]+\(|\$?[A-Z]{1,3}\$?[0-9]).*"
 )
-_SHOWN_AS_NUMBER = re.compile(r"[0-9]+[.,][0-9]+E\+?[0-9]+|[0-9]E\+[0-9]+|[0-9]+[.,]0", re.IGNORECASE)
+# What exports write for an empty cell. The SPI would take each of them for an account.
+_NO_ACCOUNT = ("NA", "ND", "NAN", "NULL", "NONE")
+_SHOWN_AS_NUMBER = re.compile(
+    r"[0-9]+[.,][0-9]+E\+?[0-9]+|[0-9]E\+[0-9]+|[0-9]+[.,]0|[0-9]{1,3}(,[0-9]{3})+", re.IGNORECASE
+)
 # Two ways to stop a spreadsheet from taking digits for a number: '0012 and ="0012". An e-mail may start with '.
-_KEPT_AS_TEXT = re.compile("'([^@]+)" + '|="(.+)"')
+_KEPT_AS_TEXT = re.compile('\'([^@]+)|="(.+)"')
 # Text that was copied from elsewhere brings typographic dashes and spaces, and marks that cannot be seen.
 _PASTED = {
     **dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212"), "-"),
@@ -102,6 +106,8 @@ def _identifier(cell: Any) -> str:
 
 def _digits(cell: Any) -> str:
     """Digits and letters that are not a quantity, without their punctuation."""
+    if isinstance(cell, str) and cell.isdecimal():
+        return cell
     spelt = _identifier(cell)
     if _SHOWN_AS_NUMBER.fullmatch(spelt):
         raise ValueError(f"was turned into a number by a spreadsheet. {_LOST_ZEROS}")
@@ -125,6 +131,8 @@ def _account(cell: Any) -> str:
     digits = _digits(cell)
     if not isinstance(cell, str):
         raise ValueError(f"may have lost its leading zeros. {_LOST_ZEROS}")
+    if digits in _NO_ACCOUNT:
+        raise ValueError("stands for no value")
     return digits[:-_ACCOUNT_LENGTH].lstrip("0") + digits[-_ACCOUNT_LENGTH:]
 
 

@@ -14,8 +14,7 @@ from lxml import etree
 
 from spi.xml import Element
 
-MAX_COLUMNS = 16_384
-EVERY_COLUMN = range(MAX_COLUMNS)
+EVERY_COLUMN = range(16_384)
 _EVERY_ROW = range(1, 1_048_577)
 # Nothing smaller can be read, and a row or column that was dragged shut may keep a pixel.
 _MIN_HEIGHT_POINTS = 3
@@ -29,7 +28,7 @@ class Area(NamedTuple):
 
     rows: range
     columns: range
-    # For the owner. `{column}` and `{row}` stand for a cell's place.
+    # What is wrong and how to mend it, for the owner.
     fault: str
     # Whether it is a fault even where the cells are read as empty.
     even_if_empty: bool = False
@@ -45,8 +44,7 @@ def areas(archive: ZipFile, sheet_name: str) -> Iterator[Area]:
     """The sheet's hidden rows, columns and values, and its formulas that were never calculated."""
     workbook = _parse(archive, "xl/workbook.xml")
     blank_styles = _blank_styles(archive)
-    # A library that cannot calculate saves 0 for each formula, and asks the spreadsheet to calculate on opening.
-    zero_is_placeholder = any(each.get("fullCalcOnLoad") in _TRUE for each in workbook.iter("{*}calcPr"))
+    awaits_calculation = any(each.get("fullCalcOnLoad") in _TRUE for each in workbook.iter("{*}calcPr"))
     number = 0
     with archive.open(_sheet_part(archive, workbook, sheet_name)) as part:
         rows = etree.iterparse(part, tag="{*}row", resolve_entities=False)
@@ -55,17 +53,23 @@ def areas(archive: ZipFile, sheet_name: str) -> Iterator[Area]:
             if _is_hidden(row, size="ht", minimum=_MIN_HEIGHT_POINTS):
                 yield Area(range(number, number + 1), EVERY_COLUMN, "it is hidden. Show it, or delete it")
             for formula in row.iter("{*}f"):
-                if _is_uncalculated(cell := formula.getparent(), zero_is_placeholder):
-                    fault = "is a formula with no saved value. Open the file in a spreadsheet, and save it"
+                cell = next(formula.iterancestors())
+                if _is_uncalculated(cell, awaits_calculation):
+                    fault = "is a formula with no saved value. Calculate the file in a spreadsheet, and save it"
                     yield _cell_area(cell, number, fault, even_if_empty=True)
             for cell in row if blank_styles else ():
                 if cell.get("s") in blank_styles:
                     yield _cell_area(cell, number, "has a format that hides its value. Show it, or delete it")
-            # Or the whole sheet would stay in memory.
-            row.clear()
-            if (previous := row.getprevious()) is not None:
-                row.getparent().remove(previous)
+            _forget(row)
+        assert rows.root is not None
         yield from _hidden_columns(rows.root)
+
+
+def _forget(row: Element) -> None:
+    """Frees a row that has been looked at, or the whole sheet would stay in memory."""
+    row.clear()
+    if (previous := row.getprevious()) is not None:
+        next(row.iterancestors()).remove(previous)
 
 
 def _parse(archive: ZipFile, name: str) -> Element:
@@ -107,12 +111,15 @@ def _hidden_columns(sheet: Element) -> Iterator[Area]:
         else:
             hidden.difference_update(columns)
     for column in sorted(hidden):
-        yield Area(_EVERY_ROW, range(column, column + 1), "column {column} is hidden. Show it, or delete it")
+        yield Area(
+            _EVERY_ROW, range(column, column + 1), f"column {column_letters(column)} is hidden. Show it, or delete it"
+        )
 
 
-def _is_uncalculated(cell: Element, zero_is_placeholder: bool) -> bool:
+def _is_uncalculated(cell: Element, awaits_calculation: bool) -> bool:
+    """A library that cannot calculate saves nothing, or 0, and asks the spreadsheet to calculate on opening."""
     value = cell.findtext("{*}v")
-    if zero_is_placeholder and value == "0":
+    if awaits_calculation and value in ("0", ""):
         return True
     # A formula may well give empty text, and its cell then says that it is text.
     return value is None or (value == "" and cell.get("t") != "str")
@@ -120,7 +127,12 @@ def _is_uncalculated(cell: Element, zero_is_placeholder: bool) -> bool:
 
 def _cell_area(cell: Element, row: int, fault: str, even_if_empty: bool = False) -> Area:
     column = _column_of(cell)
-    return Area(range(row, row + 1), range(column, column + 1), "cell {column}{row} " + fault, even_if_empty)
+    return Area(
+        rows=range(row, row + 1),
+        columns=range(column, column + 1),
+        fault=f"cell {column_letters(column)}{row} {fault}",
+        even_if_empty=even_if_empty,
+    )
 
 
 def _column_of(cell: Element) -> int:

@@ -1,5 +1,6 @@
 """The one sheet of an Excel workbook: its values, and the rows whose values cannot be believed."""
 
+import zlib
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -16,6 +17,19 @@ from cabine.errors import UserError
 # A row's number as its owner sees it, its cells, and why it must not be an order, if there is a reason.
 Line = tuple[int, list[Any], str | None]
 
+# What the readers of the zip, its XML and its values raise for a damaged file.
+_DAMAGED = (
+    BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+    etree.XMLSyntaxError,
+    CalamineError,
+    KeyError,
+    ValueError,
+)
+
 
 def lines(path: Path, *, max_unzipped_bytes: int, max_rows: int) -> Iterator[Line]:
     """Each row that has a value or a fault, in order."""
@@ -27,11 +41,12 @@ def lines(path: Path, *, max_unzipped_bytes: int, max_rows: int) -> Iterator[Lin
             if sheet.height > max_rows:
                 raise UserError(f"{path} has more than {max_rows} rows: split it")
             rows_above, first_column = sheet.start or (0, 0)
-            rows = dict(enumerate(sheet.to_python(preserve_errors=True), rows_above + 1))
+            values: list[list[Any]] = sheet.to_python(preserve_errors=True)
+            rows = dict(enumerate(values, rows_above + 1))
             areas = chain(concealed.areas(archive, sheet.name), _merged(sheet), _errors(rows, first_column))
             faults = _faults(areas, rows, first_column)
-    except (CalamineError, BadZipFile, etree.XMLSyntaxError, KeyError, ValueError) as error:
-        raise UserError(f"{path} is not a workbook that can be read: {error}") from None
+    except _DAMAGED as error:
+        raise UserError(f"{path} is not a workbook that can be read, or has a password: {error}") from None
     for number in sorted(rows.keys() | faults.keys()):
         yield number, rows.get(number, []), faults.get(number)
 
@@ -82,7 +97,5 @@ def _faults(areas: Iterator[Area], rows: dict[int, list[Any]], first_column: int
         else:
             numbers = []
         for number in numbers:
-            if number not in faults:
-                place = column_letters(area.columns.start)
-                faults[number] = area.fault.replace("{column}", place).replace("{row}", str(number))
+            faults.setdefault(number, area.fault)
     return faults

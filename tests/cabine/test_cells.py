@@ -73,6 +73,9 @@ def test_a_spelling_with_one_reading_is_read(read, column, cell, value):
         ("payer_branch", "12-34", "is not a branch"),
         ("payer_branch", "Centro", "is not a branch"),
         ("payer_branch", "01234", "may end in its check digit"),
+        ("receiver_account", "98,765", "turned into a number"),
+        ("receiver_ispb", "99,999,004", "turned into a number"),
+        *(("receiver_account", word, "stands for no value") for word in ("N/A", "n/d", "NaN", "NULL", "None")),
         ("pix_key", CPF_OR_MOBILE, "may be a CPF or a mobile"),
         ("pix_key", "5,51199E+12", "turned into a number"),
         ("pix_key", "5.511987654321e12", "turned into a number"),
@@ -95,7 +98,7 @@ def test_a_spelling_with_one_reading_is_read(read, column, cell, value):
     ids=ascii,
 )
 def test_a_spelling_with_no_reading_or_two_stops_the_file(read, column, cell, message):
-    with pytest.raises(UserError, match=f"row 1: {column} .* {message}"):
+    with pytest.raises(UserError, match=f"row 1: {column} .*{message}"):
         read(**{column: cell})
 
 

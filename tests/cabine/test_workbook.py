@@ -123,6 +123,11 @@ def test_a_formula_that_was_never_calculated_takes_no_default(sheet, read):
     ]
 
 
+def test_the_empty_text_that_a_library_saves_for_a_formula_is_no_value(sheet, read):
+    sheet["D5"] = "=D4"
+    assert named(read, ('<c r="D5"', '<c r="D5" t="str"')) == ["row 5: cell D5 is a formula with no saved value"]
+
+
 def test_the_zero_that_a_library_saves_for_every_formula_is_no_value(sheet, read):
     sheet["E5"] = "=E4"
     zero = ("</f><v ?/>|</f><v></v>", "</f><v>0</v>")
@@ -185,6 +190,21 @@ def test_a_format_whose_hidden_rows_we_cannot_see_is_refused(sheet, tmp_path, na
     sheet.parent.save(tmp_path / name)
     with pytest.raises(UserError, match=r"hidden .* save it as \.xlsx"):
         order_file.read(tmp_path / name)
+
+
+def test_a_workbook_with_any_byte_changed_is_read_or_refused(read, tmp_path):
+    read()
+    path = tmp_path / "saved.xlsx"
+    whole, random, refused = path.read_bytes(), Random(1), 0
+    for _ in range(500):
+        damaged = bytearray(whole)
+        damaged[random.randrange(len(whole))] ^= 1 << random.randrange(8)
+        path.write_bytes(damaged)
+        try:
+            assert list(order_file.read(path)) == [order[0] for order in ORDERS]
+        except UserError:
+            refused += 1
+    assert refused > 100
 
 
 @pytest.mark.parametrize("edit", [('<row r="5"', '<row r="5" ht="tall"'), ("</worksheet>", "")])

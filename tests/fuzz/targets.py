@@ -1,5 +1,6 @@
 """The readers that we wrote, each as a function of bytes that raises only if it has found a fault."""
 
+import io
 import tempfile
 from contextlib import suppress
 from functools import cache
@@ -7,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 import msgspec
+import openpyxl
 from msgspec.structs import replace
 
 from agents import topics
@@ -129,7 +131,15 @@ def _records():
 
 def _sheets():
     text = [Path("examples", name).read_bytes() for name in ("orders.csv", "import.csv")]
-    return [*text, b'{"order_id": "1", "amount": 1.5, "payer_account": "1", "accepted_at": "2027-01-05T09:00:00Z"}']
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    for line in text[0].decode().splitlines():
+        book.active.append(line.split(",", 12))
+    book.save(saved)
+    return [
+        *text,
+        saved.getvalue(),
+        b'{"order_id": "1", "amount": 1.5, "payer_account": "1", "accepted_at": "2027-01-05T09:00:00Z"}',
+    ]
 
 
 def _bodies():
