@@ -1,10 +1,11 @@
 """Indirect participants, scheduled payments and Pix Automático, from end to end."""
 
 from collections import Counter
+from datetime import timedelta
 
 from agents.actions import Cancel, FundParticipant, RegisterParticipant, SuspendParticipant
 from pix import brasilia, documents, ids
-from pix.time import SECOND
+from pix.time import HOUR, SECOND
 from pix.transfers import Context, Return
 from sandbox import people
 from sandbox.desk import Desk
@@ -85,7 +86,7 @@ def scheduled(traffic: Traffic, small: bool) -> Json:
 
 @drill(lambda small: Options(lanes=(ISPB, SECOND_ISPB)))
 def automatico(traffic: Traffic, small: bool) -> None:
-    """Two lanes authorise a recurrence, schedule two charges, pay one, and cancel the other and the recurrence."""
+    """Two lanes authorise a recurrence, pay one charge, schedule another five days ahead, and cancel what is left."""
     with Traffic(traffic.sandbox, traffic.sandbox.options.lanes[1], seed=2) as shop, traffic.alongside(shop):
         now, customer = wall_clock(), people.payment(traffic.random, payer_ispb=traffic.ispb, receiver_ispb=shop.ispb)
         today = brasilia.day_of(now)
@@ -110,12 +111,16 @@ def automatico(traffic: Traffic, small: bool) -> None:
         traffic.expect(answer["instruction_id"], "the answer to be matched to its request")
 
         charges = []
-        for number in "12":
+        later_day = today + timedelta(days=5)
+        for number, due_date in (("1", today), ("2", later_day)):
             named = {"transaction_id": number * 26}
             charge = parties | recurrence | named | of("amount_cents", "receiver_account", "receiver_branch")
             named["end_to_end_id"] = exchange(
-                shop, "Charge", "pain.013", due_date=str(today), execute_at=now, **charge
+                shop, "Charge", "pain.013", due_date=str(due_date), execute_at=now, **charge
             )["id"]
+            # The SPI takes an id for 12 hours either side of its time, so only this one serves for the whole day.
+            stamp = named["end_to_end_id"][9:21]
+            traffic.expect(stamp == f"{due_date:%Y%m%d}1500", f"the id to carry 15:00 UTC of {due_date}, not {stamp}")
             accepted = named | of("receiver_ispb", "receiver_document")
             exchange(traffic, "ChargeAnswer", "pain.014", status="ACSP", decided_at=now, **accepted)
             charges.append(named)
@@ -125,6 +130,15 @@ def automatico(traffic: Traffic, small: bool) -> None:
         outcome, credit = traffic.outcome(order_id), paid["end_to_end_id"]
         traffic.expect((outcome["state"], outcome["operation_id"]) == ("settled", credit), f"it to settle: {outcome}")
         traffic.wait(lambda: shop.outcomes.get(credit, {}).get("state") == "settled", "the shop to be credited")
+
+        # The drill cannot wait for the later one, so it only sees that the payer's lane takes its order.
+        context = Context(send_at=brasilia.midnight(later_day) + 6 * HOUR)
+        order_id = traffic.pay(None, context, priority="PAGAGD", initiation_form="AUTO", **customer | dropped)
+        with Desk(traffic) as desk:
+            for name, key in desk.holds(1).items():
+                desk.do(Cancel(name), operation_key=key)
+        outcome = traffic.outcome(order_id)
+        traffic.expect(outcome.get("cause") == "cancelled", f"it to wait for its day until cancelled: {outcome}")
 
         why = {"requester_document": customer["payer_document"], "reason": "SLBD", "sender_ispb": traffic.ispb}
         cancelling = dropped | why | {"recipient_ispb": shop.ispb, "instant_kind": "DHIP", "requested_at": now}
