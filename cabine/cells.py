@@ -51,8 +51,8 @@ _ACCOUNT_LENGTH = 20
 _BRANCH = re.compile(
     r"(?P<number>0{0,16}[0-9]{1,4}|[0-9]\.[0-9]{3})([ ./-]+[0-9XP]|[XP]|(?<=[0-9]{4})[ ./-]+[0-9]{2})?", re.IGNORECASE
 )
-# 01234 is branch 1234 as CNAB pads it, or branch 0123 and its check digit. 0000 with a check digit is neither.
-_PADDED_OR_CHECKED = re.compile(r"0(?!000)[0-9]{4}")
+# 01234 is branch 1234 as CNAB pads it, or branch 0123 and its check digit. 00001 can only be branch 1.
+_PADDED_OR_CHECKED = re.compile(r"(?=[0-9]{5})0+[1-9][0-9]{1,3}")
 _DAY_FIRST = re.compile(
     r"(?P<day>[0-9]{1,2})[./-](?P<month>[0-9]{1,2})[./-](?P<year>[0-9]{4}|(?<=/)[0-9]{2})"
     r"([ ,T]+(?P<hour>[0-9]{1,2})(?P<rest>:.+))?"
@@ -140,7 +140,7 @@ def _branch(cell: Any) -> str:
     """A branch has four digits, without its check digit."""
     spelt = _identifier(cell)
     if _PADDED_OR_CHECKED.fullmatch(spelt):
-        raise ValueError(f"may end in its check digit. Write it as {spelt[1:]}, or as {spelt[:4]}-{spelt[4]}")
+        raise ValueError(f"may end in its check digit. Write it as {spelt[-4:]}, or as {spelt[-5:-1]}-{spelt[-1]}")
     match = _BRANCH.fullmatch(spelt)
     if match is None:
         raise ValueError("is not a branch: up to four digits and, if you like, its check digit, as in 1234-5")

@@ -38,7 +38,7 @@ def spellings(column, value, *cells):
     [
         *spellings("payer_branch", "1234", "1234-P", "1234-p", "1234-X", "1234-5", "1234 - 5", "1234\u20135", "1234P"),
         *spellings("payer_branch", "1234", "1234/5", "1234.5", "1234 5", "1.234", "1.234-5", "01234-5", "1234-56"),
-        *spellings("payer_branch", "1234", 1234, 1234.0, "1234.0", "001234", "'1234", '="1234"'),
+        *spellings("payer_branch", "1234", 1234, 1234.0, "1234.0", "'1234", '="1234"'),
         *spellings("receiver_branch", "0001", "1", 1, "001", "0001", "00001", "1-9", "0001-9"),
         *spellings("receiver_branch", "0000", "0", "00000"),
         *spellings("payer_account", "0012345P", "0012345-p", "0.012.345 - P", "0012345\u2013P", "0012345\u2011P"),
@@ -72,7 +72,8 @@ def test_a_spelling_with_one_reading_is_read(read, column, cell, value):
         ("payer_branch", "12345", "is not a branch"),
         ("payer_branch", "12-34", "is not a branch"),
         ("payer_branch", "Centro", "is not a branch"),
-        ("payer_branch", "01234", "may end in its check digit"),
+        ("payer_branch", "01234", "may end in its check digit. Write it as 1234, or as 0123-4"),
+        ("payer_branch", "000019", "may end in its check digit. Write it as 0019, or as 0001-9"),
         ("receiver_account", "98,765", "turned into a number"),
         ("receiver_ispb", "99,999,004", "turned into a number"),
         *(("receiver_account", word, "stands for no value") for word in ("N/A", "n/d", "NaN", "NULL", "None")),
