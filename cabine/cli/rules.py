@@ -35,12 +35,12 @@ def explain(
     offline: bool,
 ) -> None:
     """Show which rule applies to an order, and why the others do not."""
-    from cabine import order_file, rules
+    from cabine import cells, rules
     from pix import brasilia, time
     from pix.transfers import Context
 
     try:
-        amount_cents = order_file.reais(amount)
+        amount_cents = cells.reais(amount)
     except ValueError as error:
         raise UserError(f"--amount {error}") from None
     instant = time.from_datetime(at.replace(tzinfo=brasilia.ZONE) if at else datetime.now(brasilia.ZONE))

@@ -13,8 +13,8 @@ from agents.actions import (
     RequestLiquidity,
     UpdateContacts,
 )
-from pix import documents
-from pix.time import HOUR, MINUTE, SECOND
+from pix import documents, participants
+from pix.time import DAY, HOUR, MINUTE, SECOND
 from sandbox import people
 from schemas import contract, orders
 from spi import envelope
@@ -35,8 +35,9 @@ def standing(lane):
     return lane.views("participant")[NEW]["standing"]
 
 
-def answer(lane, name, status):
-    lane.from_spi(reda016.TYPE, partial(reda016.PartyStatus, request_id=lane.sent(name)[-1].message_id, status=status))
+def answer(lane, name, status, **fields):
+    request_id = lane.sent(name)[-1].message_id
+    lane.from_spi(reda016.TYPE, partial(reda016.PartyStatus, request_id=request_id, status=status, **fields))
 
 
 def register(lane):
@@ -64,6 +65,69 @@ def test_a_participant_pays_only_between_its_registration_and_its_removal(lane):
     lane.by_two(RemoveParticipant(NEW))
     answer(lane, "reda.031", "COMP")
     assert (standing(lane), last_status(lane, "late", payer_ispb=NEW)) == ("removed", "invalid_order")
+
+
+def activate(lane):
+    register(lane)
+    answer(lane, "reda.014", "COMP")
+    lane.by_two(FundParticipant(NEW, 100))
+
+
+@pytest.mark.parametrize(("first_answer", "waits_ms"), [(None, HOUR), ("QUED", 25 * HOUR)])
+def test_a_registration_with_no_answer_alerts_can_be_made_again_and_takes_a_late_answer(lane, first_answer, waits_ms):
+    register(lane)
+    if first_answer:
+        answer(lane, "reda.014", first_answer)
+    lane.advance(waits_ms - SECOND)
+    assert "participant_unanswered" not in lane.alerts()
+    lane.advance(SECOND)
+    assert (standing(lane), lane.alerts()[-1]) == ("unregistered", "participant_unanswered")
+    register(lane)
+    lane.advance(HOUR)
+    answer(lane, "reda.014", "COMP")
+    assert (standing(lane), len(lane.sent("reda.014"))) == ("active", 2)
+
+
+@pytest.mark.parametrize("late_answer", [{"status": "COMP"}, {"status": "REJT", "reason": "IND3"}], ids=str)
+def test_a_removal_with_no_answer_alerts_and_leaves_the_participant_unable_to_pay(lane, late_answer):
+    activate(lane)
+    lane.by_two(RemoveParticipant(NEW))
+    lane.advance(HOUR)
+    assert (standing(lane), lane.alerts()[-1]) == ("active", "participant_unanswered")
+    assert last_status(lane, "a", payer_ispb=NEW, amount_cents=1) == "suspended"
+    answer(lane, "reda.031", **late_answer)
+    assert standing(lane) == "removed"
+
+
+def test_a_wait_that_was_stored_with_no_timer_gets_one_when_a_worker_starts(lane, monkeypatch):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(participants, "WAITS_MS", {})
+        register(lane)
+        lane.advance(DAY)
+    assert standing(lane) == "registering"
+    lane.restart()
+    lane.advance(HOUR)
+    assert standing(lane) == "unregistered"
+
+
+def test_the_participant_that_the_spi_names_is_the_one_that_is_registered(lane):
+    register(lane)
+    answer(lane, "reda.014", "COMP", ispb="87654321", settler_ispb=ISPB)
+    named = lane.views("participant")["87654321"]
+    assert (standing(lane), named["standing"], named["suspended"]) == ("unregistered", "active", True)
+
+
+@pytest.mark.parametrize("removed", [False, True])
+def test_the_funds_of_a_participant_that_was_refused_or_removed_can_be_withdrawn(lane, removed):
+    if removed:
+        activate(lane)
+        lane.by_two(RemoveParticipant(NEW))
+        answer(lane, "reda.031", "COMP")
+    register(lane)
+    lane.by_two(FundParticipant(NEW, 100))
+    answer(lane, "reda.014", "REJT", reason="IND2")
+    assert lane.by_two(FundParticipant(NEW, 1))["state"] == "refused"
+    assert lane.by_two(FundParticipant(NEW, 200 if removed else 100, withdrawal=True))["balance_cents"] == 0
 
 
 def test_a_position_and_a_cap_hold_to_the_centavo_and_a_failure_gives_both_back(lane):

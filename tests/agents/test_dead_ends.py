@@ -1,0 +1,282 @@
+"""Every queue can be emptied, with one outcome for each order, and "done" is said only when it is so."""
+
+from datetime import date
+
+import pytest
+from msgspec.structs import replace
+
+from agents import topics
+from agents.actions import (
+    Approve,
+    Ask,
+    AttachOrder,
+    Close,
+    Dismiss,
+    FundParticipant,
+    Redrive,
+    ReleaseOrphan,
+    RemainingLimits,
+    ResolveBreak,
+)
+from agents.intake import id_entropy
+from agents.setup import order_key
+from pix import funnel, ids
+from pix.controls import Controls, Regulatory, Rule
+from pix.facts import Imported
+from pix.time import DAY, HOUR, MINUTE, SECOND
+from pix.transfers import Context
+from tests.harness import INDIRECT, ISPB, MemoryLane
+
+ACCOUNT = {"payer_document": "00000000191", "payer_branch": "0001", "payer_account": "77"}
+CONTROLS = Controls(
+    rules=[Rule(name="large", user="maker", maximum_cents=1, approvals=1)],
+    regulatory=Regulatory(company_daily_cents=1000_00),
+)
+
+
+@pytest.fixture(params=[1, 4], ids=["one partition", "four partitions"])
+def lane(request):
+    return MemoryLane(request.param, controls=CONTROLS, policy={"has_secondary": True})
+
+
+def work(lane, action, *arguments):
+    """Does an action on the one parked record, with a second operator if it takes one."""
+    [parked] = lane.parked()
+    return lane.by_two(action(parked.id, *arguments), parked=parked)
+
+
+def outcomes(lane):
+    return [(name, each["order_id"]) for name in ("settled", "rejected") for each in lane.read(name)]
+
+
+# An operation that has been forgotten.
+
+
+@pytest.mark.parametrize("entry", [("BOOK", {}), ("INFO", {"code": "AB03"})], ids=["settled", "rejected"])
+def test_asking_about_a_credit_that_has_been_forgotten_makes_no_orphan(lane, entry):
+    name, settled_at = lane.credited(amount_cents=5000), lane.now
+    lane.advance(101 * DAY)
+    lane.command(Ask(name))
+    status, fields = entry
+    lane.entry(name, 5000, "CRDT", status, **fields or {"settled_at": settled_at})
+    assert lane.by_two(ReleaseOrphan(name, "line 7"), operation_key=name)["state"] == "refused"
+    assert lane.causes() == ["too_old"]
+    work(lane, Dismiss, "the core has it")
+    assert (outcomes(lane), lane.parked()) == ([("settled", None)], [])
+
+
+def test_a_stored_orphan_of_a_forgotten_credit_ends_with_no_second_outcome(lane, monkeypatch):
+    name, settled_at = lane.credited(amount_cents=5000), lane.now
+    lane.advance(101 * DAY)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(funnel, "_may_be_forgotten", lambda *arguments: False)
+        lane.entry(name, 5000, "CRDT", "BOOK", settled_at=settled_at)
+    result = lane.by_two(ReleaseOrphan(name, "line 7"), operation_key=name)
+    assert (result["status"], result["published"]) == ("settled", False)
+    assert outcomes(lane) == [("settled", None)]
+
+
+def test_an_orphan_that_the_spi_reports_both_ways_is_a_break_and_is_released_as_settled(lane):
+    name = lane.mint("E")
+    lane.entry(name, 100, "CRDT", "INFO", code="AB03")
+    lane.entry(name, 100, "CRDT", "BOOK")
+    lane.by_two(ReleaseOrphan(name, "line 7"), operation_key=name)
+    assert (list(lane.views("break")), outcomes(lane)) == ([name], [("settled", None)])
+
+
+# The SPI's word on an order that was never sent.
+
+WAYS_TO_WAIT = {
+    "held": lambda lane: ({}, Context(user="maker")),
+    "batch": lambda lane: ({}, Context(batch_id="b", batch_size=2)),
+    "scheduled": lambda lane: ({"priority": "PAGAGD"}, Context(send_at=lane.now + HOUR)),
+}
+
+
+def waiting_order(lane, way="held", **changes):
+    fields, context = WAYS_TO_WAIT[way](lane)
+    payment = lane.payment(amount_cents=100, end_to_end_id=lane.mint("E", ISPB), **ACCOUNT | fields | changes)
+    return lane.order("a", payment, context=context)
+
+
+@pytest.mark.parametrize("way", WAYS_TO_WAIT)
+def test_an_unsent_order_that_the_spi_has_settled_neither_leaves_nor_expires_until_it_is_resolved(lane, way):
+    name = waiting_order(lane, way)
+    key = lane.views("hold")[name]["key"]
+    lane.entry(name, 100, "DBIT", "BOOK")
+    assert lane.command(Approve(name), operation_key=key)["state"] == "refused"
+    lane.advance(200 * DAY)
+    assert (outcomes(lane), lane.sent("pacs"), lane.views("hold")) == ([], [], {})
+    assert {"reconciliation_break", "operations_ageing"} <= set(lane.alerts())
+    assert lane.command(ResolveBreak(name, "the other cabine paid it"))["status"] == "settled"
+    assert (outcomes(lane), lane.views("break")) == ([("settled", "a")], {})
+
+
+def test_an_order_at_antifraud_is_disputed_too():
+    lane = MemoryLane(policy={"antifraud_deadline_ms": 2 * SECOND, "antifraud_fails_open": True})
+    name = lane.order("a", lane.payment(amount_cents=100))
+    lane.entry(name, 100, "DBIT", "BOOK")
+    lane.advance(HOUR)
+    assert (lane.read("events")[-1]["status"], lane.sent("pacs")) == ("disputed", [])
+
+
+def test_a_disputed_order_that_settles_counts_once_against_its_limit_and_its_position(lane):
+    lane.by_two(FundParticipant(INDIRECT, 1000))
+    name = waiting_order(lane, "batch", payer_ispb=INDIRECT)
+    lane.entry(name, 100, "DBIT", "BOOK")
+    lane.command(ResolveBreak(name, "the other cabine paid it"))
+    left = lane.command(RemainingLimits(payer_ispb=INDIRECT, **ACCOUNT))["remaining_cents"]
+    assert left["company_daily"] == 1000_00 - 100
+    assert [each["balance_cents"] for each in lane.read("positions")] == [1000, 900]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [{"amount_cents": 101}, {"side": "CRDT"}, {"payer_document": "12345678909"}],
+    ids=lambda each: next(iter(each)),
+)
+def test_a_disputed_order_is_rejected_if_the_spis_entry_is_another_payment(lane, entry):
+    name = waiting_order(lane)
+    lane.entry(name, **{"amount_cents": 100, "side": "DBIT", "status": "BOOK"} | entry)
+    assert outcomes(lane) == []
+    lane.command(ResolveBreak(name, "the core reused an id"))
+    assert lane.outcomes(order_id="a") == [("rejected", "FF08")]
+
+
+def test_a_dispute_with_no_amount_needs_the_spis_entry_or_two_operators(lane):
+    name = waiting_order(lane)
+    lane.status(name, "ACSC")
+    assert "`ask` it first" in lane.command(ResolveBreak(name, "seen"))["reason"]
+    lane.advance(13 * HOUR)
+    lane.by_two(Close(name, True, "line 7", date(2027, 1, 5)), operation_key=name)
+    assert lane.command(ResolveBreak(name, "closed"))["state"] == "done"
+    assert outcomes(lane) == [("settled", "a")]
+
+
+def test_a_second_break_stands_beside_the_first(lane):
+    name = lane.paid(amount_cents=100)
+    lane.status(name, "RJCT", "AB03")
+    first = lane.views("break")[name]
+    lane.advance(MINUTE)
+    lane.entry(name, 101, "DBIT", "BOOK")
+    both = lane.views("break")[name]
+    assert both["at"] == first["at"]
+    assert first["text"] in both["text"]
+    assert "101 centavos" in both["text"]
+
+
+def test_resolving_is_refused_with_no_break_or_with_one_that_came_after_it(lane):
+    name = lane.paid()
+    assert "no break" in lane.command(ResolveBreak(name, "x"))["reason"]
+    lane.advance(MINUTE)
+    lane.status(name, "RJCT", "AB03")
+    lane.now -= SECOND
+    command_id = lane.give(ResolveBreak(name, "x"))
+    lane.advance(SECOND)
+    assert "another break" in lane.views("command")[command_id]["reason"]
+    assert [lane.command(ResolveBreak(name, "x"))["state"] for _ in range(2)] == ["done", "refused"]
+
+
+def test_a_break_that_only_the_list_knows_of_can_be_resolved(lane):
+    name = lane.mint("E")
+    lane.publish(topics.views, f"break/{name}", {"at": lane.now, "text": "from an earlier release"})
+    assert lane.command(ResolveBreak(name, "x"), break_is_listed=True)["state"] == "done"
+    assert lane.views("break") == {}
+
+
+# An order whose id is in use.
+
+
+def orphan_and_order(lane, order_cents=100, status="BOOK", **entry):
+    name = lane.mint("E", ISPB)
+    lane.entry(name, 100, "DBIT", status, **entry)
+    lane.order("a", lane.payment(amount_cents=order_cents, end_to_end_id=name))
+    return name
+
+
+@pytest.mark.parametrize(
+    ("entry", "outcome"), [({}, "settled"), ({"status": "INFO", "code": "AC03"}, "rejected")], ids=["BOOK", "INFO"]
+)
+def test_two_operators_attach_a_parked_order_to_its_orphan_which_gives_one_outcome(lane, entry, outcome):
+    name = orphan_and_order(lane, **entry)
+    lane.advance(101 * DAY)
+    assert "`attach-order`" in lane.by_two(ReleaseOrphan(name, "line 7"), operation_key=name)["reason"]
+    assert "parked again" in work(lane, Redrive)["reason"]
+    assert "`attach-order`" in work(lane, Dismiss, "x")["reason"]
+    [parked] = lane.parked()
+    assert work(lane, AttachOrder, "line 7")["published"]
+    lane.by_two(AttachOrder(parked.id, "again"), parked=parked)
+    lane.command(Dismiss(parked.id, "too late"), parked=parked)
+    assert (outcomes(lane), lane.parked(), lane.sent("pacs")) == ([(outcome, "a")], [], [])
+    lane.advance(101 * DAY)
+    assert not [key for key in lane.rows() if key.startswith((b"op:", b"order:"))]
+
+
+def test_a_parked_order_that_is_another_payment_is_rejected_under_an_id_of_its_own(lane):
+    name = orphan_and_order(lane, order_cents=101)
+    assert "`dismiss`" in work(lane, AttachOrder, "line 7")["reason"]
+    work(lane, Dismiss, "the core reused an id")
+    lane.by_two(ReleaseOrphan(name, "line 7"), operation_key=name)
+    assert (outcomes(lane), lane.parked()) == ([("settled", None), ("rejected", "a")], [])
+    assert lane.read("rejected")[0]["operation_id"] != name
+
+
+def test_an_orphan_that_was_released_before_its_order_came_is_not_published_again(lane):
+    name = lane.mint("E", ISPB)
+    lane.entry(name, 100, "DBIT", "BOOK")
+    lane.by_two(ReleaseOrphan(name, "line 7"), operation_key=name)
+    lane.order("a", lane.payment(amount_cents=100, end_to_end_id=name))
+    lane.advance(101 * DAY)
+    assert work(lane, AttachOrder, "line 7")["published"] is False
+    assert (outcomes(lane), lane.parked()) == ([("settled", None)], [])
+    assert lane.read("events", order_id="a")[-1]["status"] == "settled"
+
+
+@pytest.mark.parametrize(("published", "expected"), [(False, [("settled", "a")]), (True, [])])
+def test_an_order_gets_the_outcome_of_its_imported_operation_unless_that_is_on_the_topics(lane, published, expected):
+    payment = lane.payment(end_to_end_id=lane.mint("E", ISPB), payer_ispb=ISPB, accepted_at=lane.now)
+    imported = Imported(payment, "outgoing", "settled", lane.now, published=published)
+    lane.publish(topics.general, payment.end_to_end_id, imported)
+    lane.settle()
+    lane.order("a", payment)
+    work(lane, AttachOrder, "the previous cabine paid it")
+    assert (outcomes(lane), lane.parked(), lane.sent("pacs")) == (expected, [], [])
+
+
+def test_an_order_whose_minted_id_is_another_orders_is_dismissed_under_a_new_one(lane):
+    minted = ids.mint_operation_id("E", ISPB, lane.now, id_entropy(lane.lane.seals, order_key("core", "a")))
+    payment = lane.payment()
+    lane.order("first", replace(payment, end_to_end_id=minted))
+    lane.order("a", payment)
+    assert lane.causes() == ["id_collision"]
+    assert work(lane, AttachOrder, "x")["state"] == "refused"
+    work(lane, Dismiss, "x")
+    lane.status(minted, "ACSC")
+    assert (outcomes(lane), lane.parked()) == ([("settled", "first"), ("rejected", "a")], [])
+
+
+# Redriving.
+
+
+def test_a_redrive_is_refused_if_a_later_stage_parks_the_order(lane):
+    lane.order("a")
+    key = lane.setup.client_keys["core", "1"]
+    lane.submit("a", lane.payment())
+    del lane.setup.client_keys["core", "1"]
+    lane.settle()
+    lane.setup.client_keys["core", "1"] = key
+    result = work(lane, Redrive)
+    assert "parked again, as order_id_reused" in result["reason"]
+    assert [each.id for each in lane.parked()] == [result["parked_id"]]
+
+
+@pytest.mark.parametrize("message", ["pacs.002", "admi.002"])
+def test_a_redrive_is_refused_if_what_it_is_about_is_still_unknown(lane, message):
+    if message == "pacs.002":
+        lane.status(lane.mint("E"), "ACCC")
+    else:
+        lane.refuse(lane.mint("M", ISPB))
+    lane.advance(6 * MINUTE)
+    causes = lane.causes()
+    assert work(lane, Redrive)["state"] == "refused"
+    assert lane.causes() == causes
