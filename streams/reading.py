@@ -62,7 +62,7 @@ def watermarks(cluster: Cluster, places: list[Place]) -> dict[Place, tuple[int, 
     """The first offset and the high watermark, which unlike the last stable offset counts open transactions."""
     deadline_s = time.monotonic() + TIMEOUT_S
 
-    def offsets(which: OffsetSpec) -> dict[Place, int]:
+    def offsets(admin: AdminClient, which: OffsetSpec) -> dict[Place, int]:
         asked = {TopicPartition(*place): which for place in places}
         found = admin.list_offsets(asked, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT_S)
         return {(each.topic, each.partition): result.result().offset for each, result in found.items()}
@@ -71,7 +71,8 @@ def watermarks(cluster: Cluster, places: list[Place]) -> dict[Place, tuple[int, 
         # A new client each time: one that has found no leader does not ask again for seconds.
         admin = AdminClient(cluster.client())
         try:
-            lows, highs = offsets(OffsetSpec.earliest()), offsets(OffsetSpec.latest())  # type: ignore[no-untyped-call]
+            lows = offsets(admin, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+            highs = offsets(admin, OffsetSpec.latest())  # type: ignore[no-untyped-call]
             return {place: (lows[place], highs[place]) for place in places}
         except KafkaException as error:
             if error.args[0].code() not in _LEADER_MOVING or time.monotonic() > deadline_s:

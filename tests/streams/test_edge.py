@@ -9,7 +9,6 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from sandbox.children import wait_for
 from sandbox.kafka import Kafka
-from streams import reading
 from streams.edge import Edge, Publisher
 from streams.lane import Lane
 from streams.seal import Seals
@@ -31,15 +30,16 @@ class Rig:
 
     def create(self, replicas):
         self.admin.create_topics([NewTopic(self.name, 1, replica_assignment=[replicas])])[self.name].result()
-        reading.watermarks(self.lane.cluster, self.led_by(replicas[0]))
+        self.wait_for_leader(replicas[0])
+        # Returns once the leader itself knows that it leads.
+        self.lane.ends(WORK)
 
-    def partition(self, name=None):
-        return self.admin.list_topics(timeout=30).topics[name or self.name].partitions[0]
+    def partition(self):
+        return self.admin.list_topics(timeout=30).topics[self.name].partitions[0]
 
-    def led_by(self, broker):
+    def wait_for_leader(self, broker):
         assert wait_for(lambda: self.name in self.admin.list_topics(timeout=30).topics, 60)
         assert wait_for(lambda: self.partition().leader == broker, 60)
-        return [(self.name, 0)]
 
     @asynccontextmanager
     async def edge(self, publisher, kind=Edge):
@@ -87,7 +87,7 @@ def test_an_edge_whose_coordinator_moves_as_it_joins_goes_on_from_its_offsets(ri
 def test_an_edge_in_reserve_takes_over_a_partition_whose_leader_has_moved(rig):
     def move_leader():
         rig.admin.elect_leaders(ElectionType.PREFERRED, [TopicPartition(rig.name, 0)]).result()
-        rig.led_by(0)
+        rig.wait_for_leader(0)
 
     async def run():
         async with Publisher(rig.lane) as publisher:
@@ -104,7 +104,7 @@ def test_an_edge_in_reserve_takes_over_a_partition_whose_leader_has_moved(rig):
 
     rig.create([0, 1, 2])
     rig.brokers[0].stop()
-    rig.led_by(1)
+    rig.wait_for_leader(1)
     rig.brokers[0].start()
     assert wait_for(lambda: len(rig.partition().isrs) == 3, 60)
     asyncio.run(run())
@@ -117,7 +117,7 @@ def test_a_publisher_and_a_reader_wait_for_a_partition_that_has_no_leader(rig):
             await publisher.publish((WORK, "key", 1))
             rig.brokers[2].stop()
             publishing = asyncio.create_task(publisher.publish((WORK, "key", 2)))
-            await asyncio.to_thread(rig.led_by, -1)
+            await asyncio.to_thread(rig.wait_for_leader, -1)
             await asyncio.sleep(4)
             rig.brokers[2].start()
             assert (await asyncio.to_thread(rig.lane.ends, WORK))[rig.name, 0][0] == 0
