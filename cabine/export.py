@@ -17,7 +17,7 @@ import pyarrow.parquet
 from agents import topics
 from cabine.errors import UserError
 from schemas import contract
-from streams import admin, reading
+from streams import admin, markers, reading
 from streams.lane import Lane
 from streams.seal import BrokenSeal
 
@@ -81,9 +81,7 @@ class Export:
         self._save(state)
 
         ends = lane.ends(*self._topics.values())
-        starts = {place: state["positions"].get("{} {}".format(*place), low) for place, (low, _) in ends.items()}
-        if any(starts[place] < low for place, (low, _) in ends.items()):
-            raise UserError("Kafka has dropped records that were not yet exported: start a new folder")
+        starts = {place: self._start(place, state["positions"], low) for place, (low, _) in ends.items()}
         counts = {"events": 0, "settled": 0, "unsealed": 0}
         with closing(lane.reader(starts, wait_ms=10)) as reader:
             while not reader.reached(ends):
@@ -102,6 +100,14 @@ class Export:
                 state["positions"] = {"{} {}".format(*place): at for place, at in reader.positions.items()}
                 self._save(state)
         return counts
+
+    def _start(self, place: reading.Place, positions: dict[str, int], first_offset: int) -> int:
+        name, partition = place
+        stored = positions.get(f"{name} {partition}", first_offset)
+        topic = self._topics[name]
+        if not markers.nothing_lost(self._lane, topic, partition, position=stored, first_offset=first_offset):
+            raise UserError("Kafka has dropped records that were not yet exported: start a new folder")
+        return max(stored, first_offset)
 
     def _read(self, reader: reading.Reader, days: dict[str, list[Json]], totals: Json, counts: dict[str, int]) -> None:
         for name, message in reader.read(1, min(ROWS_PER_STEP, 5000)):

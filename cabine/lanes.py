@@ -14,7 +14,11 @@ from spi.signature import certificate_id
 from streams import acls, admin, layout, startup
 from streams.cluster import Cluster
 from streams.lane import Lane
+from streams.rescale import Scaler
 from streams.seal import Seals
+from streams.topic import Kind
+
+_INPUTS = {topic.name: topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSIDE)}
 
 
 def cluster(settings: Settings) -> Cluster:
@@ -25,11 +29,17 @@ def prefix(ispb: str) -> str:
     return f"pix.{ispb}"
 
 
+def _transactional() -> frozenset[str]:
+    """The topics that no role but the workers may write. They write only in transactions, as the scaler does."""
+    by_others = {topic for role, rights in access.ROLES.items() if role != "worker" for topic in rights.writes}
+    return frozenset(topic.name for topic in access.ROLES["worker"].writes if topic not in by_others)
+
+
 def declared(settings: Settings, ispb: str) -> Lane:
     """The lane as its settings describe it, without asking Kafka."""
     lane = settings.lanes[ispb]
     seals = Seals({name: secret.read_key() for name, secret in lane.seal.keys.items()}, lane.seal.active)
-    return Lane(prefix(ispb), cluster(settings), seals, lane.partitions)
+    return Lane(prefix(ispb), cluster(settings), seals, lane.partitions, transactional=_transactional())
 
 
 def layout_of(lane: Lane) -> layout.Layout:
@@ -83,6 +93,14 @@ def grant(settings: Settings, ispb: str, found: layout.Layout) -> None:
     lane, users = declared(settings, ispb), settings.lanes[ispb].kafka_users
     generations = [found.current(lane), *([found.following(lane)] if found.phase != "running" else [])]
     acls.grant(generations, [(user, access.ROLES[role]) for role, names in users.items() for user in names])
+
+
+def skip_expired(settings: Settings, ispb: str, topic: str) -> dict[int, int]:
+    """Lets the lane go on without what Kafka has deleted of an input. Returns each partition's first offset."""
+    short_name = topic.rpartition(".")[2]
+    if short_name not in _INPUTS:
+        raise UserError(f"choose one of these topics: {', '.join(_INPUTS)}")
+    return Scaler(declared(settings, ispb), topics.ALL).skip_expired(_INPUTS[short_name])
 
 
 def policy(ispb: str, lane: LaneSettings) -> Policy:

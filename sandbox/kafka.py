@@ -21,12 +21,17 @@ from streams.cluster import Cluster
 ADMIN = "admin"
 # The quick compiler and the simplest collector: on two shared cores they leave the most for everything else.
 _JVM = ["-Xms256m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+_QUICK_RETENTION = {"log.initial.task.delay.ms": 0, "log.retention.check.interval.ms": 200}
 
 
 class Kafka:
-    def __init__(self, folder: Path, brokers: int = 1, secure: bool = False) -> None:
-        """A secure one takes clients over TLS alone, by SCRAM or by certificate, and allows only what ACLs do."""
+    def __init__(self, folder: Path, brokers: int = 1, secure: bool = False, quick_retention: bool = False) -> None:
+        """A secure one takes clients over TLS alone, by SCRAM or by certificate, and allows only what ACLs do.
+
+        With `quick_retention`, it looks for expired records several times a second, instead of every five minutes.
+        """
         self.folder, self.replicas, self.secure = folder, brokers, secure
+        self._quick_retention = quick_retention
         self._ports = [(free_port(), free_port()) for _ in range(brokers)]
         self.bootstrap = ",".join(f"{HOST}:{port}" for port, _ in self._ports)
         self.ca, self.mutual_tls_bootstrap = folder / "kafka-ca.pem", f"{HOST}:{free_port()}"
@@ -100,6 +105,7 @@ class Kafka:
             "transaction.state.log.replication.factor": self.replicas,
             "transaction.state.log.min.isr": min(2, self.replicas),
             **QUICK_FAILOVER,
+            **(_QUICK_RETENTION if self._quick_retention else {}),
             **(self._security(node) if self.secure else {}),
         }
         path = self.folder / f"kafka-{node}.properties"

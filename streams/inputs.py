@@ -2,6 +2,9 @@
 
 Rebalances happen only inside `take`, when no transaction is open. A worker keeps a copy of every partition, since a
 rebalance may give it any, and joins the group only once those are current.
+
+A position also passes the transaction markers and aborted records that follow an input's last record. Otherwise
+retention would delete them unread, and nobody could tell afterwards that they had not been records.
 """
 
 import logging
@@ -12,11 +15,11 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from streams import admin, changelog, disk, reading
+from streams import changelog, disk, positions, reading
 from streams.errors import Misconfigured
-from streams.processor import AnyTopic, Batch, HandOver, Processor
+from streams.processor import Batch, HandOver, Processor
 from streams.standby import Standby
 from streams.state import State
 from streams.topic import Kind, Record
@@ -32,23 +35,23 @@ _WAITING_BYTES = 96 * _BATCH_BYTES
 # Counted for each record on top of its size, so that a batch also has at most about 1,000 records.
 _RECORD_BYTES = 1024
 _LEAVING_S = 2
+# A position that has only passed markers waits this long for a commit to join, before it causes one of its own.
+_STORE_MARKERS_AFTER_S = 1
 
 
 @dataclass
 class _Input:
-    topic: AnyTopic
-    place: reading.Place
+    source: positions.Source
     # The lane's partition that handles it. An outside topic may have another count.
     owner: int
-    label: str
+    # The next offset to handle.
+    position: int
+    # The end of the partition when it was last reached, and since when. Every record before it has been fetched.
+    end: int = 0
+    end_reached_at_s: float = 0
     waiting: deque[Record] = field(default_factory=deque)
     waiting_bytes: int = 0
     paused: bool = False
-
-
-def label_of(topic: AnyTopic, topic_id: str, partition: int) -> str:
-    """An input's key in the state's positions. A topic that is made anew has another id, and is read from its start."""
-    return f"{topic.name} {topic_id} {partition}"
 
 
 class Inputs:
@@ -74,7 +77,8 @@ class Inputs:
         outside = [self._lane.name(topic) for topic in topics if topic.kind is Kind.OUTSIDE]
         settings = {"group.instance.id": worker, "group.protocol": "classic", "partition.assignment.strategy": "range"}
         group = self._lane.workers_group
-        self._consumer = Consumer(self._lane.cluster.consumer(group) | settings | {"queued.max.messages.kbytes": 16384})
+        fetching = {"queued.max.messages.kbytes": 16384, "enable.partition.eof": True}
+        self._consumer = Consumer(self._lane.cluster.consumer(group) | settings | fetching)
         self._to_join = [self._anchor, *outside]
 
     def take(self, timeout_s: float) -> Batch:
@@ -89,23 +93,24 @@ class Inputs:
         unread = self._processor.unread()
         bytes_in_time = self._taken_bytes * _STRETCH_TO_S / (time.monotonic() - self._taken_at_s)
         room = most = int(min(max(bytes_in_time, _BATCH_BYTES), _MOST_STRETCH * _BATCH_BYTES))
-        self._fetch(
-            0 if any(each.waiting and each.topic not in unread for each in self._inputs.values()) else timeout_s
-        )
+        has_work = any(each.waiting and each.source.topic not in unread for each in self._inputs.values())
+        self._fetch(0 if has_work else timeout_s)
         batch: Batch = {}
         for topic in self._processor.handlers:
-            waiting = [each for each in self._inputs.values() if each.topic is topic and each.waiting]
+            waiting = [each for each in self._inputs.values() if each.source.topic is topic and each.waiting]
             if waiting and topic not in unread:
                 # Every partition gives at least one record, so none is ever starved.
                 share = max(min(room, most * self._processor.shares.get(topic, 1)), 1) / len(waiting)
                 for each in waiting:
                     room -= self._move(each, share, batch.setdefault((topic, each.owner), []))
+        self._pass_markers()
         self._taken_at_s, self._taken_bytes = time.monotonic(), most - room
         return batch
 
     def waiting(self) -> dict[tuple[str, int], int]:
         """The records that are fetched and not yet handled."""
-        return {(each.topic.name, each.place[1]): len(each.waiting) for each in list(self._inputs.values())}
+        inputs = list(self._inputs.values())
+        return {(each.source.topic.name, each.source.partition): len(each.waiting) for each in inputs}
 
     def close(self) -> None:
         # A static member that only closes stays in the group, and its partitions would wait out its session.
@@ -124,8 +129,8 @@ class Inputs:
             if message is None:
                 return
             timeout_s = 0
-            if message.error() and (error := reading.failure_of(message)):
-                log.warning("Kafka: %s", error.str())
+            if error := message.error():
+                self._note(error, message)
                 continue
             record = reading.record_of(message)
             each = self._inputs[message.topic() or "", record.partition]
@@ -133,7 +138,38 @@ class Inputs:
             each.waiting_bytes += _RECORD_BYTES + len(record.value or b"")
             if each.waiting_bytes > self._most_bytes and not each.paused:
                 each.paused = True
-                self._consumer.pause([TopicPartition(*each.place)])
+                self._consumer.pause([TopicPartition(*each.source.place)])
+
+    def _note(self, error: KafkaError, message: Message) -> None:
+        """Takes what the consumer gives that is not a record."""
+        name, partition = message.topic() or "", message.partition() or 0
+        if error.code() == KafkaError._PARTITION_EOF:
+            # It comes behind every record before it, and never passes a transaction that is still open.
+            each = self._inputs[name, partition]
+            each.end = message.offset() or 0
+            each.end_reached_at_s = time.monotonic()
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            raise Misconfigured(
+                f"{name}[{partition}] does not have the offset that was to be read next: Kafka has deleted or lost it"
+            )
+        else:
+            reading.failure_of(message)
+            log.warning("Kafka: %s", error.str())
+
+    def _pass_markers(self) -> None:
+        """Moves each input whose records are all handled to the end of its partition."""
+        overdue_s = time.monotonic() - _STORE_MARKERS_AFTER_S
+        for each in self._inputs.values():
+            only_markers_left = each.end > each.position and not each.waiting
+            if only_markers_left and (each.owner in self.touched or each.end_reached_at_s <= overdue_s):
+                self._advance(each, each.end)
+
+    def _advance(self, each: _Input, position: int) -> None:
+        """Has the next commit store the position."""
+        each.position = position
+        self.offsets[each.source.place] = position
+        self._processor.states[each.owner].positions[each.source.label] = position
+        self.touched.add(each.owner)
 
     def _move(self, each: _Input, room: float, items: list[Record | HandOver]) -> int:
         taken, before = 0, len(items)
@@ -142,12 +178,11 @@ class Inputs:
             items.append(record)
             taken += _RECORD_BYTES + len(record.value or b"")
         each.waiting_bytes -= taken
-        self.handled[each.topic.name, each.place[1]] += len(items) - before
-        self.offsets[each.place] = self._processor.states[each.owner].positions[each.label] = record.offset + 1
-        self.touched.add(each.owner)
+        self.handled[each.source.topic.name, each.source.partition] += len(items) - before
+        self._advance(each, record.offset + 1)
         if each.paused and each.waiting_bytes < self._most_bytes // 2:
             each.paused = False
-            self._consumer.resume([TopicPartition(*each.place)])
+            self._consumer.resume([TopicPartition(*each.source.place)])
         return taken
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
@@ -160,15 +195,9 @@ class Inputs:
         _require_generation(self.membership)
         lane, topics = self._lane, list(self._processor.handlers)
         owned = {each.partition for each in partitions if each.topic == self._anchor}
-        found = admin.describe(lane.cluster, [lane.name(topic) for topic in topics])
-        inputs = [
-            _Input(topic, (name, number), number % lane.partitions, label_of(topic, found[name].id, number))
-            for topic in topics
-            for name in [lane.name(topic)]
-            for number in range(found[name].partitions)
-            if number % lane.partitions in owned
-        ]
-        committed = self._stable_offsets(inputs)
+        owners = {source: source.partition % lane.partitions for source in positions.sources(lane, topics)}
+        sources = [source for source, owner in owners.items() if owner in owned]
+        committed = self._stable_offsets(sources)
 
         self._standby.stop()
         others = {number: each for number, each in self.disks.items() if number not in owned}
@@ -177,18 +206,27 @@ class Inputs:
         with closing(changelog.Restorer(lane, disks)) as restorer:
             tampered = restorer.finish() if owned else {}
         states = {number: State(each, each.checkpoint.sequence) for number, each in disks.items()}
-        for each in inputs:
-            if committed[each.place] > 0 and not states[each.owner].positions:
-                raise Misconfigured(f"{each.place[0]} has been read before, but the lane's changelog is empty")
+        for source in sources:
+            if committed[source.place] > 0 and not states[owners[source]].positions:
+                raise Misconfigured(f"{source.place[0]} has been read before, but the lane's changelog is empty")
 
-        starts = [TopicPartition(*e.place, states[e.owner].positions.get(e.label, OFFSET_BEGINNING)) for e in inputs]
-        reading.find_leaders(consumer, found)
+        stored = {source: states[owners[source]].positions.get(source.label, 0) for source in sources}
+        inputs = [
+            _Input(source, owner=owners[source], position=start)
+            for source, start in positions.starts(lane, stored).items()
+        ]
+        starts = [TopicPartition(*each.source.place, each.position) for each in inputs]
+        reading.find_leaders(consumer, map(lane.name, topics))
         consumer.assign(starts)
         # librdkafka remembers a pause across assignments.
         consumer.resume(starts)
-        self._inputs = {each.place: each for each in inputs}
+        self._inputs = {each.source.place: each for each in inputs}
         self._most_bytes = max(2 * _BATCH_BYTES, _WAITING_BYTES // max(1, len(owned)))
         self._processor.own(states)
+        for each in inputs:
+            # It has passed expired offsets, or the group's offset is missing, as it is in a new generation.
+            if each.position > max(committed[each.source.place], 0):
+                self._advance(each, each.position)
         for number, keys in tampered.items():
             self.mend(number, keys)
         self.assigned = True
@@ -201,14 +239,13 @@ class Inputs:
         state = self._processor.states[number]
         state.written.update({key: state.disk.get(key) for key in keys if key and key != b"#checkpoint"})
         anchor = self._inputs[self._anchor, number]
-        self.offsets[anchor.place] = state.positions.get(anchor.label, 0)
-        self.touched.add(number)
+        self._advance(anchor, anchor.position)
         self._processor.on_tampering(f"{len(keys)} rows of partition {number} were written by someone else")
 
-    def _stable_offsets(self, inputs: list[_Input]) -> dict[reading.Place, int]:
+    def _stable_offsets(self, sources: list[positions.Source]) -> dict[reading.Place, int]:
         """Waits out a former owner's open transaction, which `committed` reports per partition without raising."""
-        while inputs:
-            found = self._consumer.committed([TopicPartition(*each.place) for each in inputs], 60)
+        while sources:
+            found = self._consumer.committed([TopicPartition(*source.place) for source in sources], 60)
             if not any(each.error for each in found):
                 return {(each.topic, each.partition): each.offset for each in found}
             time.sleep(0.1)

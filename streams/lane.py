@@ -38,6 +38,8 @@ class Lane:
     generation: int = 1
     # The partition counts of topics that are not tied to the lane's, as found in Kafka.
     counts: dict[str, int] = field(default_factory=dict)
+    # The topics, by their short names, that are written only in transactions.
+    transactional: frozenset[str] = frozenset()
 
     def name(self, topic: Topic[Any]) -> str:
         if topic.kind in (Kind.STAGE, Kind.CHANGELOG):

@@ -34,6 +34,8 @@ class Layout(Struct, array_like=True):
     changed_at: int = 0
     # Whether workers leave orders unread.
     draining: bool = False
+    # By an input's label: an operator has given up whatever was unread before this offset, which Kafka had deleted.
+    skipped: dict[str, int] = {}
 
     def current(self, lane: Lane) -> Lane:
         return replace(lane, generation=self.generation, partitions=self.partitions)

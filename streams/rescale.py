@@ -19,12 +19,11 @@ from confluent_kafka import Producer
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from streams import admin, changelog, layout, reading, state
+from streams import admin, changelog, layout, positions, reading, state
 from streams.admin import TOMBSTONE_RETENTION_MS
 from streams.clock import wall_clock
 from streams.commit import produce
 from streams.errors import Misconfigured
-from streams.inputs import label_of
 from streams.lane import EVERYWHERE, Lane, partition_of
 from streams.layout import LAYOUT, WARMTH, Follower, Layout, Progress, Warmth
 from streams.processor import AnyTopic
@@ -46,6 +45,7 @@ class Scaler:
     def __init__(self, lane: Lane, topics: tuple[AnyTopic, ...]) -> None:
         self._base = lane
         self._tied = [topic for topic in topics if topic.kind in (Kind.STAGE, Kind.CHANGELOG)]
+        self._stages = [topic for topic in topics if topic.kind is Kind.STAGE]
         self._outside = [topic for topic in topics if topic.kind is Kind.OUTSIDE]
         # One id for the lane, so that a second scaler fences the first.
         self._producer = Producer(
@@ -60,11 +60,21 @@ class Scaler:
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
 
     def announce(self, outputs: list[Output] | None = None, **changes: Any) -> None:
-        self.layout = replace(self.layout, version=self.layout.version + 1, changed_at=wall_clock(), **changes)
+        changes.setdefault("changed_at", wall_clock())
+        self.layout = replace(self.layout, version=self.layout.version + 1, **changes)
         self._producer.begin_transaction()
         for output in (*(outputs or ()), self._base.output(LAYOUT, "state", self.layout)):
             produce(self._producer, output)
         self._producer.commit_transaction(60)
+
+    def skip_expired(self, topic: AnyTopic) -> dict[int, int]:
+        """Gives up whatever Kafka has deleted so far of an input, unread. Returns each partition's first offset."""
+        lane = self.layout.current(self._base)
+        firsts = positions.first_offsets(lane, positions.sources(lane, [topic]))
+        skipped = self.layout.skipped | {source.label: first for source, first in firsts.items()}
+        # A copy's age is told by `changed_at`, and this makes it no fresher.
+        self.announce(skipped=skipped, changed_at=self.layout.changed_at)
+        return {source.partition: first for source, first in firsts.items()}
 
     def scale(self, partitions: int, replicas: int) -> float:
         """Returns for how many seconds no generation worked."""
@@ -90,6 +100,8 @@ class Scaler:
 
         if self.layout.phase == "copying":  # 2
             self._copy_until_warm()
+            # Input that cannot be forwarded is found while the lane still works.
+            self._unhandled_from()
             self.announce(phase="switching")  # 3
         paused_at = self.layout.changed_at
         self.after_step("switch_announced")
@@ -157,7 +169,7 @@ class Scaler:
                 self.after_step("copying")
         return count
 
-    def _rerouted(self, rows: Rows, positions: dict[int, dict[str, int]] | None = None) -> list[Output]:
+    def _rerouted(self, rows: Rows, carried: dict[int, dict[str, int]] | None = None) -> list[Output]:
         new, sequences = self._new, self.layout.sequences
         states = {number: State(NoDisk(), sequences.get(number, 0)) for number in range(new.partitions)}
         for key, value in rows.items():
@@ -168,25 +180,27 @@ class Scaler:
                     states[number].arm(table.decode(), row_key.decode(), state.due_of(value))
         outputs = []
         for number, each in states.items():
-            if each.written or positions:
-                each.positions = (positions or {}).get(number, {})
+            if each.written or carried:
+                each.positions = (carried or {}).get(number, {})
                 written = each.finish()
                 outputs += changelog.outputs(new, number, written, each.sequence)
                 sequences[number] = each.sequence + len(written)
         return outputs
 
+    def _unhandled_from(self) -> dict[reading.Place, int]:
+        """Where the input that was not handled starts, on each partition of the old stages."""
+        stored = {
+            source: self.layout.copied.get(source.partition, Progress()).positions.get(source.label, 0)
+            for source in positions.sources(self._old, self._stages)
+        }
+        return {source.place: start for source, start in positions.starts(self._old, stored).items()}
+
     def _forward(self) -> None:
         """If this is done twice, its records come twice, which every stage absorbs."""
         old, new = self._old, self._new
-        stages = {old.name(topic): topic for topic in self._tied if topic is not CHANGELOG}
-        found, starts = admin.describe(old.cluster, list(stages)), {}
-        ends: dict[reading.Place, tuple[int, int]] = {}
-        for name, topic in stages.items():
-            ends |= old.ends(topic)
-            for number in range(old.partitions):
-                positions = self.layout.copied.get(number, Progress()).positions
-                starts[name, number] = positions.get(label_of(topic, found[name].id, number), ends[name, number][0])
-        with closing(old.reader(starts, wait_ms=10)) as reader:
+        stages = {old.name(topic): topic for topic in self._stages}
+        ends = old.ends(*self._stages)
+        with closing(old.reader(self._unhandled_from(), wait_ms=10)) as reader:
             while not reader.reached(ends):
                 outputs = []
                 for name, message in reader.read(1):
@@ -206,14 +220,14 @@ class Scaler:
                     self.announce(outputs)
 
     def _carried_over(self) -> list[Output]:
-        positions: dict[int, dict[str, int]] = {number: {} for number in range(self._new.partitions)}
+        carried: dict[int, dict[str, int]] = {number: {} for number in range(self._new.partitions)}
         outside = {topic.name for topic in self._outside}
         for progress in self.layout.copied.values():
             for label, offset in progress.positions.items():
                 name, _, number = label.split(" ")
                 if name in outside:
-                    positions[int(number) % self._new.partitions][label] = offset
-        return self._rerouted({}, positions)
+                    carried[int(number) % self._new.partitions][label] = offset
+        return self._rerouted({}, carried)
 
 
 def _everywhere(row_key: bytes) -> bool:

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from streams.app import App
 from streams.lane import Refused
+from streams.layout import LAYOUT, WARMTH
 from streams.parking import PARKED
 from streams.topic import CHANGELOG, Kind, Topic, internal
 
@@ -22,7 +23,9 @@ class Total(Struct, array_like=True):
 
 ADDS = internal("adds", Kind.STAGE, 60_000_000, Add)
 TOTALS = Topic("totals", Kind.OUTPUT, 60_000_000)
-TOPICS = (ADDS, TOTALS, PARKED, CHANGELOG)
+# Written from outside: each record adds one to its key.
+ONES = Topic("ones", Kind.OUTSIDE, 60_000_000)
+TOPICS = (ADDS, ONES, TOTALS, PARKED, CHANGELOG, LAYOUT, WARMTH)
 
 
 def build(processor, **options):
@@ -45,5 +48,6 @@ def build(processor, **options):
         processor.emit(TOTALS, key, "due")
 
     app.stage(ADDS, add)
+    app.stage(ONES, lambda _, record: processor.emit(ADDS, record.key.decode(), Add(1)))
     totals.on_due(ADDS, ring)
     return app

@@ -1,0 +1,28 @@
+"""Has a broker's own retention delete records. The broker must have been started with `quick_retention`."""
+
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
+
+from sandbox.children import wait_for
+
+
+def configure(lane, topic, settings):
+    admin = AdminClient(lane.cluster.client())
+    setting = AlterConfigOpType.SET
+    entries = [ConfigEntry(name, str(value), incremental_operation=setting) for name, value in settings.items()]
+    resource = ConfigResource("topic", lane.name(topic), incremental_configs=entries)
+    admin.incremental_alter_configs([resource])[resource].result()
+
+    def applied():
+        found = admin.describe_configs([resource])[resource].result()
+        return all(found[name].value == str(value) for name, value in settings.items())
+
+    assert wait_for(applied, 30)
+
+
+def expire(lane, *topics):
+    """Returns once the topics are as after weeks with no new record: empty, and starting where they ended."""
+    for topic in topics:
+        configure(lane, topic, {"retention.ms": 1000})
+    assert wait_for(lambda: all(low == high for low, high in lane.ends(*topics).values()), 30)
+    for topic in topics:
+        configure(lane, topic, {"retention.ms": topic.retention_ms})
