@@ -9,7 +9,7 @@ from cabine.errors import UserError
 from cabine.settings import LaneSettings, Settings
 from pix.policy import Policy, Validator
 from spi import messages
-from spi.catalog import Catalog
+from spi.catalog import WHERE_TO_GET, Catalog
 from spi.signature import certificate_id
 from streams import acls, admin, layout, startup
 from streams.cluster import Cluster
@@ -19,6 +19,20 @@ from streams.seal import Seals
 from streams.topic import Kind
 
 _INPUTS = {topic.name: topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSIDE)}
+# The messages that only the SPI sends, and so in a version of its choosing.
+_ONLY_RECEIVED = (
+    "admi.002",
+    "admi.004",
+    "camt.014",
+    "camt.025",
+    "camt.052",
+    "camt.053",
+    "camt.054",
+    "pibr.002",
+    "reda.016",
+    "reda.017",
+    "reda.041",
+)
 
 
 def cluster(settings: Settings) -> Cluster:
@@ -144,7 +158,7 @@ def stage_setup(ispb: str, lane: LaneSettings) -> Setup:
     except ValueError as error:
         raise UserError(str(error)) from None
     conta_pi, statement = lane.conta_pi, lane.conta_pi.statement
-    return Setup(
+    setup = Setup(
         policy(ispb, lane),
         client_keys,
         credentials.trust(lane.icom.spi_certificates),
@@ -160,3 +174,16 @@ def stage_setup(ispb: str, lane: LaneSettings) -> Setup:
         {name: client.participant for name, client in lane.clients.items() if client.participant},
         conta_pi.str_gateway,
     )
+    if catalog and (missing := _missing_xsds(setup, catalog)):
+        raise UserError(f"{lane.catalog} has no XSD for {', '.join(missing)}. {WHERE_TO_GET}")
+    return setup
+
+
+def _missing_xsds(setup: Setup, catalog: Catalog) -> list[str]:
+    """A lane needs the version that it sends of each message, and some version of each that it only receives."""
+    present = {*catalog.files, *(definition.partition(".spi.")[0] for definition in catalog.files)}
+    needed = [
+        name if name in _ONLY_RECEIVED else f"{name}.spi.{setup.version(kind)}"
+        for name, kind in messages.types().items()
+    ]
+    return [each for each in needed if each not in present]

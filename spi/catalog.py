@@ -6,22 +6,30 @@ from xml.sax.saxutils import quoteattr
 from lxml import etree
 
 from spi import signature
-from spi.envelope import Envelope
+from spi.envelope import Envelope, Unsigned
 from spi.xml import BadMessage
 
 WHERE_TO_GET = "BCB publishes them as spi.<version>.zip, with the Catálogo de Serviços do SFN at www.bcb.gov.br"
 _SIGNATURE_SCHEMA = "xmldsig.spi.1.0"
+# In a mounted ConfigMap, the link to its current files. During an update, others lie in folders beside them.
+_KUBERNETES_DATA = "..data"
 
 
 class Catalog:
     def __init__(self, folder: Path) -> None:
-        self.files = {path.stem: path.resolve() for path in sorted(folder.rglob("*.spi.*.xsd"))}
+        """Compiles every XSD now, since the folder may be replaced later. Raises `ValueError` if one is broken."""
+        current = folder / _KUBERNETES_DATA if (folder / _KUBERNETES_DATA).is_dir() else folder
+        self.files = {path.stem: path for path in sorted(current.resolve().rglob("*.spi.*.xsd"))}
         if _SIGNATURE_SCHEMA not in self.files:
             raise ValueError(f"{folder} has no {_SIGNATURE_SCHEMA}.xsd, so it is not BCB's XSDs. {WHERE_TO_GET}")
-        self._schemas: dict[str, etree.XMLSchema] = {}
+        # Alone and first, so that its fault is not put down to a message's XSD.
+        self._compile(_SIGNATURE_SCHEMA)
+        self._schemas = {name: self._compile(name) for name in self.files if name != _SIGNATURE_SCHEMA}
 
     def validate(self, envelope: Envelope, signed: bool = True) -> None:
-        schema = self._schemas.get(envelope.definition) or self._load(envelope)
+        schema = self._schemas.get(envelope.definition)
+        if schema is None:
+            raise BadMessage("unknown_version", f"the catalogue has no {envelope.definition}.xsd")
         if schema.validate(envelope.root):
             return
         for error in schema.error_log:
@@ -30,13 +38,24 @@ class Catalog:
             if signed or element != "Sgntr":
                 raise BadMessage("invalid_xsd", f"{element} breaks {envelope.definition}.xsd ({error.type_name})")
 
-    def _load(self, envelope: Envelope) -> etree.XMLSchema:
-        if envelope.definition not in self.files:
-            raise BadMessage("unknown_version", f"the catalogue has no {envelope.definition}.xsd")
+    def _compile(self, definition: str) -> etree.XMLSchema:
         # A message's XSD demands a signature, but does not import the signature's XSD.
-        imports = "".join(
-            f"<import namespace={quoteattr(namespace)} schemaLocation={quoteattr(self.files[name].as_uri())}/>"
-            for namespace, name in ((signature.NAMESPACE, _SIGNATURE_SCHEMA), (envelope.namespace, envelope.definition))
-        )
-        both = etree.fromstring(f'<schema xmlns="http://www.w3.org/2001/XMLSchema">{imports}</schema>')
-        return self._schemas.setdefault(envelope.definition, etree.XMLSchema(both))
+        imports = [self._import(_SIGNATURE_SCHEMA, signature.NAMESPACE)]
+        if definition != _SIGNATURE_SCHEMA:
+            imports.append(self._import(definition, Unsigned(definition, header="", document="").namespace))
+        both = f'<schema xmlns="http://www.w3.org/2001/XMLSchema">{"".join(imports)}</schema>'
+        try:
+            return etree.XMLSchema(etree.fromstring(both))
+        except etree.XMLSchemaParseError as error:
+            raise ValueError(f"{self.files[definition]} is not a valid XSD: {error}") from None
+
+    def _import(self, definition: str, namespace: str) -> str:
+        """Checks the file first. libxml2 passes over an import that it cannot open, or that is of another namespace."""
+        path = self.files[definition]
+        try:
+            root = etree.fromstring(path.read_bytes(), etree.XMLParser(resolve_entities=False))
+        except (OSError, etree.XMLSyntaxError) as error:
+            raise ValueError(f"cannot read the XSD {path}: {error}") from None
+        if root.get("targetNamespace") != namespace:
+            raise ValueError(f"{path} is not the XSD of {namespace}")
+        return f"<import namespace={quoteattr(namespace)} schemaLocation={quoteattr(path.as_uri())}/>"

@@ -13,7 +13,12 @@ HEARTBEAT_MS = 500
 MAX_BATCH_BYTES = 4 * 1024 * 1024
 
 
-@dataclass(frozen=True)
+def _pem(path: Path | None) -> str | None:
+    """The text around a file's certificates may be in any encoding."""
+    return path.read_text("ascii", errors="ignore") if path else None
+
+
+@dataclass
 class Security:
     """TLS, with a client certificate, a SCRAM password, or both."""
 
@@ -25,6 +30,13 @@ class Security:
     mechanism: str | None = None
     user: str | None = None
     password: str | None = field(default=None, repr=False)
+    # Read once, as the key is. Clients are made all through a process's life, and the files may be replaced meanwhile.
+    ca_pem: str | None = field(init=False, repr=False)
+    certificate_pem: str | None = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.ca_pem = _pem(self.ca)
+        self.certificate_pem = _pem(self.certificate)
 
     @property
     def protocol(self) -> str:
@@ -33,9 +45,10 @@ class Security:
     def librdkafka(self) -> dict[str, str]:
         settings = {
             "security.protocol": self.protocol,
-            "ssl.ca.location": self.ca or "probe",
+            "ssl.ca.location": None if self.ca_pem else "probe",
+            "ssl.ca.pem": self.ca_pem,
             "ssl.endpoint.identification.algorithm": "https",
-            "ssl.certificate.location": self.certificate,
+            "ssl.certificate.pem": self.certificate_pem,
             "ssl.key.pem": self.key,
             "sasl.mechanism": self.mechanism,
             "sasl.username": self.user,
