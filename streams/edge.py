@@ -13,6 +13,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListen
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import KafkaError, KafkaTimeoutError
 from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchRequest_v1
+from aiokafka.structs import RecordMetadata
 
 from streams import parking
 from streams.clock import wall_clock
@@ -27,6 +28,9 @@ log = logging.getLogger(__name__)
 
 _COMMIT_EVERY_S = 0.5
 _PRODUCE_TIMEOUT_MS = 3000
+
+# Done once Kafka has the record.
+Receipt = asyncio.Future[RecordMetadata]
 
 # Later versions report a coordinator that has moved in a field that aiokafka ignores. It would take that for a group
 # with no offsets, and the edge would do all its work again from the start of its topics.
@@ -77,8 +81,15 @@ class Publisher:
         """Returns once Kafka has them all."""
         await self.send([self.lane.output(*record) for record in records])
 
-    async def send(self, outputs: list[Output]) -> None:
-        for receipt in [await self._enqueue(output) for output in outputs]:
+    async def send(self, outputs: list[Output], on_enqueued: Callable[[int, Receipt], None] | None = None) -> None:
+        """`on_enqueued` gets the index of each output that the producer takes. Those go even if this is cancelled."""
+        receipts = []
+        for index, output in enumerate(outputs):
+            receipt = await self._enqueue(output)
+            receipts.append(receipt)
+            if on_enqueued:
+                on_enqueued(index, receipt)
+        for receipt in receipts:
             # One receipt can serve a whole batch, so a caller that is cancelled must not cancel it.
             await asyncio.shield(receipt)
 
@@ -125,6 +136,7 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             group_id=lane.group(self.role),
             isolation_level="read_committed",
             enable_auto_commit=False,
+            # Passes whatever has expired. The stage that is waiting for it has a timer.
             auto_offset_reset="earliest",
             # Range gives every one-partition topic to the same member.
             partition_assignment_strategy=(RangePartitionAssignor,),

@@ -94,11 +94,16 @@ def _committed(consumer: Consumer, places: Iterable[Place]) -> dict[Place, int]:
     return {(each.topic, each.partition): each.offset for each in found}
 
 
+def group_offsets(cluster: Cluster, group: str, places: Iterable[Place]) -> dict[Place, int]:
+    """A negative one means that the group has none."""
+    with closing(Consumer(cluster.consumer(group))) as consumer:
+        return _committed(consumer, places)
+
+
 def lag(cluster: Cluster, group: str, places: list[Place]) -> dict[Place, int]:
     """How many offsets a group is behind by."""
     ends = watermarks(cluster, places)
-    with closing(Consumer(cluster.consumer(group))) as consumer:
-        committed = _committed(consumer, places)
+    committed = group_offsets(cluster, group, places)
     return {place: high - max(low, committed[place]) for place, (low, high) in ends.items()}
 
 

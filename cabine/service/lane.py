@@ -1,37 +1,48 @@
 """A lane, as the service sees it: its projection to read and to wait on, and its topics to write."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from typing import Any, Self, TypeVar
 
 from aiokafka.errors import KafkaError
+from confluent_kafka import KafkaException
 from msgspec import msgpack
 
+from agents import topics
 from agents.audit import audited
 from cabine.client import OrderSigner
 from cabine.projection import database
 from cabine.projection.projector import Projector
 from cabine.service.access import Principal, Problem
+from cabine.service.unprojected import Unprojected
 from cabine.settings import ApiSettings, Settings
+from streams import layout, reading
 from streams.clock import wall_clock
-from streams.edge import Publisher, vital
+from streams.edge import Publisher, Receipt, cancel, vital
 from streams.errors import crash
 from streams.lane import Lane
 from streams.topic import Output
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
 _KAFKA_TIMEOUT_S = 10
+_MAKE_ROOM_EVERY_S = 5
+
+
+def in_doubt() -> Problem:
+    return Problem(503, "kafka_unavailable", "Kafka may or may not have it. Send the same again.")
 
 
 class LaneService:
     def __init__(self, settings: Settings, api: ApiSettings, ispb: str, lane: Lane) -> None:
         self.ispb, self.settings, self.lane = ispb, settings.lanes[ispb], lane
         self.signers = {name: OrderSigner(settings, ispb, name) for name in self.settings.clients}
-        # The digests of orders that this process has taken, until the projection has them too.
-        self.submitted: dict[str, str] = {}
+        self.unprojected = Unprojected()
         self.projector = Projector(self.lane, ispb, settings.data_dir, api.retention.ms)
         self.database = database.connect(self.projector.path)
         self._publisher = Publisher(self.lane)
@@ -45,9 +56,11 @@ class LaneService:
         async with self._publisher:
             with closing(self.database):
                 self.projector.start()
+                making_room = vital(self._make_room())
                 try:
                     yield self
                 finally:
+                    await cancel([making_room])
                     self.projector.stopping = True
                     await asyncio.to_thread(self.projector.join)
 
@@ -74,12 +87,12 @@ class LaneService:
             return Problem(503, "behind", f"The projection is behind, and does not have {what} yet. Try again.")
         return Problem(404, "not_found", f"This lane does not have {what}.")
 
-    async def write(self, outputs: list[Output]) -> None:
+    async def write(self, outputs: list[Output], on_enqueued: Callable[[int, Receipt], None] | None = None) -> None:
         try:
             async with asyncio.timeout(_KAFKA_TIMEOUT_S):
-                await self._publisher.send(outputs)
+                await self._publisher.send(outputs, on_enqueued)
         except TimeoutError:
-            raise Problem(503, "kafka_unavailable", "Kafka may or may not have it. Send the same again.") from None
+            raise in_doubt() from None
         except KafkaError as error:
             # aiokafka retries all that can pass. After any other error its idempotent producer fails for good.
             crash(error)
@@ -108,10 +121,31 @@ class LaneService:
             self._waiters[key].discard(changed)
             if not self._waiters[key]:
                 del self._waiters[key]
-        return found
+        # A change may have come together with the timeout.
+        return look() if found is None else found
+
+    async def _make_room(self) -> None:
+        """Keeps orders that the lane has read, but that the projection will never show, from piling up."""
+        read_up_to: dict[reading.Place, int] = {}
+        while True:
+            await asyncio.sleep(_MAKE_ROOM_EVERY_S)
+            # The offsets are a round old, so that the projection has had time to show what the lane admitted.
+            if not self.projector.behind:
+                self.unprojected.make_room(read_up_to)
+            if self.unprojected.excess:
+                try:
+                    read_up_to = await asyncio.to_thread(self._orders_read)
+                except KafkaException as error:
+                    log.warning("cannot tell which orders the lane has read: %s", error.args[0].str())
+
+    def _orders_read(self) -> dict[reading.Place, int]:
+        # The workers' group changes when the lane is scaled.
+        with layout.follower(self.lane) as follower:
+            group = follower.latest.current(self.lane).workers_group
+        return reading.group_offsets(self.lane.cluster, group, self.lane.places(topics.orders))
 
     def _wake(self, keys: set[str]) -> None:
         for key in keys:
-            self.submitted.pop(key, None)
+            self.unprojected.forget(key)
             for waiter in self._waiters.get(key, ()):
                 waiter.set()

@@ -7,13 +7,10 @@ from agents.intake import order_digest
 from agents.setup import order_key
 from cabine.service import operations
 from cabine.service.access import Principal, Problem
-from cabine.service.lane import Json, LaneService
+from cabine.service.lane import Json, LaneService, in_doubt
 from pix.transfers import Context, Transfer
 from schemas import orders
 from streams.clock import wall_clock
-
-# Orders that are with Kafka and not yet in the projection. Past this the lane is not keeping up.
-MAX_UNPROJECTED = 200_000
 
 
 class Submission(NamedTuple):
@@ -49,31 +46,38 @@ def _check_same(service: LaneService, order: Submission, digest: str | None) -> 
 async def submit(service: LaneService, who: Principal, batch: list[Submission], wait_s: float) -> list[Json]:
     """Returns once Kafka has every order. If any conflicts, none is sent."""
     client_id, seals, now = _client(service, who), service.lane.seals, wall_clock()
-    if len(service.submitted) > MAX_UNPROJECTED:
-        raise Problem(503, "overloaded", "The lane has too many orders waiting. Nothing was sent.")
-    new: dict[str, str] = {}
-    outputs = []
+    unprojected = service.unprojected
+    digests: dict[str, str] = {}
+    keys, outputs = [], []
     for order in batch:
         key, known = order_key(client_id, order.order_id), _operation(service, client_id, order.order_id)
-        digest = known["order_digest"] if known else new.get(key) or service.submitted.get(key)
+        claim = unprojected.find(key)
+        digest = known["order_digest"] if known else claim.digest if claim else digests.get(key)
         if known or digest:
             _check_same(service, order, digest)
         if not known:
-            new[key] = digest or order_digest(seals, orders.body(order.transfer, order.context), seals.active)
+            digests[key] = digest or order_digest(seals, orders.body(order.transfer, order.context), seals.active)
             output = service.signers[client_id].signed(order.order_id, order.transfer, now, order.context)
             if len(output.value or b"") > orders.MAX_ORDER_BYTES:
                 raise Problem(413, "too_large", f"An order has at most {orders.MAX_ORDER_BYTES} bytes.", order.field)
+            keys.append(key)
             outputs.append(output)
-    service.submitted |= new
-    await service.write(outputs)
+    if not unprojected.has_room_for(digests):
+        raise Problem(503, "overloaded", "The lane has too many orders waiting. Nothing was sent.")
+    with unprojected.claiming(digests):
+        await service.write(outputs, on_enqueued=lambda index, receipt: unprojected.follow(keys[index], receipt))
     return await asyncio.gather(*(_result(service, client_id, order.order_id, wait_s, order) for order in batch))
 
 
 async def look_up(service: LaneService, who: Principal, order_id: str, wait_s: float) -> Json:
     client_id = _client(service, who)
     result = await _result(service, client_id, order_id, wait_s, None)
-    if result["operation_id"] is None and order_key(client_id, order_id) not in service.submitted:
-        raise service.absent("that order")
+    if result["operation_id"] is None:
+        claim = service.unprojected.find(order_key(client_id, order_id))
+        if claim is None:
+            raise service.absent("that order")
+        if claim.place is None:
+            raise in_doubt()
     return result
 
 
