@@ -42,6 +42,14 @@ def _day(days: int | None) -> str:
     return _NO_DATE if days is None else str(date(1970, 1, 1) + timedelta(days))
 
 
+def _label(place: reading.Place) -> str:
+    return "{} {}".format(*place)
+
+
+def _labelled(positions: dict[reading.Place, int]) -> dict[str, int]:
+    return {_label(place): offset for place, offset in positions.items()}
+
+
 def _replace(path: Path, write: Callable[[Path], object]) -> None:
     partial = path.with_name(f".{path.name}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -78,10 +86,11 @@ class Export:
             raise UserError(f"{self._folder} has an export but no checkpoint.json: choose an empty folder")
         for path in stale:
             path.unlink()
-        self._save(state)
 
         ends = lane.ends(*self._topics.values())
         starts = {place: self._start(place, state["positions"], low) for place, (low, _) in ends.items()}
+        state["positions"] = _labelled(starts)
+        self._save(state)
         counts = {"events": 0, "settled": 0, "unsealed": 0}
         with closing(lane.reader(starts, wait_ms=10)) as reader:
             while not reader.reached(ends):
@@ -97,13 +106,13 @@ class Export:
                     path = self._folder / "events" / f"accounting_date={day}" / f"step-{state['step']:08d}.parquet"
                     _replace(path, lambda to: pyarrow.parquet.write_table(table, to, compression="zstd"))  # noqa: B023
                 state["step"] += 1
-                state["positions"] = {"{} {}".format(*place): at for place, at in reader.positions.items()}
+                state["positions"] = _labelled(reader.positions)
                 self._save(state)
         return counts
 
     def _start(self, place: reading.Place, positions: dict[str, int], first_offset: int) -> int:
         name, partition = place
-        stored = positions.get(f"{name} {partition}", first_offset)
+        stored = positions.get(_label(place), first_offset)
         topic = self._topics[name]
         if not markers.nothing_lost(self._lane, topic, partition, position=stored, first_offset=first_offset):
             raise UserError("Kafka has dropped records that were not yet exported: start a new folder")

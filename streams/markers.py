@@ -64,7 +64,7 @@ async def _commits_are_whole(cluster: Cluster, place: Place, first_offset: int) 
 
 
 async def _batches(cluster: Cluster, place: Place, offset: int) -> AsyncGenerator[Any, None]:
-    """A partition's record batches from `offset` on. No consumer shows markers or producers, so this asks the broker."""
+    """A partition's record batches from `offset` on. No consumer shows markers, so this asks the broker."""
     name, partition = place
     client = AIOKafkaClient(**cluster.aiokafka(TIMEOUT_S * 1000))
     try:
@@ -86,8 +86,7 @@ async def _batches(cluster: Cluster, place: Place, offset: int) -> AsyncGenerato
             if error_code != NoError.errno:
                 raise for_code(error_code)(name)
             records = MemoryRecords(data)
-            while records.has_next():
-                batch = records.next_batch()
+            while batch := records.next_batch():
                 offset = batch.next_offset
                 yield batch
             if offset >= high_watermark:
