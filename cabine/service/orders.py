@@ -52,7 +52,8 @@ async def submit(service: LaneService, who: Principal, batch: list[Submission], 
     for order in batch:
         key, known = order_key(client_id, order.order_id), _operation(service, client_id, order.order_id)
         claim = unprojected.find(key)
-        digest = known["order_digest"] if known else claim.digest if claim else digests.get(key)
+        claimed_digest = claim.digest if claim else digests.get(key)
+        digest = known["order_digest"] if known else claimed_digest
         if known or digest:
             _check_same(service, order, digest)
         if not known:

@@ -29,6 +29,8 @@ from tests.cabine.conftest import act
 
 
 def test_the_same_order_gives_the_first_result_and_another_body_409(bank):
+    # An API that has only just started is behind, and says of no order that it does not exist.
+    assert wait_for(lambda: "cabine-behind" not in bank.core.get("/orders/unknown").headers, 20)
     order = bank.order(order_id="a/b c?", context={"user": "someone"})
     accepted = bank.core.post("/payments", json=order)
     assert bank.core.post("/payments", json=order | {"amount_cents": 1}).status_code == 409
