@@ -22,6 +22,7 @@ from streams.rescale import Scaler
 from streams.topic import CHANGELOG, Kind
 
 Json = dict[str, Any]
+_INPUTS = {topic.name: topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSIDE)}
 # What belongs to no one institution. Keys, certificates and the core's addresses are never copied.
 _SHARED = ("catalog", "timing", "controls", "pay_without_cap")
 _SHARED_ICOM = ("url", "ca", "spi_certificates", "secondary", "versions", "no_such_entry")
@@ -36,12 +37,11 @@ def summary(settings: Settings, ispb: str) -> Json:
 def partitions(settings: Settings, ispb: str, seconds: float) -> list[Json]:
     """Lag counts offsets, transaction markers among them, on every input that a partition's owner reads."""
     lane = lanes.attached(settings, ispb)
-    inputs = [topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSIDE)]
     before = lane.ends(CHANGELOG)
     time.sleep(seconds)
     after = lane.ends(CHANGELOG)
     lag: Counter[int] = Counter()
-    for (_, number), behind in reading.lag(lane.cluster, lane.workers_group, lane.places(*inputs)).items():
+    for (_, number), behind in reading.lag(lane.cluster, lane.workers_group, lane.places(*_INPUTS.values())).items():
         lag[number % lane.partitions] += behind
     return [
         {"partition": n, "lag": lag[n], "writes_per_second": round((after[place][1] - before[place][1]) / seconds)}
@@ -64,6 +64,14 @@ def drain(settings: Settings, ispb: str, draining: bool) -> None:
     if summary(settings, ispb)["phase"] in ("copying", "switching"):
         raise UserError("the lane is being scaled: finish that first")
     scaler(settings, ispb).announce(draining=draining)
+
+
+def skip_expired(settings: Settings, ispb: str, topic: str) -> None:
+    """Lets the lane go on without what Kafka has deleted of an input. `topic` is its full name, or its short one."""
+    short_name = topic.rpartition(".")[2]
+    if short_name not in _INPUTS:
+        raise UserError(f"choose one of these topics: {', '.join(_INPUTS)}")
+    scaler(settings, ispb).skip_expired(_INPUTS[short_name])
 
 
 def key_pair(ispb: str, name: str) -> Json:

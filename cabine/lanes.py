@@ -9,12 +9,27 @@ from cabine.errors import UserError
 from cabine.settings import Settings
 from pix.policy import Policy, Validator
 from spi import messages
-from spi.catalog import Catalog
+from spi.catalog import WHERE_TO_GET, Catalog
 from spi.signature import certificate_id
 from streams import acls, admin, layout, startup
 from streams.cluster import Cluster
 from streams.lane import Lane
 from streams.seal import Seals
+
+# The messages that only the SPI sends, and so in a version of its choosing.
+_ONLY_RECEIVED = (
+    "admi.002",
+    "admi.004",
+    "camt.014",
+    "camt.025",
+    "camt.052",
+    "camt.053",
+    "camt.054",
+    "pibr.002",
+    "reda.016",
+    "reda.017",
+    "reda.041",
+)
 
 
 def cluster(settings: Settings) -> Cluster:
@@ -25,11 +40,17 @@ def prefix(ispb: str) -> str:
     return f"pix.{ispb}"
 
 
+def _transactional() -> frozenset[str]:
+    """The topics that no role but the workers may write. They write only in transactions, as the scaler does."""
+    by_others = {topic for role, rights in access.ROLES.items() if role != "worker" for topic in rights.writes}
+    return frozenset(topic.name for topic in access.ROLES["worker"].writes if topic not in by_others)
+
+
 def declared(settings: Settings, ispb: str) -> Lane:
     """The lane as its settings describe it, without asking Kafka."""
     lane = settings.lanes[ispb]
     seals = Seals({name: secret.read_key() for name, secret in lane.seal.keys.items()}, lane.seal.active)
-    return Lane(prefix(ispb), cluster(settings), seals, lane.partitions)
+    return Lane(prefix(ispb), cluster(settings), seals, lane.partitions, transactional=_transactional())
 
 
 def layout_of(lane: Lane) -> layout.Layout:
@@ -129,7 +150,7 @@ def stage_setup(settings: Settings, ispb: str) -> Setup:
     except ValueError as error:
         raise UserError(str(error)) from None
     conta_pi, statement = lane.conta_pi, lane.conta_pi.statement
-    return Setup(
+    setup = Setup(
         policy(settings, ispb),
         client_keys,
         credentials.trust(lane.icom.spi_certificates),
@@ -145,3 +166,16 @@ def stage_setup(settings: Settings, ispb: str) -> Setup:
         {name: client.participant for name, client in lane.clients.items() if client.participant},
         conta_pi.str_gateway,
     )
+    if catalog and (missing := _missing_xsds(setup, catalog)):
+        raise UserError(f"{lane.catalog} has no XSD for {', '.join(missing)}. {WHERE_TO_GET}")
+    return setup
+
+
+def _missing_xsds(setup: Setup, catalog: Catalog) -> list[str]:
+    """A lane needs the version that it sends of each message, and some version of each that it only receives."""
+    present = {*catalog.files, *(definition.partition(".spi.")[0] for definition in catalog.files)}
+    needed = [
+        name if name in _ONLY_RECEIVED else f"{name}.spi.{setup.version(kind)}"
+        for name, kind in messages.types().items()
+    ]
+    return [each for each in needed if each not in present]

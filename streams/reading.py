@@ -62,7 +62,7 @@ def watermarks(cluster: Cluster, places: list[Place]) -> dict[Place, tuple[int, 
     """The first offset and the high watermark, which unlike the last stable offset counts open transactions."""
     deadline_s = time.monotonic() + TIMEOUT_S
 
-    def offsets(which: OffsetSpec) -> dict[Place, int]:
+    def offsets(admin: AdminClient, which: OffsetSpec) -> dict[Place, int]:
         asked = {TopicPartition(*place): which for place in places}
         found = admin.list_offsets(asked, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT_S)
         return {(each.topic, each.partition): result.result().offset for each, result in found.items()}
@@ -71,7 +71,8 @@ def watermarks(cluster: Cluster, places: list[Place]) -> dict[Place, tuple[int, 
         # A new client each time: one that has found no leader does not ask again for seconds.
         admin = AdminClient(cluster.client())
         try:
-            lows, highs = offsets(OffsetSpec.earliest()), offsets(OffsetSpec.latest())  # type: ignore[no-untyped-call]
+            lows = offsets(admin, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+            highs = offsets(admin, OffsetSpec.latest())  # type: ignore[no-untyped-call]
             return {place: (lows[place], highs[place]) for place in places}
         except KafkaException as error:
             if error.args[0].code() not in _LEADER_MOVING or time.monotonic() > deadline_s:
@@ -93,11 +94,16 @@ def _committed(consumer: Consumer, places: Iterable[Place]) -> dict[Place, int]:
     return {(each.topic, each.partition): each.offset for each in found}
 
 
+def group_offsets(cluster: Cluster, group: str, places: Iterable[Place]) -> dict[Place, int]:
+    """A negative one means that the group has none."""
+    with closing(Consumer(cluster.consumer(group))) as consumer:
+        return _committed(consumer, places)
+
+
 def lag(cluster: Cluster, group: str, places: list[Place]) -> dict[Place, int]:
     """How many offsets a group is behind by."""
     ends = watermarks(cluster, places)
-    with closing(Consumer(cluster.consumer(group))) as consumer:
-        committed = _committed(consumer, places)
+    committed = group_offsets(cluster, group, places)
     return {place: high - max(low, committed[place]) for place, (low, high) in ends.items()}
 
 

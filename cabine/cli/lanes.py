@@ -90,4 +90,20 @@ def scale(settings: "Settings", ispb: str, partitions: int, dry_run: bool) -> No
     )
 
 
-COMMANDS = (click.Group("lanes", [listing, add, inspect, drain, scale], help="Add, inspect, drain and scale lanes."),)
+@command("skip-expired")
+@click.argument("ispb")
+@with_settings
+@click.option("--topic", required=True, help="The topic that the worker's error names.")
+def skip_expired(settings: "Settings", ispb: str, topic: str) -> None:
+    """Go on without what Kafka has deleted of an input, unread."""
+    from cabine import lane_admin
+
+    lane_admin.skip_expired(settings, settings.pick(ispb), topic)
+    report({"skipped": topic}, f"The lane will pass what has expired of {topic}.")
+
+
+COMMANDS = (
+    click.Group(
+        "lanes", [listing, add, inspect, drain, scale, skip_expired], help="Add, inspect, drain and scale lanes."
+    ),
+)
