@@ -28,6 +28,7 @@ SEVERITIES = {
     "liquidity_unanswered": "critical",
     "spi_notice": "warning",
     "statement_differs": "critical",
+    "balance_drift": "critical",
     "statement_unreadable": "warning",
     "conta_pi_unknown": "warning",
     "message_id_reused": "warning",

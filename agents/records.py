@@ -1,6 +1,6 @@
 """The records that a lane writes for itself, other than the facts about an operation."""
 
-from typing import Any
+from typing import Any, Literal
 
 from agents.actions import Command
 from pix.codes import Rejection
@@ -9,6 +9,7 @@ from pix.time import Instant
 from pix.transfers import Context, Stored, Transfer
 from spi.envelope import Unsigned
 from spi.messages.pacs002 import Status
+from spi.statement import Line, kind_of_id
 
 
 class _Record(Stored, tag=True):
@@ -176,19 +177,46 @@ class Unanswerable(_Record):
     reason: str
 
 
+class Reschedule(_Record):
+    """Moves the next time that one day's statement or closing balance is asked for. None ends the asking."""
+
+    next_at: Instant | None
+
+
 class Download(_Record):
+    """Has the link make one attempt at a statement's file."""
+
     day: str
     file_name: str
     entries: int
     request_id: str
     asked_at: Instant
+    # The command that asked for it, if one did.
+    command_id: str | None = None
+
+
+class DownloadEnded(_Record):
+    """How an attempt ended. One that `failed` is worth another, and a file that is `unreadable` is not."""
+
+    result: Literal["read", "failed", "unreadable"]
+    reason: str = ""
 
 
 class StatementLines(_Record):
-    """Part of a statement, as ids with signed centavos. `total` is set in the last part."""
+    """Part of a statement. `total` and `read_at` are set in the last part, which comes only if the file was whole."""
 
     day: str
     request_id: str
+    # When the SPI was asked for it.
     fetched_at: Instant
+    # Only in records of an earlier release: ids with signed centavos, all settled.
     lines: list[tuple[str, int]]
     total: int | None = None
+    rows: list[Line] = []
+    read_at: Instant | None = None
+    command_id: str | None = None
+
+    @property
+    def entries(self) -> list[Line]:
+        """Its lines, whichever release wrote it."""
+        return self.rows + [Line(id=name, cents=cents, kind=kind_of_id(name)) for name, cents in self.lines]

@@ -1,30 +1,32 @@
 """What we ask the SPI outside any operation's own life: an echo, one operation now, the balance, the statement."""
 
 from collections.abc import Callable
-from datetime import date, timedelta
+from datetime import date
 from typing import Any
 
 from msgspec import to_builtins
 
-from agents import actions, topics
+from agents import actions, schedules, topics
 from agents.actions import Command
 from agents.audit import audited
-from agents.records import Download, Reply, RequestFailed, Start
+from agents.downloads import Downloads
+from agents.records import Reply, RequestFailed
 from agents.stage import Result, Stage
 from pix import brasilia, ids
-from pix.time import DAY, MINUTE, Instant, to_text
+from pix.time import DAY, MINUTE, to_text
 from spi import envelope
 from spi.messages import camt052, camt053, camt054, camt060, pibr001
 from streams.lane import Refused
-from tables.rows import Request, Schedule
+from tables.rows import Request
 
 _SEND_WITHIN_MS = MINUTE
-_STATEMENT_RETRY_MS = 60 * MINUTE
+_NAMES = {"balance": "balance", "closing": "closing balance", "statement": "statement"}
 
 
 class Requests(Stage):
     def register(self) -> None:
-        self.takes(topics.general, Start, self._start)
+        self._downloads = Downloads(self)
+        self._schedules = schedules.Schedules(self, ask=self._request)
         self.takes(topics.general, Request, self._send)
         self.takes(topics.general, Reply, self._reply)
         self.takes(topics.general, RequestFailed, self._unanswerable)
@@ -32,30 +34,6 @@ class Requests(Stage):
         self.obeys(actions.CheckBalance, topics.general, lambda _, command: self._request("balance", "", command))
         self.obeys(actions.FetchStatement, topics.general, self._fetch_statement)
         self.tables.requests.on_due(topics.general, lambda key, row, _: self._end(key, row, {"answer": "timed_out"}))
-        self.tables.schedules.on_due(topics.general, self._scheduled)
-        conta_pi = self.setup.conta_pi
-        for name, setting in (("balance", conta_pi.balance_every_ms), ("statement", conta_pi.statement_after_ms)):
-            if setting is not None:
-                self.processor.greetings.append((topics.general, f"schedule/{name}", Start()))
-
-    def _start(self, key: str, start: Start) -> None:
-        done = start.done or (self.tables.schedules.find(key) or Schedule(0)).done
-        self.tables.schedules[key] = Schedule(self.now, done)
-
-    def _scheduled(self, key: str, row: Schedule, as_of: Instant) -> None:
-        conta_pi = self.setup.conta_pi
-        if key.endswith("balance") and conta_pi.balance_every_ms:
-            self._request("balance", "")
-            self.tables.schedules[key] = Schedule(self.now + conta_pi.balance_every_ms)
-        elif key.endswith("statement") and conta_pi.statement_after_ms is not None:
-            day = brasilia.day_of(self.now - conta_pi.statement_after_ms) - timedelta(days=1)
-            next_at = brasilia.midnight(day) + 2 * DAY + conta_pi.statement_after_ms
-            if row.done != str(day):
-                self._request("statement", str(day))
-                next_at = min(next_at, self.now + _STATEMENT_RETRY_MS)
-            self.tables.schedules[key] = Schedule(next_at, row.done)
-        else:
-            del self.tables.schedules[key]
 
     def _ask(self, _: str, command: Command) -> Result:
         operation_id = command.action.operation_id
@@ -66,8 +44,10 @@ class Requests(Stage):
     def _fetch_statement(self, _: str, command: Command) -> Result:
         if self.setup.conta_pi.statement_after_ms is None:
             raise Refused("not_allowed", "this lane's settings have no `statement`")
-        if not 2020 <= command.action.day.year <= 2999:
+        if command.action.day.year < 2020:
             raise Refused("not_allowed", "there was no Pix on that day")
+        if command.action.day > brasilia.day_of(self.now):
+            raise Refused("not_allowed", "that day has not begun in Brasília")
         return self._request("statement", str(command.action.day), command)
 
     def _request(self, purpose: str, subject: str, command: Command | None = None) -> Result:
@@ -86,6 +66,8 @@ class Requests(Stage):
             question = camt060.Question(*head, "camt.054", ispb, request.subject)
         elif request.purpose == "balance":
             question = camt060.Question(*head, "camt.053", ispb, report_type="CSA")
+        elif request.purpose == "closing":
+            question = camt060.Question(*head, "camt.053", ispb, from_date=request.subject, report_type="CSA")
         else:
             start = brasilia.midnight(date.fromisoformat(request.subject))
             (from_day, from_time), (to_day, to_time) = (to_text(at).split("T") for at in (start, start + DAY - 1))
@@ -103,16 +85,29 @@ class Requests(Stage):
             return  # An operation's own query, or an answer that came twice or too late.
         body = envelope.read(reply.data).body()
         if request is None:
-            # The remuneration of the Conta PI, which comes unasked.
-            self.emit(*audited(self.ispb, self.now, "cabine", "notice", body.message_id, "received", to_builtins(body)))
+            self._notice(body)
             return
-        readers: dict[tuple[str, type], Callable[[str, Request, Any], dict[str, Any]]] = {
+        readers: dict[tuple[str, type], Callable[[str, Request, Any], Result]] = {
             ("operation", camt054.Entries): self._entry,
             ("balance", camt053.Statements): self._balance,
+            ("closing", camt053.Statements): self._balance,
             ("statement", camt052.Reports): self._statement,
         }
         reader = readers.get((request.purpose, type(body)))
         self._end(key, request, reader(key, request, body) if reader else _error("the answer is of another kind"))
+
+    def _notice(self, body: Any) -> None:
+        """Records the remuneration of the Conta PI, which comes unasked."""
+        self.emit(*audited(self.ispb, self.now, "cabine", "notice", body.message_id, "received", to_builtins(body)))
+        statements = body.transactions if isinstance(body, camt053.Statements) else []
+        for balance in (each for line in statements if line.owner_ispb == self.ispb for each in line.balances):
+            if balance.kind == "REMN":
+                view = {"amount_cents": balance.amount_cents, "as_of": balance.as_of}
+                self._show_for_a_month("remuneration", brasilia.day_of(balance.as_of), view)
+
+    def _show_for_a_month(self, kind: str, day: date, view: dict[str, Any]) -> None:
+        """There is one view for each day of the month, so that no more are ever kept."""
+        self.show(kind, f"{day:%d}", view | {"day": str(day)})
 
     def _entry(self, key: str, request: Request, body: camt054.Entries) -> dict[str, Any]:
         """Only reports. The inbox has given the same entry to the status funnel, which alone acts on it."""
@@ -133,31 +128,36 @@ class Requests(Stage):
             "available_cents": available,
             "blocked_cents": balances["SABK"].amount_cents if "SABK" in balances else 0,
         }
+        if request.purpose == "closing":
+            self._show_for_a_month("closing", date.fromisoformat(request.subject), found)
+            self.emit(*schedules.reschedule(request, None))
+            return {"answer": "found"} | found
         # One view for each hour of the day, so that a day's readings are kept and no more.
         self.show("balance", to_text(self.now)[11:13], found | {"as_of": balances["SADP"].as_of})
         if available < self.setup.conta_pi.low_balance_cents:
             self.alert("low_balance", f"The Conta PI has {available} centavos available.")
         return {"answer": "found"} | found
 
-    def _statement(self, key: str, request: Request, body: camt052.Reports) -> dict[str, Any]:
-        report = next(each for each in body.transactions if each.query_id == key)
-        self.emit(
-            topics.downloads,
-            request.subject,
-            Download(request.subject, report.file_name, report.entries, key, request.asked_at),
-        )
-        if request.command is None:
-            self.emit(topics.general, "schedule/statement", Start(request.subject))
-        return {"answer": "found", "entries": report.entries}
+    def _statement(self, key: str, request: Request, body: camt052.Reports) -> Result:
+        """Starts the download. A camt.052 only names a file, so there is no result yet."""
+        self._downloads.begin(key, request, next(each for each in body.transactions if each.query_id == key))
+        return None
 
-    def _end(self, key: str, request: Request, result: dict[str, Any]) -> None:
+    def _end(self, key: str, request: Request, result: Result) -> None:
         del self.tables.requests[key]
-        if request.command is not None:
-            self.conclude(topics.commands.decode(request.command), "done", result)
-        elif result["answer"] != "found":
-            self.alert(
-                "conta_pi_unknown", f"The SPI gave no {request.purpose}: {result.get('reason', result['answer'])}."
-            )
+        if result is None:
+            return
+        command = topics.commands.decode(request.command) if request.command else None
+        # `ask` is done once it has any answer to report. The others are done only if they got what they asked for.
+        if request.purpose == "operation" or result["answer"] == "found":
+            if command:
+                self.conclude(command, "done", result)
+            return
+        failure = f"SPI gave no {_NAMES[request.purpose]}: {result.get('reason', result['answer'])}"
+        if command:
+            self.conclude(command, "refused", result | {"reason": f"the {failure}"})
+        else:
+            self.alert("conta_pi_unknown", f"The {failure}.", request.subject or None)
 
 
 def _pack(command: Command | None) -> bytes | None:

@@ -58,10 +58,10 @@ intake = _stage("intake", r.AuthenticOrder | r.OperationForgotten | r.OrderImpor
 limits = _stage("limits", Screening | r.GiveBack | r.Spent)
 treasury = _stage("treasury", Screening | r.GiveBack | r.Booked | r.Start | r.Delivered | r.Unanswerable)
 operations = _stage("operations", Fact | r.Draft | LaneState)
-inbox = _stage("inbox", r.Arrived | SentMessage | r.LinkReport | Refusal)
+inbox = _stage("inbox", r.Arrived | SentMessage | r.LinkReport | Refusal | r.DownloadEnded)
 # What the secondary channel brings, apart, so that its bulk never queues ahead of a payment.
 bulk = _stage("bulk", r.Arrived)
-_ASKING = r.Start | Request | r.Reply | r.RequestFailed
+_ASKING = r.Start | Request | r.Reply | r.RequestFailed | r.Reschedule | r.DownloadEnded
 _EXCHANGING = r.Instructed | r.Said | r.Bundle | r.Unanswerable
 general = _stage(
     "general", Age | r.Unread | r.CommandReceived | r.Announced | r.LiquidityReply | Imported | _ASKING | _EXCHANGING

@@ -40,6 +40,7 @@ def examine(settings: Settings, ispb: str, timeout_s: float) -> Findings:
         "brokers": lambda: _brokers(settings),
         "certificates": lambda: _certificates(settings, ispb),
         "catalogue": lambda: _catalogue(settings, ispb),
+        "statement": lambda: _statement(settings, ispb),
         "echo": lambda: _echo(settings, ispb, timeout_s),
     }
     for name, check in checks.items():
@@ -140,6 +141,14 @@ def _catalogue(settings: Settings, ispb: str) -> Findings:
     yield from problems or [
         Finding("catalogue", "ok", "the SPI takes what we send, and we have an XSD for all that it sends")
     ]
+
+
+def _statement(settings: Settings, ispb: str) -> Findings:
+    if settings.lanes[ispb].conta_pi.statement is None:
+        text = "no statement is fetched, so the lane is never reconciled, and cannot recover from the loss of a site"
+        yield Finding("statement", "failed", text, "Set `conta_pi.statement.url` to ARQ's address.")
+    else:
+        yield Finding("statement", "ok", "ARQ's address is set; `fetch-statement` tries it")
 
 
 def _echo(settings: Settings, ispb: str, timeout_s: float) -> Findings:

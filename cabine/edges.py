@@ -8,11 +8,10 @@ from typing import Any
 
 import aiohttp
 
-from agents import calls, link, notifier, topics
+from agents import calls, downloader, link, notifier, topics
 from agents.antifraud import Antifraud
 from agents.credit_check import CreditChecker
 from agents.dispatcher import Budget
-from agents.downloader import Downloader
 from agents.outpost import Outpost
 from cabine import credentials, lanes, probes
 from cabine.errors import UserError
@@ -20,7 +19,6 @@ from cabine.settings import EndpointSettings, IcomSettings, LaneSettings, Notify
 from pix.controls import Hours
 from spi.bucket import Bucket
 from spi.icom import Icom
-from spi.statement import Columns
 from streams import layout
 from streams.edge import Publisher, cancel, vital
 from streams.layout import Layout
@@ -77,10 +75,13 @@ async def _to_icom(stack: AsyncExitStack, outpost: Outpost, lane: LaneSettings) 
         for name, (url, budget) in _budgets(lane.icom).items()
     }
     edges: _Edges = [partial(link.run, outpost, channels, credentials.signers(lane.signing))]
-    if file := lane.conta_pi.statement:
-        columns = Columns(file.id_column, file.amount_column, file.side_column, file.credit, file.debit)
-        fetch = Downloader(outpost, channels["primary"].icom, file.url, columns).fetch
-        edges.append(partial(outpost.serve, "downloader", [topics.downloads], fetch, 1, urgent=False))
+    if statement := lane.conta_pi.statement:
+        # A client of its own, so that a slow download never takes a connection from ICOM's streams.
+        arq = await stack.enter_async_context(icom_client(outpost.ispb, lane, lane.icom.url))
+        fetch = downloader.Downloader(outpost, arq, statement.url, statement.columns).fetch
+        edges.append(
+            partial(outpost.serve, "downloader", [topics.downloads], fetch, downloader.CONCURRENCY, urgent=False)
+        )
     return edges
 
 

@@ -97,6 +97,9 @@ def add(config: Path, ispb: str, like: str, partitions: int) -> list[str]:
         # Until it is given its own core's address, no credit is accepted.
         "credit_check": {"url": "https://127.0.0.1:1/credit-check"},
     }
+    if statement := model.get("conta_pi", {}).get("statement"):
+        # A path with the other lane's ISPB written into it would name that lane's files.
+        lane["conta_pi"] = {"statement": statement | {"url": statement["url"].replace(settings.pick(like), "{ispb}")}}
     draft = config.with_name(config.name + ".new")
     try:
         draft.touch(config.stat().st_mode)

@@ -14,6 +14,7 @@ from cabine.errors import UserError
 from pix.controls import Cents, Controls, Hours, Ispb
 from pix.policy import RETURN_WINDOW_MS, Timing
 from pix.time import DAY, HOUR, MINUTE, SECOND
+from spi.statement import Columns
 
 MAX_FILE_BYTES = 1024 * 1024
 MIN_KEY_BYTES = 32
@@ -31,6 +32,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e9)]
 
 _OFFICIAL = ("spi_limit_ms", "secondary_limit_ms", "priority_send_within_ms")
 _UNITS = {"ms": 1, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
+_USUAL_COLUMNS = Columns()
 
 
 class Duration:
@@ -255,15 +257,37 @@ class TimingSettings(Section):
 
 
 class StatementSettings(Section):
-    """BCB's path and column names are not known to us, so none has a default."""
+    """Only ARQ's address is needed. The rest is for a file whose headings are not those that we know of."""
 
     url: HttpsUrl
-    id_column: str
-    amount_column: str
-    side_column: str
-    credit: str
-    debit: str
+    id_column: str = _USUAL_COLUMNS.id
+    amount_column: str = _USUAL_COLUMNS.amount
+    side_column: str = _USUAL_COLUMNS.side
+    credit: str = _USUAL_COLUMNS.credit
+    debit: str = _USUAL_COLUMNS.debit
+    status_column: str = _USUAL_COLUMNS.status
+    return_id_column: str = _USUAL_COLUMNS.return_id
+    str_number_column: str = _USUAL_COLUMNS.str_number
+    source_column: str = _USUAL_COLUMNS.source
+    time_column: str = _USUAL_COLUMNS.time
+    accounting_date_column: str = _USUAL_COLUMNS.accounting_date
     after_midnight: Duration = Duration("1h")
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(
+            id=self.id_column,
+            amount=self.amount_column,
+            side=self.side_column,
+            credit=self.credit,
+            debit=self.debit,
+            status=self.status_column,
+            return_id=self.return_id_column,
+            str_number=self.str_number_column,
+            source=self.source_column,
+            time=self.time_column,
+            accounting_date=self.accounting_date_column,
+        )
 
 
 class ContaPiSettings(Section):

@@ -9,6 +9,7 @@ from cabine import lane_admin
 from sandbox import provider, world
 from sandbox.authority import Authority
 from sandbox.children import HOST
+from sandbox.spi.switches import Switches
 
 CLIENT_ID, GATEWAY = "core", "str-gateway"
 
@@ -42,6 +43,17 @@ def issue_credentials(folder: Path, plan: world.Plan) -> Authority:
     return authority
 
 
+def _statement_settings(plan: world.Plan) -> dict[str, str]:
+    """Only ARQ's address, unless the simulator has been given a path or headings of its own."""
+    switches, usual = plan.switches, Switches()
+    settings = {"url": f"https://{HOST}:{plan.icom_port}"}
+    if switches.statement_path != usual.statement_path:
+        settings["url"] += switches.statement_path
+    if switches.statement_columns != usual.statement_columns:
+        settings |= zip(("id_column", "amount_column", "side_column"), switches.statement_columns, strict=True)
+    return settings
+
+
 def lane_settings(ispb: str, plan: world.Plan, antifraud: dict[str, Any] | None) -> dict[str, Any]:
     pair = partial(lane_admin.key_pair, ispb)
 
@@ -59,17 +71,7 @@ def lane_settings(ispb: str, plan: world.Plan, antifraud: dict[str, Any] | None)
                 "api_keys": [{"file": f"{ispb}-api.key"}],
             },
         },
-        "conta_pi": {
-            "str_gateway": GATEWAY,
-            "statement": {
-                "url": f"https://{HOST}:{plan.icom_port}{plan.switches.statement_path}",
-                **dict(
-                    zip(("id_column", "amount_column", "side_column"), plan.switches.statement_columns, strict=True)
-                ),
-                "credit": "CRDT",
-                "debit": "DBIT",
-            },
-        },
+        "conta_pi": {"str_gateway": GATEWAY, "statement": _statement_settings(plan)},
         "signing": [pair("signing")],
         "icom": {
             "url": f"https://{HOST}:{plan.icom_port}",

@@ -18,6 +18,7 @@ from pix.transfers import Payment, Return, Transfer
 from sandbox.children import HOST
 from sandbox.core import DemoCore
 from sandbox.provider import Provider
+from sandbox.spi import reports
 from sandbox.spi.clearing import Clearing
 from sandbox.spi.mail import Mail
 from sandbox.spi.server import IcomServer
@@ -57,6 +58,8 @@ class Control:
             web.post("/rotate", self._rotate),
             web.post("/incoming", self._originate),
             web.post("/liquidity/{ispb}", self._liquidity),
+            web.post("/remuneration/{ispb}", self._remunerate),
+            web.post("/misprints", self._misprint),
             web.post("/raw/{ispb}", self._raw),
             web.get("/ledger/{ispb}", self._ledger),
             web.get("/counts/{ispb}", self._counts),
@@ -100,6 +103,16 @@ class Control:
     async def _liquidity(self, request: web.Request) -> web.Response:
         ispb, cents = request.match_info["ispb"], int((await request.json())["cents"])
         return web.json_response(self._clearing.ledger.transfer_by_str(ispb, cents, wall_clock()))
+
+    async def _remunerate(self, request: web.Request) -> web.Response:
+        ispb, cents = request.match_info["ispb"], int((await request.json())["cents"])
+        reports.remunerate(self._clearing.ledger, self._clearing.mail, ispb, cents, wall_clock())
+        self._icom.work.set()
+        return web.json_response({})
+
+    async def _misprint(self, request: web.Request) -> web.Response:
+        self._clearing.ledger.misprints = msgspec.convert(await request.json(), dict[str, dict[str, str] | None])
+        return web.json_response({})
 
     async def _raw(self, request: web.Request) -> web.Response:
         self._icom.deliver(request.match_info["ispb"], await request.read())

@@ -22,6 +22,7 @@ from tables.rows import (
     Member,
     OrderRow,
     PartyRequest,
+    PendingDownload,
     QueuedQuery,
     Reference,
     Request,
@@ -92,6 +93,8 @@ class Tables:
         self.commands = app.table("command", SeenCommand, lambda row: row.seen_at + DAY)
         self.requests = app.table("request", Request, lambda row: row.asked_at + 2 * MINUTE)
         self.schedules = app.table("schedule", Schedule, lambda row: row.next_at)
+        # By the MsgId that asked for the statement.
+        self.downloads = app.table("download", PendingDownload, lambda row: row.due_at)
         # By client and instruction id; by the id of a request, then the message's name; by control number; by ISPB.
         self.instructions = app.table("instruction", OrderRow, lambda row: row.issued_at + retention_ms)
         self.exchanges = app.table(

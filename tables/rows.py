@@ -84,8 +84,22 @@ class Request(Stored, tag=True):
 
 class Schedule(Stored):
     next_at: Instant
-    # The last subject that was answered.
+    # For a daily schedule: the last day that needs nothing more from this row.
     done: str | None = None
+
+
+class PendingDownload(Stored):
+    """A statement's file that the SPI has named, and that the link has not yet read."""
+
+    request: Request
+    file_name: str
+    entries: int
+    due_at: Instant
+    # Whether an attempt is with the link.
+    awaited: bool = False
+    failures: int = 0
+    # Why the last attempt failed.
+    reason: str = ""
 
 
 class Hold(Stored):

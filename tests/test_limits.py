@@ -74,7 +74,7 @@ def orders(name, *arguments, **options):
 
 
 def lines_of(file):
-    return list(statement.lines(file, statement.Columns("id", "amount", "side", "C", "D")))
+    return list(statement.lines(file, statement.Columns()))
 
 
 def endless_request(_):
@@ -106,7 +106,7 @@ PAST_A_LIMIT = {
     "gzip": (lambda _: body.unpack({"Content-Encoding": "gzip"}, gibibyte_of_zeros()), "at most"),
     "many parts": (lambda _: body.unpack(MULTIPART, b"\r\n--b\r\n\r\n" * 2_000_000 + b"--b--"), "too many parts"),
     "a large statement": (lambda _: lines_of(zipped(b"id", statement.MAX_BYTES + 1)), "at most"),
-    "a statement's long line": (lambda _: lines_of(zipped(b"id,amount,side\n" + b"," * 50_000_000)), "line 2"),
+    "a statement's long line": (lambda _: lines_of(zipped(b"\n" + b"," * 50_000_000)), "line 2 is longer"),
     "a large file": (orders("large.csv", size=sheets.MAX_FILE_BYTES + 1), "split it"),
     "many rows": (orders("long.csv", lambda: HEADER + b"1,1,1\n" * (sheets.MAX_ROWS + 100)), "more than 1000000 rows"),
     "many columns": (orders("wide.csv", lambda: HEADER + b"," * 30_000_000), "is longer than"),

@@ -38,7 +38,6 @@ def statement(settings: "Settings", ispb: str, files: tuple[str, ...], days: int
     from cabine import lanes, moving_in, order_file, recovery
     from cabine.client import chosen_client
     from pix import brasilia
-    from pix.time import HOUR
     from pix.transfers import Transfer
     from streams.clock import wall_clock
 
@@ -50,18 +49,25 @@ def statement(settings: "Settings", ispb: str, files: tuple[str, ...], days: int
     if own.conta_pi.statement is None:
         raise UserError("this lane's settings have no `conta_pi.statement`, so it cannot fetch one")
     period = [brasilia.day_of(wall_clock()) - timedelta(days=number) for number in range(days)]
-    lines = {name: cents for day in period for name, cents in recovery.statement(lane, day).items()}
-    gap = recovery.gap(lane, lanes.policy(ispb, own), lines, brasilia.midnight(period[-1]) - HOUR, sent)
-    moving_in.load(lane, gap.orders, wait=True)
+    statements = {day: recovery.statement(lane, day) for day in period}
+    gap = recovery.gap(lane, lanes.policy(ispb, own), statements, sent)
+    # The credits go first, so that a return of one of them finds its payment to count against.
     recovery.give(lane, recovery.questions(gap), own.icom.queries_per_second)
-    text = f"{len(gap.orders)} orders had been paid, and will get their outcomes. "
-    text += f"{len(gap.credits)} credits will be in `orphans`. "
+    moving_in.load(lane, gap.orders, wait=True)
+    lines = [
+        f"{len(gap.orders)} orders had been paid, and will get their outcomes. "
+        f"{len(gap.credits)} credits will be in `orphans`."
+    ]
     if gap.unknown_debits:
-        text += "Send no order again yet: these payments match none in the files.\n  " + "\n  ".join(gap.unknown_debits)
-    else:
-        text += "The core may now send again the orders that have no outcome."
-    report({"orders": len(gap.orders), "credits": gap.credits, "unknown_debits": gap.unknown_debits}, text)
-    if gap.unknown_debits:
+        lines += ["Send no order again yet: these payments match none in the files.", *gap.unknown_debits]
+    if gap.orphaned_orders:
+        lines += ["Never send these orders again: they were paid, and the lane has them as orphans."]
+        lines += gap.orphaned_orders
+    safe = not (gap.unknown_debits or gap.orphaned_orders)
+    if safe:
+        lines.append("The core may now send again the orders that have no outcome.")
+    report(gap._asdict() | {"orders": len(gap.orders)}, "\n".join(lines))
+    if not safe:
         raise SystemExit(1)
 
 

@@ -1,27 +1,26 @@
 """Follows a lane's topics into its projection, in a thread of its own."""
 
 import logging
-import sqlite3
 import threading
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from agents import alerts
-from cabine.projection import database, reconciliation
+from cabine.projection import database
+from cabine.projection.reconciler import Reconciler
 from cabine.projection.writer import Writer
-from pix.time import HOUR, MINUTE, SECOND
+from pix.time import MINUTE, SECOND
 from streams import admin, reading
 from streams.clock import wall_clock
 from streams.errors import crash
 from streams.lane import Lane
+from streams.processor import Emission
 from streams.seal import BrokenSeal
 
 log = logging.getLogger(__name__)
 
 _LAG_WHEN_BEHIND_MS = 5 * SECOND
-# Outcomes that settled just before a statement was asked for may reach us just after it.
-_COMPARE_AFTER_MS = SECOND
+_RECONCILE_EVERY_MS = SECOND
 
 
 class Projector(threading.Thread):
@@ -35,7 +34,8 @@ class Projector(threading.Thread):
         self.stopping = False
         # Both are called from this thread.
         self.on_change: Callable[[set[str]], object] = lambda keys: None
-        self.on_alert: Callable[[alerts.Alert], object] = lambda alert: None
+        # It publishes an alert, or a command that reconciliation gives.
+        self.on_alert: Callable[[Emission], object] = lambda record: None
 
     def run(self) -> None:
         try:
@@ -48,7 +48,8 @@ class Projector(threading.Thread):
         ends = lane.ends(*self._topics.values())
         stored = {(topic, number): at for topic, number, at in connection.execute("SELECT * FROM positions")}
         starts = {place: max(low, stored.get(place, 0)) for place, (low, _) in ends.items()}
-        writer, purge_at, compare_at = Writer(connection), 0, 0
+        writer, purge_at, reconcile_at = Writer(connection), 0, 0
+        reconciler = Reconciler(connection, self._ispb, self._retention_ms)
         with closing(lane.reader(starts)) as reader, closing(connection):
             while not self.stopping:
                 written_at = None
@@ -69,13 +70,7 @@ class Projector(threading.Thread):
                     self.on_change(changed)
                 if now >= purge_at:
                     purge_at = now + (0 if writer.purge(now - self._retention_ms) else min(MINUTE, self._retention_ms))
-                if not self.behind and now >= compare_at:
-                    compare_at = now + _COMPARE_AFTER_MS
-                    self._compare(connection, now)
-
-    def _compare(self, connection: sqlite3.Connection, now: int) -> None:
-        for day, fetched_at, count in reconciliation.compare_statements(connection, now - _COMPARE_AFTER_MS):
-            # A rebuild compares old statements again, and must not raise their alerts again.
-            if count and now - fetched_at < HOUR:
-                text = f"The SPI's statement of {day} differs from ours in {count} entries."
-                self.on_alert(alerts.alert(self._ispb, fetched_at, "statement_differs", text, day))
+                if not self.behind and now >= reconcile_at:
+                    reconcile_at = now + _RECONCILE_EVERY_MS
+                    for emission in reconciler.step(now):
+                        self.on_alert(emission)

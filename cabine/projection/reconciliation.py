@@ -1,58 +1,157 @@
-"""Our books beside the SPI's: each day's statement, and the balance of the Conta PI."""
+"""Compares each day's statement from the SPI with our books.
+
+    The SPI has       We have                          Difference
+    settled           settled, for another amount      different
+    settled           rejected (or the reverse)        different
+    anything          nothing, or no outcome yet       only_theirs
+    nothing           settled on that day              only_ours
+    settled twice     anything                         repeated
+    an unknown row    anything                         unclassified
+
+Two things are not differences. One is a rejection of ours that the SPI does not list, since most never reach it. The
+other is a transfer that we did not request: the bank's treasury and BCB also move the Conta PI.
+"""
 
 import sqlite3
 from collections.abc import Iterator
 from datetime import date
+from typing import NamedTuple
 
-from cabine.projection.database import SIGNED_CENTS
+from agents.records import StatementLines
+from cabine.projection.database import SETTLED_WITHOUT_INSTANT, SIGNED_CENTS, day_number
 from pix import brasilia
-from pix.time import DAY, MINUTE, Instant
+from pix.time import DAY, Instant
+from spi.statement import FILE_LIFETIME_MS
 
-_BY_STR = "FROM entries WHERE kind = 'liquidity' AND at >= :start AND at < :end"
-_DIFFERENCES = f"""
+_OUR_TRANSFERS = "SELECT reference AS id, amount_cents AS cents, at FROM entries WHERE kind = 'liquidity'"
+_THEIRS = "statement_lines WHERE request_id = :request_id"
+
+_KEEP_TRANSFERS = f"""
+    REPLACE INTO transfers
+    SELECT id, coalesce(at, :start), cents, :day FROM {_THEIRS} AND kind = 'transfer' AND status = 'settled'
+"""
+_KEEP_SETTLEMENTS = """
+    REPLACE INTO listed_settlements
+    SELECT id, coalesce(at, :start), theirs.accounting_date
+    FROM statement_lines AS theirs JOIN operations ON operation_id = id
+    WHERE request_id = :request_id AND theirs.status = 'settled' AND settled_at IS NULL
+"""
+_FIND_IN_THEIRS = f"""
     INSERT INTO differences
-    WITH by_str AS MATERIALIZED (SELECT reference, amount_cents AS cents {_BY_STR})
-    SELECT :day, theirs.id, coalesce({SIGNED_CENTS}, by_str.cents) AS ours, theirs.cents
-    FROM statement_lines AS theirs LEFT JOIN operations ON operation_id = theirs.id AND status = 'settled'
-    LEFT JOIN by_str ON reference = theirs.id
-    WHERE theirs.day = :day AND ours IS NOT theirs.cents
-    UNION ALL
-    SELECT :day, ours.*, NULL FROM (
-        SELECT operation_id AS name, {SIGNED_CENTS} FROM operations
-        WHERE status = 'settled' AND settled_at >= :start AND settled_at < :end
-        UNION ALL SELECT * FROM by_str
+    WITH our_transfers AS MATERIALIZED ({_OUR_TRANSFERS}),
+    pairs AS (
+        SELECT theirs.*,
+            coalesce({SIGNED_CENTS}, our_transfers.cents) AS ours_cents,
+            CASE WHEN our_transfers.id NOT NULL THEN 'settled' ELSE operations.status END AS ours_status,
+            (SELECT min(number) FROM {_THEIRS} AND id = theirs.id AND status = 'settled') AS first_settled
+        FROM statement_lines AS theirs
+        LEFT JOIN operations ON operation_id = theirs.id
+        LEFT JOIN our_transfers ON our_transfers.id = theirs.id
+        WHERE request_id = :request_id
+    ),
+    judged AS (
+        SELECT *, CASE
+            WHEN kind = 'unknown' THEN 'unclassified'
+            -- The SPI rejected one copy of what it settled.
+            WHEN status = 'rejected' AND first_settled NOT NULL THEN NULL
+            WHEN number > first_settled THEN 'repeated'
+            WHEN kind = 'transfer' AND ours_status IS NULL THEN NULL
+            WHEN ours_status IS NULL OR ours_status NOT IN ('settled', 'rejected') THEN 'only_theirs'
+            WHEN ours_status != status OR (status = 'settled' AND ours_cents != cents) THEN 'different'
+        END AS difference FROM pairs
+    )
+    SELECT :day, id, difference, CASE ours_status WHEN 'settled' THEN ours_cents END, cents,
+        ours_status, CASE WHEN kind != 'unknown' THEN status END, kind, coalesce(at, :start)
+    FROM judged WHERE difference NOT NULL
+"""
+_FIND_IN_OURS = f"""
+    INSERT INTO differences
+    SELECT :day, ours.id, 'only_ours', cents, NULL, 'settled', NULL, NULL, at FROM (
+        SELECT operation_id AS id, {SIGNED_CENTS} AS cents, settled_at AS at FROM operations WHERE status = 'settled'
+        UNION ALL {SETTLED_WITHOUT_INSTANT}
+        UNION ALL {_OUR_TRANSFERS}
     ) AS ours
-    WHERE NOT EXISTS (SELECT 1 FROM statement_lines WHERE day = :day AND id = name)
+    WHERE at >= :start AND at < :end AND NOT EXISTS (SELECT 1 FROM {_THEIRS} AND id = ours.id)
 """
 
 
-def compare_statements(database: sqlite3.Connection, fetched_by: Instant) -> Iterator[tuple[str, Instant, int]]:
-    """For each whole statement not yet compared: its day, when it was fetched, and the number of differences."""
-    waiting = database.execute(
-        "SELECT day, at FROM statements WHERE entries IS NOT NULL AND differences IS NULL AND at <= ?", (fetched_by,)
+class Compared(NamedTuple):
+    day: str
+    asked_at: Instant
+    read_at: Instant
+    differences: int
+
+
+def store(database: sqlite3.Connection, part: StatementLines) -> None:
+    """Keeps a part's lines. With the last part, the statement replaces any of its day that was asked for earlier."""
+    database.execute("REPLACE INTO statement_parts VALUES (?, ?)", (part.request_id, part.fetched_at))
+    rows = (
+        (
+            part.request_id,
+            line.id,
+            line.number,
+            line.cents,
+            line.kind,
+            "settled" if line.settled else "rejected",
+            line.at,
+            line.accounting_date and day_number(date.fromisoformat(line.accounting_date)),
+        )
+        for line in part.entries
     )
-    for day, fetched_at in waiting.fetchall():
+    database.executemany("REPLACE INTO statement_lines VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    if part.total is None:
+        return
+    known = database.execute("SELECT * FROM statements WHERE day = ?", (part.day,)).fetchone()
+    if known is not None and known["request_id"] == part.request_id:
+        # It was downloaded twice. The other attempt's lines may be gone already, so the first comparison stands.
+        if known["differences"] is not None:
+            _drop_lines(database, part.request_id)
+    elif known is not None and known["at"] > part.fetched_at:
+        _drop_lines(database, part.request_id)
+    else:
+        if known is not None:
+            _drop_lines(database, known["request_id"])
+        row = part.day, part.request_id, part.fetched_at, part.read_at or part.fetched_at, part.total
+        database.execute("REPLACE INTO statements VALUES (?, ?, ?, ?, ?, NULL)", row)
+    # Whatever was asked for this long before it will never be whole.
+    abandoned = database.execute(
+        "SELECT request_id FROM statement_parts WHERE at < ? AND request_id NOT IN (SELECT request_id FROM statements)",
+        (part.fetched_at - 2 * FILE_LIFETIME_MS,),
+    )
+    for (request_id,) in abandoned.fetchall():
+        _drop_lines(database, request_id)
+
+
+def purge(database: sqlite3.Connection, before: Instant) -> None:
+    """Drops the statements that were asked for before that instant."""
+    for (request_id,) in database.execute("SELECT request_id FROM statement_parts WHERE at < ?", (before,)).fetchall():
+        _drop_lines(database, request_id)
+    database.execute("DELETE FROM differences WHERE day IN (SELECT day FROM statements WHERE at < ?)", (before,))
+    database.execute("DELETE FROM statements WHERE at < ?", (before,))
+
+
+def compare_statements(database: sqlite3.Connection, read_by: Instant) -> Iterator[Compared]:
+    """Fills `differences` for each whole statement that had been read by then, and has not been compared."""
+    waiting = database.execute(
+        "SELECT * FROM statements WHERE differences IS NULL AND read_at <= ? ORDER BY day", (read_by,)
+    )
+    for statement in waiting.fetchall():
+        day = statement["day"]
         start = brasilia.midnight(date.fromisoformat(day))
-        database.execute("DELETE FROM differences WHERE day = ?", (day,))
-        # A statement of a day that has not ended has nothing later than its request.
-        period = {"day": day, "start": start, "end": min(start + DAY, fetched_at)}
-        count = database.execute(_DIFFERENCES, period).rowcount
+        # A statement of a day that has not ended may have nothing later than its request.
+        end = min(start + DAY, statement["at"])
+        given = {"day": day, "request_id": statement["request_id"], "start": start, "end": end}
+        for table in ("differences", "transfers"):
+            database.execute(f"DELETE FROM {table} WHERE day = ?", (day,))
+        database.execute(_KEEP_TRANSFERS, given)
+        database.execute(_KEEP_SETTLEMENTS, given)
+        count = sum(database.execute(query, given).rowcount for query in (_FIND_IN_THEIRS, _FIND_IN_OURS))
         database.execute("UPDATE statements SET differences = ? WHERE day = ?", (count, day))
-        database.execute("DELETE FROM statement_lines WHERE day = ?", (day,))
+        _drop_lines(database, statement["request_id"])
         database.commit()
-        yield day, fetched_at, count
+        yield Compared(day, asked_at=statement["at"], read_at=statement["read_at"], differences=count)
 
 
-def moved_cents(database: sqlite3.Connection, after: Instant, until: Instant) -> int:
-    """By our books, what the Conta PI gained between two instants. Whole minutes come from their totals."""
-    first, last = after // MINUTE + 1, max(until // MINUTE, after // MINUTE + 1)
-    whole = database.execute(
-        "SELECT sum(CASE name WHEN 'settled incoming' THEN total WHEN 'settled outgoing' THEN -total END) "
-        "FROM minutes WHERE minute >= ? AND minute < ?",
-        (first, last),
-    ).fetchone()[0]
-    edge = f"SELECT sum({SIGNED_CENTS}) FROM operations WHERE status = 'settled' AND settled_at BETWEEN ? AND ?"
-    edges = (after + 1, min(until, first * MINUTE - 1)), (last * MINUTE, until)
-    by_str = database.execute(f"SELECT sum(amount_cents) {_BY_STR}", {"start": after + 1, "end": until + 1})
-    whole = (whole or 0) + (by_str.fetchone()[0] or 0)
-    return int(whole) + sum(database.execute(edge, period).fetchone()[0] or 0 for period in edges)
+def _drop_lines(database: sqlite3.Connection, request_id: str) -> None:
+    for table in ("statement_lines", "statement_parts"):
+        database.execute(f"DELETE FROM {table} WHERE request_id = ?", (request_id,))

@@ -11,6 +11,7 @@ from msgspec import msgpack
 from agents import topics
 from agents.records import StatementLines
 from agents.setup import order_key
+from cabine.projection import reconciliation
 from pix.service_levels import SERVICE_LEVELS
 from pix.time import MINUTE, Instant
 from streams.parking import PARKED, Parked
@@ -84,14 +85,13 @@ class Writer:
         for table in ("events", "operations", "outcomes"):
             self._database.executemany(f"DELETE FROM {table} WHERE operation_id = ?", old)
         more = len(old) == _PURGED_AT_ONCE
-        for table in ("archive", "alerts", "entries"):
+        for table in ("archive", "alerts", "entries", "transfers", "listed_settlements", "readings"):
             found = self._run(
                 f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE at < ? LIMIT ?)", limit
             )
             more |= found.rowcount == _PURGED_AT_ONCE
         self._run("DELETE FROM minutes WHERE minute BETWEEN 1 AND ?", (before // MINUTE - 1,))
-        self._run("DELETE FROM differences WHERE day IN (SELECT day FROM statements WHERE at < ?)", (before,))
-        self._run("DELETE FROM statements WHERE at < ?", (before,))
+        reconciliation.purge(self._database, before)
         self._database.commit()
         return more
 
@@ -108,6 +108,8 @@ class Writer:
             self._changed.add(order_key(event["client_id"], event["order_id"]))
         if event["event"] in ("imported_settled", "imported_rejected"):
             self._run("INSERT OR IGNORE INTO outcomes VALUES (?, NULL, ?, NULL)", (row[0], event["occurred_at"]))
+        if event["status"] == "settled" and event["previous_status"] != "settled" and event["settled_at"]:
+            self._count(event["settled_at"], f"booked {event['direction']}", event["amount_cents"])
         if event["priority"] != "PAGPRI":
             return
         for level in SERVICE_LEVELS:
@@ -159,6 +161,9 @@ class Writer:
         else:
             self._run("REPLACE INTO views VALUES (?, ?, ?, ?)", (kind, name, view["at"], msgpack.encode(view)))
             self._changed.add(key)
+            if kind == "balance":
+                reading = view["as_of"], view["available_cents"] + view["blocked_cents"]
+                self._run("INSERT OR IGNORE INTO readings VALUES (?, ?, NULL)", reading)
 
     def _parked(self, parked: Parked | None, record: Record) -> None:
         if parked is None:
@@ -168,12 +173,4 @@ class Writer:
             self._run("REPLACE INTO parked VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def _statement(self, part: StatementLines, record: Record) -> None:
-        known = self._run("SELECT request_id FROM statements WHERE day = ?", (part.day,)).fetchone()
-        if known is None or known[0] != part.request_id:
-            self._run("DELETE FROM statement_lines WHERE day = ?", (part.day,))
-        lines = ((part.day, *line) for line in part.lines)
-        self._database.executemany("REPLACE INTO statement_lines VALUES (?, ?, ?)", lines)
-        self._run(
-            "REPLACE INTO statements VALUES (?, ?, ?, ?, NULL)",
-            (part.day, part.request_id, part.fetched_at, part.total),
-        )
+        reconciliation.store(self._database, part)

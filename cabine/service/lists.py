@@ -5,10 +5,11 @@ import io
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cabine.projection import reconciliation
+from cabine.projection import balance
+from cabine.projection.database import WITH_THE_SPI
 from cabine.service.access import Principal
 from cabine.service.lane import Json, LaneService
-from pix import ids, lifecycle
+from pix import ids
 from pix.time import DAY, Instant, to_text
 from schemas import contract
 from streams.clock import wall_clock
@@ -50,19 +51,21 @@ def _outcomes(service: LaneService, limit: int, offset: int) -> list[Json]:
 
 
 def _balances(service: LaneService, limit: int, offset: int) -> list[Json]:
-    """Our figure runs from the oldest reading of the last day, so a drift shows for a day."""
+    """Our figure now, and then beside each of the last day's readings. It is empty until a closing balance has come."""
     now: Instant = wall_clock()
-    readings = [each for each in service.views("balance") if each["at"] > now - DAY]
+    readings = [each | {"at": each["as_of"]} for each in reversed(service.views("balance")) if each["at"] > now - DAY]
     if not readings:
         return []
-    first, rows = readings[0], []
-    for reading in reversed(readings):
-        moved = reconciliation.moved_cents(service.database, first["as_of"], reading["as_of"])
-        ours = first["available_cents"] + first["blocked_cents"] + moved
-        theirs = reading["available_cents"] + reading["blocked_cents"]
-        rows.append(reading | {"at": reading["as_of"], "ours_cents": ours, "difference_cents": theirs - ours})
-    ours_now = rows[0]["ours_cents"] + reconciliation.moved_cents(service.database, rows[0]["at"], now)
-    return [{"at": now, "ours_cents": ours_now}, *rows][offset : offset + limit]
+    rows: list[Json] = [{"at": now}, *readings][offset : offset + limit]
+    for row in rows:
+        figure = balance.figure(service.database, row["at"])
+        if figure is None:
+            continue
+        row["ours_cents"] = figure.cents
+        row["by_others_cents"] = figure.by_others_cents
+        if "available_cents" in row:
+            row["difference_cents"] = row["available_cents"] + row["blocked_cents"] - figure.cents
+    return rows
 
 
 def _participants(service: LaneService, limit: int, offset: int) -> list[Json]:
@@ -72,7 +75,6 @@ def _participants(service: LaneService, limit: int, offset: int) -> list[Json]:
 
 
 _OPEN = "SELECT * FROM operations WHERE finished_at IS NULL"
-_WITH_THE_SPI = ", ".join(f"'{status}'" for status in lifecycle.WITH_THE_SPI)
 _OPERATION = ("operation_id", "created_at", "kind", "direction", "amount_cents", "status", "order_id")
 
 LISTS = {
@@ -114,7 +116,7 @@ LISTS = {
         "Never answered",
         _OPERATION,
         _query(
-            f"{_OPEN} AND created_at < ? AND status IN ({_WITH_THE_SPI}) ORDER BY created_at",
+            f"{_OPEN} AND created_at < ? AND status IN ({WITH_THE_SPI}) ORDER BY created_at",
             lambda: wall_clock() - ids.ID_LIFETIME_MS,
         ),
         ("ask", "close"),
@@ -129,7 +131,7 @@ LISTS = {
     ),
     "balance": Listing(
         "Conta PI",
-        ("at", "available_cents", "blocked_cents", "ours_cents", "difference_cents"),
+        ("at", "available_cents", "blocked_cents", "ours_cents", "difference_cents", "by_others_cents"),
         _balances,
         page_actions=("check-balance",),
     ),
@@ -141,12 +143,8 @@ LISTS = {
     ),
     "differences": Listing(
         "Statement differences",
-        ("day", "operation_id", "difference", "ours_cents", "theirs_cents"),
-        _query(
-            "SELECT *, id AS operation_id, CASE WHEN ours_cents IS NULL THEN 'only_theirs' "
-            "WHEN theirs_cents IS NULL THEN 'only_ours' ELSE 'different' END AS difference "
-            "FROM differences ORDER BY rowid DESC"
-        ),
+        ("day", "operation_id", "difference", "ours_cents", "theirs_cents", "ours_status", "theirs_status"),
+        _query("SELECT *, id AS operation_id FROM differences ORDER BY rowid DESC"),
     ),
     "liquidity": Listing(
         "Liquidity",

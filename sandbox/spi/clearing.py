@@ -145,9 +145,11 @@ class Clearing:
         self.ledger.entries[transfer.operation_id], entry.opened_at = entry, now
         code = self._fault(entry, priority, now) or (None if self.ledger.block(entry) else "AM04")
         if code:
-            entry.state, entry.code = "rejected", code
+            entry.reject(code, now)
             if entry.payer:
                 self.mail.status(entry.payer, entry)
+        elif script == "UNANNOUNCED":
+            self.ledger.close(entry, None, now)
         elif entry.receiver or script == "TIMEOUT":
             self.at(entry.deadline, partial(self._close, entry, "AB03"))
             if entry.receiver:

@@ -1,5 +1,6 @@
 """The simulator's books: each Conta PI, and every operation that it has seen."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
@@ -26,6 +27,33 @@ class Entry:
     accounting_date: str | None = None
     # The receiver's first pacs.002.
     answer: tuple[str, str | None] | None = None
+    rejected_at: Instant | None = None
+
+    def reject(self, code: str, now: Instant) -> None:
+        self.state = "rejected"
+        self.code = code
+        self.rejected_at = now
+
+
+@dataclass(frozen=True)
+class Movement:
+    """Money that entered or left a Conta PI other than by a Pix."""
+
+    ispb: str
+    # Negative if it left.
+    cents: int
+    at: Instant
+    # The message that caused it, such as LPI0001.
+    source: str
+    # The remuneration has none.
+    str_number: str | None
+
+
+def accounting_date(at: Instant) -> str:
+    """The day in Brasília or, at a weekend, the next Monday."""
+    day = to_datetime(at - 3 * HOUR).date()
+    monday = day + timedelta(days=7 - day.weekday())
+    return str(day if day.weekday() < 5 else monday)
 
 
 @dataclass
@@ -35,8 +63,9 @@ class Ledger:
     blocked: dict[str, int] = field(default_factory=dict)
     # What ARQ serves, by path: whose it is, and its bytes.
     files: dict[str, tuple[str, bytes]] = field(default_factory=dict)
-    # What the STR moved, by its number: whose Conta PI, how much, and when.
-    liquidity: dict[str, tuple[str, int, Instant]] = field(default_factory=dict)
+    movements: list[Movement] = field(default_factory=list)
+    # What statements get wrong, by operation id or STR number: cells by their heading, or None to leave the row out.
+    misprints: dict[str, dict[str, str] | None] = field(default_factory=dict)
     # What a participant did against the protocol.
     violations: list[str] = field(default_factory=list)
 
@@ -54,11 +83,9 @@ class Ledger:
         if entry.payer is not None:
             self.blocked[entry.payer] -= amount
         if code is not None:
-            entry.state, entry.code = "rejected", code
+            entry.reject(code, now)
             return
-        day = to_datetime(now - 3 * HOUR).date()
-        monday = day + timedelta(days=7 - day.weekday())
-        entry.state, entry.settled_at, entry.accounting_date = "settled", now, str(day if day.weekday() < 5 else monday)
+        entry.state, entry.settled_at, entry.accounting_date = "settled", now, accounting_date(now)
         for ispb, change in ((entry.payer, -amount), (entry.receiver, amount)):
             if ispb is not None:
                 self.balances[ispb] += change
@@ -67,10 +94,22 @@ class Ledger:
         """The STR's reply."""
         if self.balances[ispb] - self.blocked.get(ispb, 0) + cents < 0:
             return {"settled": False, "str_number": None, "situation": "Saldo insuficiente", "at": now}
-        number = f"STR{len(self.liquidity) + 1:017d}"
-        self.liquidity[number] = ispb, cents, now
-        self.balances[ispb] += cents
+        number = f"STR{to_datetime(now - 3 * HOUR):%Y%m%d}{len(self.movements) + 1:09d}"
+        self.move(Movement(ispb, cents, now, source="LPI0001" if cents > 0 else "LPI0003", str_number=number))
         return {"settled": True, "str_number": number, "situation": "Efetivado", "at": now}
+
+    def move(self, movement: Movement) -> None:
+        self.movements.append(movement)
+        self.balances[movement.ispb] += movement.cents
+
+    def balance_before(self, ispb: str, instant: Instant) -> int:
+        return self.balances[ispb] - sum(cents for at, cents in self._changes(ispb) if at >= instant)
+
+    def _changes(self, ispb: str) -> Iterator[tuple[Instant, int]]:
+        yield from ((each.at, each.cents) for each in self.movements if each.ispb == ispb)
+        for entry in self.entries.values():
+            if entry.settled_at is not None and ispb in (entry.payer, entry.receiver):
+                yield entry.settled_at, entry.transfer.amount_cents * (-1 if entry.payer == ispb else 1)
 
     def statement(self, ispb: str) -> dict[str, Any]:
         """Plain data, for the auditor."""
@@ -85,6 +124,6 @@ class Ledger:
             for operation_id, entry in self.entries.items()
             if ispb in (entry.payer, entry.receiver)
         ]
-        by_str = sum(cents for owner, cents, _ in self.liquidity.values() if owner == ispb)
-        change = self.balances[ispb] - OPENING_BALANCE_CENTS - by_str
+        not_by_pix = sum(each.cents for each in self.movements if each.ispb == ispb)
+        change = self.balances[ispb] - OPENING_BALANCE_CENTS - not_by_pix
         return {"entries": entries, "balance_change_cents": change, "violations": self.violations}

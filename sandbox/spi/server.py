@@ -98,6 +98,8 @@ class IcomServer:
         return web.Response(text=f"<Catalog>{''.join(names)}</Catalog>", content_type="application/xml")
 
     async def _file(self, request: web.Request) -> web.Response:
+        if self._switches.arq_down:
+            return _problem(503, "unavailable")
         owner, content = self.clearing.ledger.files.get(request.path, ("", b""))
         return web.Response(body=content) if owner == _caller(request) else _problem(404, "not-found")
 

@@ -23,7 +23,12 @@ class Switches(Struct, forbid_unknown_fields=True):
     old_pull_next: Literal["replay", "gone"] = "replay"
     transactions_per_message: int = 10
     statement_path: str = "/api/v1/download/{ispb}/extrato/{name}.zip"
-    statement_columns: tuple[str, str, str] = ("id", "amount", "side")
+    # If false, the path's `.zip` is left off.
+    statement_zip_suffix: bool = True
+    # The headings of an entry's id, amount and side.
+    statement_columns: tuple[str, str, str] = ("idFimAFim", "valor", "creditoOuDebito")
+    empty_statement_has_header: bool = True
+    statement_lists_remuneration: bool = True
 
     # The SPI's own limits.
     limit_ms: int = 40_000
@@ -34,6 +39,7 @@ class Switches(Struct, forbid_unknown_fields=True):
     # Faults.
     down: bool = False
     down_for: tuple[str, ...] = ()
+    arq_down: bool = False
     # Of the POSTs that it stores, every so many get no answer.
     lose_every_nth_201: int = 0
     deliver_twice: bool = False

@@ -192,7 +192,8 @@ def test_the_statement_and_the_balance_are_compared_with_ours(bank, cabine):
     unheard = bank.core.post("/payments", params={"wait": 1}, json=bank.order(receiver_account="LOSTANSWER")).json()
     assert differences() == {name: "only_ours", unheard["operation_id"]: "only_theirs"}
     bank.rows("alerts", lambda rows: any(each["kind"] == "statement_differs" for each in rows))
-    assert ops("ask", unheard["operation_id"])["answer"] == "found"
+    # Nobody asks the SPI about the payment but the lane itself.
+    assert bank.core.get(f"/orders/{unheard['order_id']}", params={"wait": 20}).json()["status"] == "settled"
 
 
 def test_alerts_of_one_kind_are_delivered_as_one_message(bank):
@@ -312,9 +313,10 @@ def test_doctor_finds_each_fault_and_says_how_to_mend_it(bank, cabine):
     text = (
         sandbox.config.read_text().replace(f"{bank.ispb}-signing.", "expired.").replace("replicas = 1", "replicas = 3")
     )
+    text = re.sub(r"\[lanes\.\w+\.conta_pi\.statement\]\nurl = .*", "", text)
     (sandbox.folder / "broken.toml").write_text(text)
     status, failed = findings(sandbox.folder / "broken.toml")
-    assert (status, set(failed), all(failed.values())) == (1, {"topics", "certificates"}, True)
+    assert (status, set(failed), all(failed.values())) == (1, {"topics", "certificates", "statement"}, True)
 
 
 def test_the_api_does_not_start_without_a_provider(cabine):

@@ -97,6 +97,7 @@ def test_a_lane_is_added_with_keys_and_topics_of_its_own(bank, cabine, new_ispb)
     assert (status, len(added["needed"])) == (0, 4)
     assert cabine("lanes", "list", "--config", config)[1][0]["lanes"][1]["partitions"] == 3
     assert bank.ispb not in str(tomllib.loads(config.read_text())["lanes"][ispb])
+    assert "url" in tomllib.loads(config.read_text())["lanes"][ispb]["conta_pi"]["statement"]
     assert cabine("lanes", "add", ispb, "--like", bank.ispb, "--config", config)[0] == 2
 
 

@@ -1,0 +1,109 @@
+"""Our own figure for the balance of the Conta PI, and how far a reading of the SPI's is from it.
+
+  the SPI's closing balance of the day before
++ the Pix that we have as settled since, in and out
++ the transfers through the STR that we requested
++ what others moved: the transfers in the SPI's statements, and the remuneration
+"""
+
+import sqlite3
+from datetime import date
+from typing import Any, NamedTuple
+
+from msgspec import msgpack
+
+from cabine.projection.database import SETTLED_WITHOUT_INSTANT, SIGNED_CENTS, WITH_THE_SPI
+from pix import brasilia
+from pix.time import DAY, MINUTE, SECOND, Instant
+
+# An operation's `created_at` is by our clock, and a reading by the SPI's. `doctor` holds them this close.
+_CLOCK_ERROR_MS = SECOND
+_SETTLED = f"SELECT {SIGNED_CENTS} FROM operations WHERE status = 'settled' AND settled_at BETWEEN ? AND ?"
+# The STR gateway's clock is not the SPI's, so a statement's instant is preferred.
+_OUR_TRANSFERS = """
+    SELECT amount_cents FROM entries WHERE kind = 'liquidity'
+    AND coalesce((SELECT min(transfers.at) FROM transfers WHERE id = reference), at) BETWEEN ? AND ?
+"""
+_OTHERS_TRANSFERS = """
+    SELECT at, cents, day FROM transfers
+    WHERE at >= ? AND id NOT IN (SELECT reference FROM entries WHERE kind = 'liquidity')
+"""
+
+
+class Figure(NamedTuple):
+    cents: int
+    # How much of the change since the closing balance was not this lane's doing.
+    by_others_cents: int
+
+
+def figure(database: sqlite3.Connection, at: Instant) -> Figure | None:
+    """What the Conta PI should hold at that instant, blocked funds included. None without a closing balance."""
+    closings = {
+        brasilia.midnight(date.fromisoformat(view["day"])) + DAY: view["available_cents"] + view["blocked_cents"]
+        for view in _views(database, "closing")
+    }
+    start = max((end_of_day for end_of_day in closings if end_of_day <= at), default=None)
+    if start is None:
+        return None
+    ours = _by_pix(database, start, at) + sum(_amounts(database, _OUR_TRANSFERS, start, at))
+    by_others = _by_others(database, start, at)
+    return Figure(cents=closings[start] + ours + by_others, by_others_cents=by_others)
+
+
+def drift_cents(database: sqlite3.Connection, at: Instant, spi_cents: int) -> int | None:
+    """The part of the SPI's balance less our figure that nothing in flight can account for. None without a figure."""
+    ours = figure(database, at)
+    if ours is None:
+        return None
+    # Each of these may or may not be in the SPI's balance, and not in our figure.
+    doubtful = _amounts(
+        database,
+        f"SELECT {SIGNED_CENTS} FROM operations WHERE finished_at IS NULL AND status IN ({WITH_THE_SPI}) "
+        "AND created_at <= ?",
+        at + _CLOCK_ERROR_MS,
+    )
+    doubtful += [view["amount_cents"] for view in _views(database, "liquidity") if view["state"] == "requested"]
+    # What settled in the reading's own millisecond is in our figure, and may have come just after it.
+    doubtful += [-cents for cents in _amounts(database, _SETTLED, at, at)]
+    lowest = sum(cents for cents in doubtful if cents < 0)
+    highest = sum(cents for cents in doubtful if cents > 0)
+    difference = spi_cents - ours.cents
+    return difference - min(max(difference, lowest), highest)
+
+
+def _by_pix(database: sqlite3.Connection, start: Instant, until: Instant) -> int:
+    """`start` is a midnight. Whole minutes come from their totals."""
+    whole_minutes = _amounts(
+        database,
+        "SELECT CASE name WHEN 'booked incoming' THEN total ELSE -total END FROM minutes "
+        "WHERE minute >= ? AND minute < ? AND name IN ('booked incoming', 'booked outgoing')",
+        start // MINUTE,
+        until // MINUTE,
+    )
+    last_minute = _amounts(database, _SETTLED, until // MINUTE * MINUTE, until)
+    by_date = _amounts(
+        database, f"SELECT cents FROM ({SETTLED_WITHOUT_INSTANT}) WHERE at BETWEEN ? AND ?", start, until
+    )
+    return sum(whole_minutes) + sum(last_minute) + sum(by_date)
+
+
+def _by_others(database: sqlite3.Connection, start: Instant, until: Instant) -> int:
+    transfers = database.execute(_OTHERS_TRANSFERS, (start,)).fetchall()
+    moves = [(each["at"], each["cents"]) for each in transfers]
+    # A statement may list the remuneration too. It shares no id with its notice, only the day and the amount.
+    listed = {(each["day"], each["cents"]) for each in transfers}
+    moves += [
+        (view["as_of"], view["amount_cents"])
+        for view in _views(database, "remuneration")
+        if (view["day"], view["amount_cents"]) not in listed
+    ]
+    return sum(cents for at, cents in moves if start <= at <= until)
+
+
+def _amounts(database: sqlite3.Connection, query: str, *arguments: int) -> list[int]:
+    """They are added up in Python, since SQLite's sum fails past 64 bits."""
+    return [row[0] for row in database.execute(query, arguments)]
+
+
+def _views(database: sqlite3.Connection, kind: str) -> list[dict[str, Any]]:
+    return [msgpack.decode(row[0]) for row in database.execute("SELECT data FROM views WHERE kind = ?", (kind,))]

@@ -1,0 +1,114 @@
+"""Acts on what reconciliation finds: it raises the alerts, and has the lane ask the SPI for what would explain them.
+
+Every replica of the API does this, and so does one that is rebuilding its projection. Three things keep that from
+repeating anything. Only the last hour's statements and readings are acted on. A command's id comes from its subject,
+and the lane obeys an id once in a day. And an alert that the projection already has is not raised.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from hashlib import sha256
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from agents import alerts, topics
+from agents.actions import Action, Ask, Command, FetchStatement
+from cabine.projection import balance, reconciliation
+from pix import brasilia
+from pix.time import HOUR, MINUTE, SECOND, Instant
+from streams.processor import Emission
+
+MAX_QUESTIONS_PER_STATEMENT = 100
+_ACT_WITHIN_MS = HOUR
+# How long the answers to payments in flight are given to reach the projection, after a statement or a reading.
+_IN_FLIGHT_MS = 10 * SECOND
+# A drift has today's statement fetched, at most this often, and is raised without one after twice as long.
+_FETCH_EVERY_MS = 15 * MINUTE
+
+_ONLY_THEIRS = """
+    SELECT id FROM differences
+    WHERE day = ? AND difference = 'only_theirs' AND ours_status IS NOT 'orphan' AND (ours_status NOT NULL OR at >= ?)
+    ORDER BY theirs_status = 'rejected', abs(theirs_cents) DESC, id LIMIT ?
+"""
+
+
+class Reconciler:
+    def __init__(self, database: sqlite3.Connection, ispb: str, retention_ms: int) -> None:
+        self._database = database
+        self._ispb = ispb
+        self._retention_ms = retention_ms
+        self._last_fetch_id: str | None = None
+
+    def step(self, now: Instant) -> Iterator[Emission]:
+        """Judges the statements and readings that are ready, and gives the records to publish."""
+        for statement in reconciliation.compare_statements(self._database, read_by=now - _IN_FLIGHT_MS):
+            if statement.differences and now - statement.read_at < _ACT_WITHIN_MS:
+                text = f"The SPI's statement of {statement.day} differs from ours in {statement.differences} entries."
+                yield from self._alert(statement.asked_at, "statement_differs", text, statement.day)
+                yield from self._ask_about_theirs(statement.day, now)
+        readings = self._database.execute(
+            "SELECT at, cents FROM readings WHERE drift_cents IS NULL AND at BETWEEN ? AND ? ORDER BY at",
+            (now - _ACT_WITHIN_MS, now - _IN_FLIGHT_MS),
+        )
+        for reading in readings.fetchall():
+            yield from self._judge(reading["at"], reading["cents"], now)
+
+    def _ask_about_theirs(self, day: str, now: Instant) -> Iterator[Emission]:
+        """Asks about the largest entries that are only the SPI's. An answer ends an operation, or makes an orphan.
+
+        An unknown entry from before this lane first heard from the SPI is left alone. It belongs to the cabine that
+        this one replaced, or to a site that was lost: as an orphan, `import` and `recover` could not tie it to its order.
+        """
+        first_heard_at = self._database.execute(
+            "SELECT min(at) FROM views WHERE kind IN ('balance', 'closing')"
+        ).fetchone()[0]
+        since = max(first_heard_at or now, now - self._retention_ms)
+        for (name,) in self._database.execute(_ONLY_THEIRS, (day, since, MAX_QUESTIONS_PER_STATEMENT)).fetchall():
+            yield _command(Ask(name), _command_id(f"ask {name}"), now)
+
+    def _judge(self, at: Instant, spi_cents: int, now: Instant) -> Iterator[Emission]:
+        """Alerts on a drift that is new today. The reading stays unjudged while something may still explain it."""
+        drift = balance.drift_cents(self._database, at, spi_cents)
+        if drift is None:
+            return
+        day = brasilia.day_of(at)
+        known = self._database.execute(
+            "SELECT 1 FROM readings WHERE drift_cents = ? AND at >= ?", (drift, brasilia.midnight(day))
+        ).fetchone()
+        if drift and not known:
+            # Only a statement shows what others have moved through the STR.
+            fetch_id = _command_id(f"fetch {day} {now // _FETCH_EVERY_MS}")
+            if self._awaits_statement(at, fetch_id, now):
+                if fetch_id != self._last_fetch_id:
+                    self._last_fetch_id = fetch_id
+                    yield _command(FetchStatement(day), fetch_id, now)
+                return
+            text = f"The Conta PI has {abs(drift)} centavos {'more' if drift > 0 else 'less'} than our books explain."
+            yield from self._alert(at, "balance_drift", text, str(day))
+        self._database.execute("UPDATE readings SET drift_cents = ? WHERE at = ?", (drift, at))
+        self._database.commit()
+
+    def _awaits_statement(self, at: Instant, fetch_id: str, now: Instant) -> bool:
+        """Whether a statement that covers the reading at that instant has yet to be compared, and may soon be."""
+        compared = self._database.execute(
+            "SELECT 1 FROM statements WHERE day = ? AND at >= ? AND differences NOT NULL",
+            (str(brasilia.day_of(at)), at),
+        ).fetchone()
+        view = self._database.execute("SELECT data FROM views WHERE kind = 'command' AND name = ?", (fetch_id,))
+        refused = any(msgpack.decode(row["data"])["state"] == "refused" for row in view.fetchall())
+        return not compared and not refused and now < at + 2 * _FETCH_EVERY_MS
+
+    def _alert(self, at: Instant, kind: str, text: str, subject: str) -> Iterator[Emission]:
+        topic, key, record = alerts.alert(self._ispb, at, kind, text, subject)
+        if not self._database.execute("SELECT 1 FROM alerts WHERE event_id = ?", (record["event_id"],)).fetchone():
+            yield topic, key, record
+
+
+def _command_id(subject: str) -> str:
+    return sha256(subject.encode()).hexdigest()[:20]
+
+
+def _command(action: Action, command_id: str, now: Instant) -> Emission:
+    command = replace(Command.of(action, "reconciliation", ["operate"], now), id=command_id)
+    return topics.commands, command_id, command
