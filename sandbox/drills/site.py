@@ -41,7 +41,7 @@ def _recover(traffic: Traffic, *arguments: object) -> Json:
 
 @drill(_options)
 def lose_site(traffic: Traffic, small: bool) -> Json:
-    """Kafka, the worker and the link go for good, and the mirror is seconds behind. No order is paid twice."""
+    """Kafka, the worker and the link go for good, and the mirror is seconds behind. Nothing is paid twice."""
     sandbox, sent = traffic.sandbox, dict[str, Transfer]()
     [worker], [link] = sandbox.workers, sandbox.links
     old_credit = traffic.receive(amount_cents=500)
@@ -50,6 +50,11 @@ def lose_site(traffic: Traffic, small: bool) -> Json:
     mirror = _mirror(traffic)
 
     # What follows is never mirrored. The core knows its own orders, whatever became of them.
+    lost_return = Return(100, old_credit)
+    lost_return_order = traffic.order(lost_return)
+    sent[lost_return_order] = lost_return
+    settled_return = traffic.outcome(lost_return_order)
+    traffic.expect(settled_return["state"] == "settled", "a partial return to settle before the site is lost")
     traffic.arriving = Flow(20 if small else 75)
     for _ in range(40 if small else 750):
         transfer = Payment(**people.payment(traffic.random))
@@ -87,14 +92,16 @@ def lose_site(traffic: Traffic, small: bool) -> Json:
     # The worst that a core can do: every order again, as new, in another minute.
     for order_id, again in sent.items():
         traffic.client.submit(order_id, again, wall_clock() + 59_000)
-    traffic.order(Return(300, old_credit))
+    traffic.expect(traffic.outcome(lost_return_order) == settled_return, "the lost return to get its own outcome back")
+    the_rest = traffic.order(Return(200, old_credit))
+    traffic.expect(traffic.outcome(the_rest)["state"] == "settled", "the lost return to count once against its payment")
     one_too_many = traffic.order(Return(1, old_credit))
     _release_orphans(traffic, gap.get("credits", []))
     traffic.wait(lambda: traffic.outcomes.keys() >= sent.keys(), "an outcome for each order", 120)
     traffic.expect(traffic.outcome(one_too_many)["state"] == "rejected", "an old payment's returns to be remembered")
     flows_again(traffic, "the recovery")
 
-    # The statement lists only what settled, so a credit that timed out as the site fell leaves no trace.
+    # Only what settled is recovered, so a credit that timed out as the site fell gets no record.
     entries = sandbox.control(f"/ledger/{traffic.ispb}")["entries"]
     timed_out = {e["id"] for e in entries if (e["direction"], e["state"]) == ("incoming", "rejected")}
     traffic.write_off(timed_out - traffic.outcomes.keys())
