@@ -30,9 +30,13 @@ class _Daily(NamedTuple):
     owed_days: int
 
 
+def _day_key(purpose: str, day: str) -> str:
+    return f"schedule/{purpose}/{day}"
+
+
 def reschedule(request: Request, next_at: Instant | None) -> Emission:
     """The record that has the request's day asked about again at that instant or, with None, no more."""
-    return topics.general, f"schedule/{request.purpose}/{request.subject}", Reschedule(next_at)
+    return topics.general, _day_key(request.purpose, request.subject), Reschedule(next_at)
 
 
 class Schedules:
@@ -74,22 +78,26 @@ class Schedules:
         elif purpose not in self._daily:
             del self._rows[key]
         elif not day:
-            self._add_days(key, row, self._daily[purpose])
+            self._add_days(key, row, purpose)
         elif date.fromisoformat(day) < self._owed(self._daily[purpose])[0]:
             del self._rows[key]
         else:
-            self._ask(purpose, day)
-            self._rows[key] = Schedule(self._stage.now + _ASK_AGAIN_MS)
+            self._ask_about_day(purpose, day)
+
+    def _ask_about_day(self, purpose: str, day: str) -> None:
+        self._ask(purpose, day)
+        self._rows[_day_key(purpose, day)] = Schedule(self._stage.now + _ASK_AGAIN_MS)
 
     def _owed(self, daily: _Daily) -> list[date]:
         """The days that have ended and may still be asked about, oldest first."""
         today = brasilia.day_of(self._stage.now - daily.after_midnight_ms)
         return [today - timedelta(days=age) for age in range(daily.owed_days, 0, -1)]
 
-    def _add_days(self, key: str, row: Schedule, daily: _Daily) -> None:
+    def _add_days(self, key: str, row: Schedule, purpose: str) -> None:
+        daily = self._daily[purpose]
         owed = self._owed(daily)
         latest = owed[-1]
         # A new lane starts from yesterday.
         for day in [latest] if row.done is None else [each for each in owed if str(each) > row.done]:
-            self._rows[f"{key}/{day}"] = Schedule(self._stage.now)
+            self._ask_about_day(purpose, str(day))
         self._rows[key] = Schedule(brasilia.midnight(latest) + 2 * DAY + daily.after_midnight_ms, done=str(latest))

@@ -15,6 +15,7 @@ from agents import topics
 from agents.actions import Action, Ask, Command, FetchStatement
 from agents.intake import id_entropy
 from agents.setup import order_key
+from cabine import moving_in
 from cabine.delivery import Delivery
 from cabine.errors import UserError
 from pix import brasilia, ids, rules
@@ -176,6 +177,12 @@ def _orphans(lane: Lane) -> set[str]:
     return {event["operation_id"] for _, event in _records(lane, topics.events) if event["status"] == "orphan"}
 
 
-def questions(found: Gap) -> list[Action]:
-    """Each answer becomes an orphan."""
-    return [Ask(name) for name in (*found.credits, *found.unknown_debits)]
+def mend(lane: Lane, found: Gap, questions_per_second: float) -> None:
+    """Gives the lane the orders that were paid, and has it ask about the rest. Each answer becomes an orphan."""
+    credits = set(found.credits)
+    # A return of a credit that is itself missing goes last, so that it has a payment to count against.
+    last = [each for each in found.orders if each.transfer.end_to_end_id in credits]
+    first = [each for each in found.orders if each.transfer.end_to_end_id not in credits]
+    moving_in.load(lane, first, wait=True)
+    give(lane, [Ask(name) for name in (*found.credits, *found.unknown_debits)], questions_per_second)
+    moving_in.load(lane, last, wait=True)

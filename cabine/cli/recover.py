@@ -35,7 +35,7 @@ def outcomes(settings: "Settings", ispb: str, hours: int | None) -> None:
 @click.option("--days", type=click.IntRange(1, 30), default=2, show_default=True, help="Statements, back from today's.")
 def statement(settings: "Settings", ispb: str, files: tuple[str, ...], days: int) -> None:
     """Find what settled after the mirror's end. Each file has a client's recent orders; none is sent."""
-    from cabine import lanes, moving_in, order_file, recovery
+    from cabine import lanes, order_file, recovery
     from cabine.client import chosen_client
     from pix import brasilia
     from pix.transfers import Transfer
@@ -51,9 +51,7 @@ def statement(settings: "Settings", ispb: str, files: tuple[str, ...], days: int
     period = [brasilia.day_of(wall_clock()) - timedelta(days=number) for number in range(days)]
     statements = {day: recovery.statement(lane, day) for day in period}
     gap = recovery.gap(lane, lanes.policy(ispb, own), statements, sent)
-    # The credits go first, so that a return of one of them finds its payment to count against.
-    recovery.give(lane, recovery.questions(gap), own.icom.queries_per_second)
-    moving_in.load(lane, gap.orders, wait=True)
+    recovery.mend(lane, gap, own.icom.queries_per_second)
     lines = [
         f"{len(gap.orders)} orders had been paid, and will get their outcomes. "
         f"{len(gap.credits)} credits will be in `orphans`."

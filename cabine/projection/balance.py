@@ -36,6 +36,18 @@ class Figure(NamedTuple):
     by_others_cents: int
 
 
+class Drift(NamedTuple):
+    """The SPI's balance less our figure, once what is in flight has ended: it will be between these two."""
+
+    lowest_cents: int
+    highest_cents: int
+
+    @property
+    def certain_cents(self) -> int:
+        """The part that nothing in flight can explain."""
+        return min(max(0, self.lowest_cents), self.highest_cents)
+
+
 def figure(database: sqlite3.Connection, at: Instant) -> Figure | None:
     """What the Conta PI should hold at that instant, blocked funds included. None without a closing balance."""
     closings = {
@@ -50,8 +62,8 @@ def figure(database: sqlite3.Connection, at: Instant) -> Figure | None:
     return Figure(cents=closings[start] + ours + by_others, by_others_cents=by_others)
 
 
-def drift_cents(database: sqlite3.Connection, at: Instant, spi_cents: int) -> int | None:
-    """The part of the SPI's balance less our figure that nothing in flight can account for. None without a figure."""
+def drift(database: sqlite3.Connection, at: Instant, spi_cents: int) -> Drift | None:
+    """Sets a reading of the SPI's against our figure for that instant. None without a figure."""
     ours = figure(database, at)
     if ours is None:
         return None
@@ -65,10 +77,11 @@ def drift_cents(database: sqlite3.Connection, at: Instant, spi_cents: int) -> in
     doubtful += [view["amount_cents"] for view in _views(database, "liquidity") if view["state"] == "requested"]
     # What settled in the reading's own millisecond is in our figure, and may have come just after it.
     doubtful += [-cents for cents in _amounts(database, _SETTLED, at, at)]
-    lowest = sum(cents for cents in doubtful if cents < 0)
-    highest = sum(cents for cents in doubtful if cents > 0)
     difference = spi_cents - ours.cents
-    return difference - min(max(difference, lowest), highest)
+    return Drift(
+        lowest_cents=difference - sum(cents for cents in doubtful if cents > 0),
+        highest_cents=difference - sum(cents for cents in doubtful if cents < 0),
+    )
 
 
 def _by_pix(database: sqlite3.Connection, start: Instant, until: Instant) -> int:

@@ -48,7 +48,7 @@ class Reconciler:
                 yield from self._alert(statement.asked_at, "statement_differs", text, statement.day)
                 yield from self._ask_about_theirs(statement.day, now)
         readings = self._database.execute(
-            "SELECT at, cents FROM readings WHERE drift_cents IS NULL AND at BETWEEN ? AND ? ORDER BY at",
+            "SELECT at, cents FROM readings WHERE lowest_drift_cents IS NULL AND at BETWEEN ? AND ? ORDER BY at",
             (now - _ACT_WITHIN_MS, now - _IN_FLIGHT_MS),
         )
         for reading in readings.fetchall():
@@ -58,7 +58,8 @@ class Reconciler:
         """Asks about the largest entries that are only the SPI's. An answer ends an operation, or makes an orphan.
 
         An unknown entry from before this lane first heard from the SPI is left alone. It belongs to the cabine that
-        this one replaced, or to a site that was lost: as an orphan, `import` and `recover` could not tie it to its order.
+        this one replaced, or to a lost site. Once it was an orphan, neither `import` nor `recover` could tie it to
+        its order.
         """
         first_heard_at = self._database.execute(
             "SELECT min(at) FROM views WHERE kind IN ('balance', 'closing')"
@@ -69,14 +70,12 @@ class Reconciler:
 
     def _judge(self, at: Instant, spi_cents: int, now: Instant) -> Iterator[Emission]:
         """Alerts on a drift that is new today. The reading stays unjudged while something may still explain it."""
-        drift = balance.drift_cents(self._database, at, spi_cents)
+        drift = balance.drift(self._database, at, spi_cents)
         if drift is None:
             return
         day = brasilia.day_of(at)
-        known = self._database.execute(
-            "SELECT 1 FROM readings WHERE drift_cents = ? AND at >= ?", (drift, brasilia.midnight(day))
-        ).fetchone()
-        if drift and not known:
+        cents = drift.certain_cents
+        if cents and not self._is_known(drift, since=brasilia.midnight(day)):
             # Only a statement shows what others have moved through the STR.
             fetch_id = _command_id(f"fetch {day} {now // _FETCH_EVERY_MS}")
             if self._awaits_statement(at, fetch_id, now):
@@ -84,10 +83,21 @@ class Reconciler:
                     self._last_fetch_id = fetch_id
                     yield _command(FetchStatement(day), fetch_id, now)
                 return
-            text = f"The Conta PI has {abs(drift)} centavos {'more' if drift > 0 else 'less'} than our books explain."
+            text = f"The Conta PI has {abs(cents)} centavos {'more' if cents > 0 else 'less'} than our books explain."
             yield from self._alert(at, "balance_drift", text, str(day))
-        self._database.execute("UPDATE readings SET drift_cents = ? WHERE at = ?", (drift, at))
+        self._database.execute(
+            "UPDATE readings SET lowest_drift_cents = ?, highest_drift_cents = ? WHERE at = ?", (*drift, at)
+        )
         self._database.commit()
+
+    def _is_known(self, drift: balance.Drift, since: Instant) -> bool:
+        """Whether it may be the very drift that an earlier reading had, with other payments in flight."""
+        earlier = self._database.execute(
+            "SELECT 1 FROM readings WHERE at >= ? AND 0 NOT BETWEEN lowest_drift_cents AND highest_drift_cents "
+            "AND highest_drift_cents >= ? AND lowest_drift_cents <= ?",
+            (since, drift.lowest_cents, drift.highest_cents),
+        )
+        return earlier.fetchone() is not None
 
     def _awaits_statement(self, at: Instant, fetch_id: str, now: Instant) -> bool:
         """Whether a statement that covers the reading at that instant has yet to be compared, and may soon be."""

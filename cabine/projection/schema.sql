@@ -72,5 +72,7 @@ CREATE TABLE IF NOT EXISTS differences (
 CREATE TABLE IF NOT EXISTS transfers (id TEXT, at INTEGER, cents INTEGER, day TEXT, PRIMARY KEY (id, day));
 CREATE TABLE IF NOT EXISTS listed_settlements (operation_id TEXT PRIMARY KEY, at INTEGER, accounting_date INTEGER);
 
--- Each reading of the balance, available and blocked together. `drift_cents` is NULL until it has been judged.
-CREATE TABLE IF NOT EXISTS readings (at INTEGER PRIMARY KEY, cents INTEGER, drift_cents INTEGER);
+-- Each reading of the balance, available and blocked together. Its drift is NULL until it has been judged.
+CREATE TABLE IF NOT EXISTS readings (
+    at INTEGER PRIMARY KEY, cents INTEGER, lowest_drift_cents INTEGER, highest_drift_cents INTEGER
+);

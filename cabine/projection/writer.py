@@ -163,7 +163,7 @@ class Writer:
             self._changed.add(key)
             if kind == "balance":
                 reading = view["as_of"], view["available_cents"] + view["blocked_cents"]
-                self._run("INSERT OR IGNORE INTO readings VALUES (?, ?, NULL)", reading)
+                self._run("INSERT OR IGNORE INTO readings (at, cents) VALUES (?, ?)", reading)
 
     def _parked(self, parked: Parked | None, record: Record) -> None:
         if parked is None:

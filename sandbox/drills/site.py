@@ -55,6 +55,10 @@ def lose_site(traffic: Traffic, small: bool) -> Json:
     sent[lost_return_order] = lost_return
     settled_return = traffic.outcome(lost_return_order)
     traffic.expect(settled_return["state"] == "settled", "a partial return to settle before the site is lost")
+    lost_credit = traffic.receive(amount_cents=300)
+    traffic.outcome(lost_credit)
+    return_of_lost_credit = Return(100, lost_credit)
+    sent[traffic.order(return_of_lost_credit)] = return_of_lost_credit
     traffic.arriving = Flow(20 if small else 75)
     for _ in range(40 if small else 750):
         transfer = Payment(**people.payment(traffic.random))
@@ -99,6 +103,8 @@ def lose_site(traffic: Traffic, small: bool) -> Json:
     _release_orphans(traffic, gap.get("credits", []))
     traffic.wait(lambda: traffic.outcomes.keys() >= sent.keys(), "an outcome for each order", 120)
     traffic.expect(traffic.outcome(one_too_many)["state"] == "rejected", "an old payment's returns to be remembered")
+    past_lost_credit = traffic.order(Return(201, lost_credit))
+    traffic.expect(traffic.outcome(past_lost_credit)["state"] == "rejected", "a lost credit's lost return to count")
     flows_again(traffic, "the recovery")
 
     # Only what settled is recovered, so a credit that timed out as the site fell gets no record.

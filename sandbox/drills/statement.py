@@ -166,6 +166,10 @@ def statement_day(traffic: Traffic, small: bool) -> Json:
 
         # The lane has asked about both by itself. The credit is an orphan, so the balance drifts until it is released.
         traffic.wait(lambda: [each["operation_id"] for each in books.rows("orphans")] == [unannounced], "an orphan")
+        # With nothing in flight, the alert must give the amount to the centavo.
+        traffic.outgoing = traffic.arriving = None
+        traffic.wait(lambda: len(books.rows("open")) == 1, "all but the orphan to end")
+        traffic.run(1)
         desk.do(CheckBalance())
         traffic.sandbox.control("/misprints", {})
         traffic.expect(books.differences() == {unannounced: "only_theirs"}, "only the orphan to be left")

@@ -56,7 +56,7 @@ def test_an_indirect_participants_key_reaches_only_its_own(bank):
 
 def test_liquidity_takes_two_and_counts_in_the_balance_and_the_statement(bank):
     act(bank.operator(), "check-balance")
-    bank.rows("balance")
+    bank.rows("balance", lambda rows: rows and rows[0]["ours_cents"] is not None)
     bank.by_two("request-liquidity", code="LPI0001", amount_cents=500_00)
     bank.by_two("request-liquidity", code="LPI0004", amount_cents=10**14)
     rows = bank.rows(

@@ -194,6 +194,19 @@ def test_money_missing_from_a_lanes_first_reading_is_a_drift_raised_once(books):
     assert books.drifts() == ["The Conta PI has 5000000 centavos less than our books explain."]
 
 
+def test_a_standing_drift_is_not_raised_again_for_what_is_in_flight_but_one_that_grows_is(books):
+    def read(change_cents):
+        books.read_balance(change_cents)
+        books.statement()
+
+    read(-1000)
+    books.lane.order("unanswered", books.lane.payment(amount_cents=300))
+    read(-1000)
+    assert len(books.drifts()) == 1
+    read(-2000)
+    assert len(books.drifts()) == 2
+
+
 def test_a_drift_is_raised_even_if_no_statement_comes(books):
     books.read_balance(1)
     lane = books.lane

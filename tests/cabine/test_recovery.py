@@ -44,7 +44,7 @@ def test_a_lost_return_is_found_by_its_own_id_though_its_payment_is_known(lane):
     [fact] = found.orders
     assert (fact.order.order_id, fact.transfer.operation_id) == ("lost", return_id)
     assert (fact.transfer.payer_ispb, fact.transfer.receiver_ispb) == (ISPB, people.OTHER_BANK)
-    assert recovery.questions(found) == []
+    assert found.credits + found.unknown_debits == []
 
 
 def test_rejections_and_transfers_are_not_payments_to_recover(lane):
