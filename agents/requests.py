@@ -26,7 +26,7 @@ _NAMES = {"balance": "balance", "closing": "closing balance", "statement": "stat
 class Requests(Stage):
     def register(self) -> None:
         self._downloads = Downloads(self)
-        self._schedules = schedules.Schedules(self, ask=self._request)
+        schedules.Schedules(self, ask=self._request)
         self.takes(topics.general, Request, self._send)
         self.takes(topics.general, Reply, self._reply)
         self.takes(topics.general, RequestFailed, self._unanswerable)

@@ -51,7 +51,7 @@ class Gap(NamedTuple):
     orphaned_orders: list[str]
 
 
-def _records(lane: Lane, *sources: Topic[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _records(lane: Lane, *sources: Topic[dict[str, Any]]) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Every record of those topics, with its topic's name."""
     for topic, record in lane.history(*sources):
         try:

@@ -18,12 +18,13 @@ from pix.time import DAY, Instant, from_datetime
 from pix.transfers import Stored
 from spi.xml import BadMessage
 
-# A day of 30 million entries is about 6 GB as text.
+# At some 200 bytes a row, a day of 30 million entries is 6 GB as text.
 MAX_BYTES = 16 * 1024**3
 # How long ARQ keeps a file.
 FILE_LIFETIME_MS = DAY
 _MAX_LINE_BYTES = 64 * 1024
 _MAX_ID_LENGTH = 64
+_MAX_HEADER_SHOWN = 400
 
 _STR_NUMBER = re.compile("[A-Z]{3}[0-9]{8}[a-zA-Z0-9]{9}")
 _TRANSFER_ID = re.compile("L[a-zA-Z0-9]{31}")
@@ -136,9 +137,9 @@ def _places(header: list[str], columns: Columns) -> dict[str, int]:
         wanted = getattr(columns, name)
         count = headings.count(wanted.casefold())
         if count != 1:
-            # Only the count: the first row of a file with no header is data.
             raise _unreadable(
-                f"{count} of its {len(header)} columns are called {wanted}, which `statement.{name}_column` names"
+                f"{count} of its {len(header)} columns are called {wanted}, which `statement.{name}_column` names. "
+                f"Its first row is {','.join(header)[:_MAX_HEADER_SHOWN]!r}"
             )
         places[name] = headings.index(wanted.casefold())
     return places

@@ -110,9 +110,12 @@ class Reconciler:
         return not compared and not refused and now < at + 2 * _FETCH_EVERY_MS
 
     def _alert(self, at: Instant, kind: str, text: str, subject: str) -> Iterator[Emission]:
-        topic, key, record = alerts.alert(self._ispb, at, kind, text, subject)
-        if not self._database.execute("SELECT 1 FROM alerts WHERE event_id = ?", (record["event_id"],)).fetchone():
-            yield topic, key, record
+        """`at` is the instant of the statement or reading, and so the same in every replica."""
+        raised = self._database.execute(
+            "SELECT 1 FROM alerts WHERE at = ? AND kind = ? AND subject = ?", (at, kind, subject)
+        )
+        if raised.fetchone() is None:
+            yield alerts.alert(self._ispb, at, kind, text, subject)
 
 
 def _command_id(subject: str) -> str:

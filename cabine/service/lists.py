@@ -51,7 +51,7 @@ def _outcomes(service: LaneService, limit: int, offset: int) -> list[Json]:
 
 
 def _balances(service: LaneService, limit: int, offset: int) -> list[Json]:
-    """Our figure now, and then beside each of the last day's readings. It is empty until a closing balance has come."""
+    """Our figure now, then the last day's readings beside it. There is no figure until a closing balance has come."""
     now: Instant = wall_clock()
     readings = [each | {"at": each["as_of"]} for each in reversed(service.views("balance")) if each["at"] > now - DAY]
     if not readings:

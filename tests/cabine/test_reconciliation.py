@@ -168,6 +168,7 @@ def test_the_questions_are_bounded_and_a_rebuild_asks_and_alerts_no_more(books):
     lane = books.lane
     lines = [books.line(lane.mint("E"), cents) for cents in range(1, MAX_QUESTIONS_PER_STATEMENT + 11)]
     books.statement(*lines)
+    assert len(books.asked()) == MAX_QUESTIONS_PER_STATEMENT
     for duration_ms in (MINUTE, 2 * DAY):
         books.rebuild()
         books.follow(duration_ms)

@@ -29,6 +29,8 @@ lanes:
         ca: configmaps/trust/ca.pem
         spi_certificates: [configmaps/trust/spi-signing.pem]
         tls: {certificate: secrets/first/99999010-tls.pem, key: {file: secrets/first/99999010-tls.key}}
+      conta_pi:
+        statement: {url: "https://127.0.0.1:1130"}
       credit_check:
         url: https://127.0.0.1:8443/credit-check
         ca: configmaps/trust/ca.pem
@@ -54,6 +56,8 @@ lanes:
         ca: configmaps/trust/ca.pem
         spi_certificates: [configmaps/trust/spi-signing.pem]
         tls: {certificate: secrets/second/99999020-tls.pem, key: {file: secrets/second/99999020-tls.key}}
+      conta_pi:
+        statement: {url: "https://127.0.0.1:1130"}
       credit_check:
         url: https://127.0.0.1:8443/credit-check
         ca: configmaps/trust/ca.pem
@@ -74,7 +78,7 @@ api:
 networkPolicy:
   egress:
     kafka: [{to: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kafka}}}]}]
-    link: [{to: [{ipBlock: {cidr: 127.0.0.1/32}}], ports: [{port: 16422}]}]
+    link: [{to: [{ipBlock: {cidr: 127.0.0.1/32}}], ports: [{port: 16422}, {port: 1130}]}]
     edges: [{to: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: core}}}], ports: [{port: 8443}]}]
     api: [{to: [{ipBlock: {cidr: 127.0.0.1/32}}], ports: [{port: 9443}]}]
   apiFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: core}}}]
