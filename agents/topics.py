@@ -60,10 +60,10 @@ treasury = _stage(
     "treasury", Screening | r.BatchScreening | r.GiveBack | r.Booked | r.Start | r.Delivered | r.Unanswerable
 )
 operations = _stage("operations", Fact | r.Draft | LaneState | r.CommandReceived | r.ProposalChecked)
-inbox = _stage("inbox", r.Arrived | SentMessage | r.LinkReport | Refusal)
+inbox = _stage("inbox", r.Arrived | SentMessage | r.LinkReport | Refusal | r.DownloadEnded)
 # What the secondary channel brings, apart, so that its bulk never queues ahead of a payment.
 bulk = _stage("bulk", r.Arrived)
-_ASKING = r.Start | Request | r.Reply | r.RequestFailed
+_ASKING = r.Start | Request | r.Reply | r.RequestFailed | r.Reschedule | r.DownloadEnded
 _EXCHANGING = r.Instructed | r.Said | r.Bundle | r.Unanswerable
 general = _stage(
     "general", Age | r.Unread | r.CommandReceived | r.Announced | r.LiquidityReply | Imported | _ASKING | _EXCHANGING

@@ -16,6 +16,8 @@ _WORDS = (
     "kind",
     "direction",
     "status",
+    "ours_status",
+    "theirs_status",
     "standing",
     "severity",
     "difference",

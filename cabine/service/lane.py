@@ -52,7 +52,7 @@ class LaneService:
     async def running(self) -> AsyncIterator[Self]:
         soon = asyncio.get_running_loop().call_soon_threadsafe
         self.projector.on_change = lambda keys: soon(self._wake, keys)
-        self.projector.on_alert = lambda alert: soon(vital, self._publisher.publish(alert))
+        self.projector.on_record = lambda record: soon(vital, self._publisher.publish(record))
         async with self._publisher:
             with closing(self.database):
                 self.projector.start()

@@ -56,7 +56,7 @@ def test_an_indirect_participants_key_reaches_only_its_own(bank):
 
 def test_liquidity_takes_two_and_counts_in_the_balance_and_the_statement(bank):
     act(bank.operator(), "check-balance")
-    bank.rows("balance")
+    bank.rows("balance", lambda rows: rows and rows[0]["ours_cents"] is not None)
     bank.by_two("request-liquidity", code="LPI0001", amount_cents=500_00)
     bank.by_two("request-liquidity", code="LPI0004", amount_cents=10**14)
     rows = bank.rows(
@@ -97,6 +97,7 @@ def test_a_lane_is_added_with_keys_and_topics_of_its_own(bank, cabine, new_ispb)
     assert (status, len(added["needed"])) == (0, 4)
     assert cabine("lanes", "list", "--config", config)[1][0]["lanes"][1]["partitions"] == 3
     assert bank.ispb not in str(tomllib.loads(config.read_text())["lanes"][ispb])
+    assert "url" in tomllib.loads(config.read_text())["lanes"][ispb]["conta_pi"]["statement"]
     assert cabine("lanes", "add", ispb, "--like", bank.ispb, "--config", config)[0] == 2
 
 
