@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from agents import topics
 from agents.actions import Ask, CheckBalance, Close, Confirm, Dismiss, Redrive, ResolveBreak, Withdraw
 from pix import rules
-from pix.time import DAY, MINUTE
+from pix.time import DAY, HOUR, MINUTE
 from tests.harness import ISPB, MemoryLane
 
 
