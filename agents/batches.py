@@ -6,7 +6,7 @@ from urllib.parse import quote
 from agents import topics
 from agents.records import BatchFailed, BatchMember
 from agents.stage import Stage
-from pix import batches, limits
+from pix import batches
 from pix.facts import Screened
 from tables.rows import Trace
 
@@ -35,8 +35,8 @@ class RollCall(Stage):
         self.tables.roll_members[key] = Trace(expires_at)
 
         order, roll_key = member.order, key.partition("/")[0]
-        account_key = limits.account_key(order.payer) if order else None
-        roll = batches.call(self.tables.rolls.find(roll_key), account_key, member.size, self.now)
+        called = batches.Member(member.account_key, member.size, member.send_at, is_rejected=order is None)
+        roll = batches.call(self.tables.rolls.find(roll_key), called, self.now)
         self.tables.rolls[roll_key] = roll
         if roll.failure and roll.account_key:
             failed = BatchFailed(roll.failure, roll.size, self.now)
@@ -44,4 +44,4 @@ class RollCall(Stage):
         if order and roll.failure:
             self.emit(topics.operations, order.operation_key, Screened("limits", roll.failure))
         elif order:
-            self.emit(topics.limits, f"{account_key}/{order.operation_key}", order)
+            self.emit(topics.limits, f"{member.account_key}/{order.operation_key}", order)

@@ -9,7 +9,7 @@ from agents.actions import Command
 from agents.positions import entry
 from agents.records import LiquidityReply
 from agents.stage import Result, Stage
-from pix import brasilia
+from pix import brasilia, documents
 from pix.time import MINUTE, Instant
 from streams.lane import Refused
 from streams.topic import Record
@@ -43,15 +43,19 @@ class LiquidityDesk(Stage):
 
     def _request(self, key: str, command: Command) -> Result:
         action = command.action
-        if self.setup.str_gateway is None or key in self.tables.liquidity:
-            raise Refused(
-                "not_allowed", "this lane's settings name no `str_gateway`, or this has been requested already"
-            )
+        if self.setup.str_gateway is None:
+            raise Refused("not_allowed", "this lane's settings name no `str_gateway`")
+        if key in self.tables.liquidity:
+            raise Refused("not_allowed", "this has been requested already")
         given = [name for name in _ONLY_FOR_LPI0003 if getattr(action, name)]
-        if not action.amount_cents or ("purpose" not in given if action.code == "LPI0003" else given):
-            raise Refused(
-                "not_allowed", "it needs an amount; LPI0003 needs a purpose, and only it takes a client or a purpose"
-            )
+        if not action.amount_cents:
+            raise Refused("not_allowed", "it needs an amount above zero")
+        if action.code == "LPI0003" and "purpose" not in given:
+            raise Refused("not_allowed", "LPI0003 needs a purpose")
+        if action.code != "LPI0003" and given:
+            raise Refused("not_allowed", f"only LPI0003 takes {given[0]}")
+        if action.credited_cnpj and not (len(action.credited_cnpj) == 14 and documents.is_valid(action.credited_cnpj)):
+            raise Refused("not_allowed", "credited_cnpj is not a CNPJ, without punctuation and with its check digits")
         if action.code not in _DEPOSITS and self.lane_state().stopped:
             raise Refused("not_allowed", "the lane is stopped, so no money may leave the Conta PI")
         request = {"lane": self.ispb, "control_number": key, "business_date": str(brasilia.day_of(self.now))}

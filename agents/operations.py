@@ -160,7 +160,7 @@ class Operations(Stage):
         if gate == "antifraud":
             order.deadline_at = screening.due_at(step.operation)
         if gate == "limits" and order.context.batch_id:
-            self._answer_roll_call(key, step.operation, order)
+            self._answer_roll_call(key, step, order)
         else:
             self.emit(*_gate(gate, order), order)
 
@@ -169,15 +169,24 @@ class Operations(Stage):
         for gate in step.gives_back:
             if gate != "antifraud":
                 self.emit(*_gate(gate, screening.describe(step.operation, step.payment)), GiveBack(self.now))
-        self._answer_roll_call(key, step.operation, None)
+        self._answer_roll_call(key, step, None)
 
-    def _answer_roll_call(self, key: str, operation: Operation, order: Screening | None) -> None:
+    def _answer_roll_call(self, key: str, step: Step, order: Screening | None) -> None:
         """An order that has passed every gate has no context any more, and its batch hears no more of it."""
-        context = operation.context
-        if context and context.batch_id and operation.order:
-            size = max(0, context.batch_size or 0)
-            member = BatchMember(operation.order.client_id, context.batch_id, size, operation.created_at, order)
-            self.emit(topics.limits, member_key(member, key), member)
+        operation, context = step.operation, step.operation.context
+        if not (context and context.batch_id and operation.order):
+            return
+        has_account = step.payment is not None or not isinstance(operation.transfer, Return)
+        member = BatchMember(
+            client_id=operation.order.client_id,
+            batch_id=context.batch_id,
+            account_key=limits.account_key(screening.describe(operation, step.payment).payer) if has_account else None,
+            size=max(0, context.batch_size or 0),
+            send_at=context.send_at or 0,
+            ordered_at=operation.created_at,
+            order=order,
+        )
+        self.emit(topics.limits, member_key(member, key), member)
 
     def _add_break(self, key: str, operation_id: str, text: str) -> None:
         self.alert("reconciliation_break", text, operation_id)
@@ -192,9 +201,9 @@ class Operations(Stage):
         if operation.order:
             self.emit(topics.intake, order_key(operation.order.client_id, operation.order.order_id), OrderImported())
         if not operation.rejection:
-            self._count_spent(operation, operation.created_at)
+            self.count_spent(operation, operation.created_at)
 
-    def _count_spent(self, operation: Operation, at: Instant, key_suffix: str = "") -> None:
+    def count_spent(self, operation: Operation, at: Instant, key_suffix: str = "") -> None:
         """Has the limits count a recent payment that did not leave through them."""
         if self.now - at < DAY and operation.direction == "outgoing" and not isinstance(operation.transfer, Return):
             order = screening.describe(operation, None)
@@ -222,7 +231,7 @@ class Operations(Stage):
         transfer, incoming = operation.transfer, operation.direction == "incoming"
         if operation.dispute:
             key += _ELSEWHERE
-            self._count_spent(operation, operation.settled_at or self.now, _ELSEWHERE)
+            self.count_spent(operation, operation.settled_at or self.now, _ELSEWHERE)
         if (participant := transfer.receiver_ispb if incoming else transfer.payer_ispb) not in ("", self.ispb):
             change = participant, transfer.amount_cents if incoming else -transfer.amount_cents
             booked = Booked("credit" if incoming else "payment", transfer.operation_id, [change], self.now)

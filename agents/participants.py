@@ -1,6 +1,7 @@
 """Indirect participants: registering and removing them at the SPI, and funding, capping and suspending them."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agents import actions, topics
 from agents.actions import Command
@@ -59,8 +60,10 @@ class Participants(Bookkeeping):
 
     def _register(self, _: str, command: Command) -> Result:
         action, message_id = command.action, self.mint_message_id()
-        if action.ispb == self.ispb or not documents.checks_out(action.cnpj):
-            raise Refused("not_allowed", "the ISPB is the lane's own, or the CNPJ has wrong check digits")
+        if action.ispb == self.ispb:
+            raise Refused("not_allowed", "that ISPB is the lane's own")
+        if not documents.checks_out(action.cnpj):
+            raise Refused("not_allowed", "the CNPJ has wrong check digits")
         if action.ispb != action.cnpj[:8]:
             raise Refused("not_allowed", "the SPI is given only the CNPJ, so the ISPB must be its first 8 characters")
         body = reda014.Registration(message_id, self.now, self.ispb, action.cnpj)
@@ -72,6 +75,8 @@ class Participants(Bookkeeping):
 
     def _update_contacts(self, _: str, command: Command) -> Result:
         action, message_id = command.action, self.mint_message_id()
+        if not documents.is_valid(action.director_cpf):
+            raise Refused("not_allowed", "director_cpf is not a CPF, without punctuation and with its check digits")
         changes = [
             reda022.Change(None, action.phone, action.mobile, action.fax, action.email, "CONTATOPSP"),
             reda022.Change(
@@ -100,7 +105,7 @@ class Participants(Bookkeeping):
             if not self._move(ispb, participant, trigger):
                 raise Refused("not_allowed", f"the participant is {participant.standing}")
         request_key = f"{TREASURY}/{message_id}"
-        self.tables.party_requests[request_key] = PartyRequest(ispb, self.now)
+        self.tables.party_requests[request_key] = PartyRequest(ispb, self.now, trigger=trigger)
         self.post(kind, body, message_id, "party", self.now + _SEND_WITHIN_MS, [request_key])
         return {"message_id": message_id}
 
@@ -137,7 +142,7 @@ class Participants(Bookkeeping):
         if (key := f"{TREASURY}/{body.request_id}") in self.tables.party_requests:
             self._answered(key, body.status, body.reason, body.ispb)
         elif body.ispb and body.status == "COMP" and body.settler_ispb not in (None, self.ispb):
-            if self._move(body.ispb, self.participant(body.ispb), "transferred"):
+            if self._move(body.ispb, self.participant(body.ispb), "deregistered"):
                 self.alert("participant_changed", f"{body.settler_ispb} now settles for it.", body.ispb)
         else:
             raise Refused("unknown_message", "a reda.016 answers a request that this lane has no record of")
@@ -147,16 +152,19 @@ class Participants(Bookkeeping):
         request = self.tables.party_requests.find(key)
         if request is None or request.answer in (answer, "COMP"):
             return
-        self.tables.party_requests[key] = PartyRequest(request.ispb, request.asked_at, answer)
-        if request.ispb is not None and key.endswith((participant := self.participant(request.ispb)).request_id or " "):
-            is_registration = participant.standing not in participants.SETTLED_FOR
-            if answer == "COMP" and is_registration and answered_ispb not in (None, request.ispb, self.ispb):
-                reason = f"the SPI registered that CNPJ as {answered_ispb}"
-                self._move(request.ispb, participant, "failed", reason)
+        self.tables.party_requests[key] = replace(request, answer=answer)
+        if request.ispb is not None:
+            participant = self.participant(request.ispb)
+            asked = request.trigger or ("remove" if participant.standing in participants.SETTLED_FOR else "register")
+            trigger = participants.trigger_of(asked, answer, reason)
+            if trigger == "registered" and answered_ispb not in (None, request.ispb, self.ispb):
+                trigger, reason = "failed", f"the SPI registered that CNPJ as {answered_ispb}"
                 self._adopt(answered_ispb or "")
-            else:
-                not_ours = answer == "REJT" and reason in participants.NOT_OURS_REASONS
-                self._move(request.ispb, participant, "not_ours" if not_ours else answer, reason)
+            # Of a request that has been made again since, only its success counts.
+            latest_key = f"{TREASURY}/{participant.request_id}"
+            latest = self.tables.party_requests.find(latest_key)
+            if key == latest_key or (answer == "COMP" and latest is not None and latest.trigger == asked):
+                self._move(request.ispb, participant, trigger, reason)
         self.alert(
             "participant_changed",
             f"The SPI's answer is {answer}: {reason or 'no reason given'}.",
@@ -169,7 +177,7 @@ class Participants(Bookkeeping):
         if participant.move("register", None, self.now):
             participant.suspended = True
             participant.request_id = None
-            self._move(ispb, participant, "COMP")
+            self._move(ispb, participant, "registered")
 
     def _unanswered(self, key: str, participant: Participant, as_of: Instant) -> None:
         ispb, waited_as = key.rpartition("/")[2], participant.standing

@@ -61,8 +61,8 @@ class Queues(Stage):
 
     def _version(self, key: str, _: Command) -> str:
         """A break is news that the two operators must have seen."""
-        breaks = self.tables.breaks.find(key)
-        return str(len(breaks.found) if breaks else 0)
+        operation = self.tables.operations.find(key)
+        return str(operation.break_count if operation else 0)
 
     # Parked records.
 
@@ -136,6 +136,10 @@ class Queues(Stage):
         step = self._step(key)
         funnel.attach_order(step, order, command.action.statement)
         self.emit(PARKED, parked.id, None)
+        if step.operation.status is Status.SETTLED:
+            # The order names the account as the limits know it, which the SPI's entry may not.
+            ordered = replace(step.operation, transfer=order.transfer, context=order.context)
+            self._operations.count_spent(ordered, step.operation.settled_at or self.now)
         return self._ended(key, step)
 
     # Orphans, and operations that were never answered.

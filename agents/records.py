@@ -85,7 +85,9 @@ class BatchMember(_Record):
 
     client_id: str
     batch_id: str
+    account_key: str | None
     size: int
+    send_at: Instant
     ordered_at: Instant
     order: Screening | None
 

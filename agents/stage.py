@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from msgspec import Struct, json, structs
@@ -22,7 +22,7 @@ from spi import bucket, envelope
 from spi.messages.common import AnyType
 from spi.xml import BadMessage
 from streams.lane import EVERYWHERE, Refused
-from streams.processor import AnyTopic, Declined, Emission, Processor
+from streams.processor import AnyTopic, Declined, Processor
 from tables import Tables
 from tables.rows import SentMessage, Trace
 
@@ -135,8 +135,10 @@ class Stage:
         self.emit(route.topic, route.key(command), command)
 
     def conclude(self, command: Command, state: str, result: dict[str, Any]) -> None:
-        for record in self._conclusion(command, state, result):
-            self.emit(*record)
+        subject = command.arguments.get("operation_id") or command.arguments.get("parked_id")
+        detail = {"command_id": command.id, "arguments": command.arguments, "proposer": command.proposer} | result
+        self.show("command", command.id, {"action": command.name, "by": command.actor, "state": state} | result)
+        self.emit(*audited(self.ispb, self.now, command.actor, command.name, subject, state, detail))
 
     def mint_message_id(self) -> str:
         return ids.mint_message_id(self.ispb, self.now, self.processor.entropy(11))
@@ -183,6 +185,13 @@ class Stage:
         if trace_key in self.tables.obeyed:
             return
         route = self._wiring.routes[command.name]
+
+        def end(state: str, result: Result) -> None:
+            """A refusal leaves a trace too, or a replay could be obeyed once its cause had gone."""
+            self.tables.obeyed[trace_key] = Trace(command.issued_at + COMMAND_LIFETIME_MS + 1)
+            if result is not None:
+                self.conclude(command, state, result)
+
         try:
             if abs(self.now - command.issued_at) > COMMAND_LIFETIME_MS:
                 raise Refused("too_old", "the command came too late to be obeyed: give it again")
@@ -191,19 +200,8 @@ class Stage:
                 proposals.check_version(proposed_for=command.version, current=version)
             result = route.handler(key, command)
         except (Refused, Inadmissible) as error:
-            raise Declined(self._conclusion(command, "refused", {"reason": error.args[-1]})) from None
+            raise Declined(partial(end, "refused", {"reason": error.args[-1]})) from None
         if ACTIONS[command.name].takes_two and command.proposer is None:
             checked = ProposalChecked(structs.replace(command, version=version))
-            raise Declined([(topics.operations, command.id, checked)])
-        self.tables.obeyed[trace_key] = Trace(command.issued_at + COMMAND_LIFETIME_MS + 1)
-        if result is not None:
-            self.conclude(command, "done", result)
-
-    def _conclusion(self, command: Command, state: str, result: dict[str, Any]) -> list[Emission]:
-        subject = command.arguments.get("operation_id") or command.arguments.get("parked_id")
-        detail = {"command_id": command.id, "arguments": command.arguments, "proposer": command.proposer} | result
-        view = {"at": self.now, "action": command.name, "by": command.actor, "state": state} | result
-        return [
-            (topics.views, f"command/{command.id}", view),
-            audited(self.ispb, self.now, command.actor, command.name, subject, state, detail),
-        ]
+            raise Declined(partial(self.emit, topics.operations, command.id, checked))
+        end("done", result)

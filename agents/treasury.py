@@ -9,6 +9,7 @@ from agents.actions import Command
 from agents.positions import TREASURY, Bookkeeping
 from agents.records import BatchScreening, Booked, Draw, GiveBack
 from agents.stage import Result
+from pix import brake
 from pix.brake import STOPPED, LaneState, Outflow
 from pix.codes import Rejection
 from pix.facts import Screened, Screening
@@ -44,7 +45,12 @@ class Treasury(Bookkeeping):
         """Its members' operations are still at the limits gate, so one verdict answers for both gates."""
         if f"{TREASURY}/{batch.draws[0].operation_key}" in self.tables.drawn:
             return
-        rejection = STALE if self.now >= batch.deadline_at else self._draw(batch.payer_ispb, batch.draws)
+        state, largest_cents = self.lane_state(), max(draw.amount_cents for draw in batch.draws)
+        rejection = (
+            (STALE if self.now >= batch.deadline_at else None)
+            or brake.fault(self.controls(state).brake, state.stopped, largest_cents, self.now)
+            or self._draw(batch.payer_ispb, batch.draws)
+        )
         for draw in batch.draws:
             verdict = Screened("limits", rejection, batch.released_at, approved=draw.approved, drawn=not rejection)
             self.emit(topics.operations, draw.operation_key, verdict)

@@ -15,7 +15,7 @@ from typing import Any
 from cabine import typed_keys
 from pix import brasilia, money
 from pix.time import Instant, from_datetime
-from pix.transfers import padded_branch
+from pix.transfers import SHAPES, padded_branch
 
 _CODES = ("_type", "initiation_form", "priority", "purpose", "return_reason")
 _LOST_ZEROS = (
@@ -47,6 +47,13 @@ _PASTED = {
 }
 _PUNCTUATION = re.compile(r"[\s./-]")
 _ACCOUNT_LENGTH = 20
+_ACCOUNT = SHAPES["receiver_account"][0]
+# An account may have letters, so these would pass for one: C/C 12345-6, jan/25 and 01/02/2027.
+_LABEL = re.compile(r"(c[./]?[cp]|conta|cta|poup\w*|ag\w*|op)[ .:]", re.IGNORECASE)
+_MONTH = "jan|fe[bv]|mar|a[bp]r|ma[iy]|ju[nl]|ago|aug|se[pt]|o[cu]t|nov|de[cz]"
+_DATE = re.compile(
+    rf"([0-9]{{1,2}}[/-])?({_MONTH})([/-][0-9]{{2,4}})?|[0-9]{{1,2}}/[0-9]{{1,2}}/[0-9]{{2,4}}", re.IGNORECASE
+)
 # A check digit is set apart, or is a letter. Only after all four digits may there be two, as Banrisul has.
 _BRANCH = re.compile(
     r"(?P<number>0{0,16}[0-9]{1,4}|[0-9]\.[0-9]{3})([ ./-]+[0-9XP]|[XP]|(?<=[0-9]{4})[ ./-]+[0-9]{2})?", re.IGNORECASE
@@ -133,7 +140,12 @@ def _account(cell: Any) -> str:
         raise ValueError(f"may have lost its leading zeros. {_LOST_ZEROS}")
     if digits in _NO_ACCOUNT:
         raise ValueError("stands for no value")
-    return digits[:-_ACCOUNT_LENGTH].lstrip("0") + digits[-_ACCOUNT_LENGTH:]
+    if _DATE.fullmatch(cell):
+        raise ValueError(f"was turned into a date by a spreadsheet. {_LOST_ZEROS}")
+    account = digits[:-_ACCOUNT_LENGTH].lstrip("0") + digits[-_ACCOUNT_LENGTH:]
+    if _LABEL.match(cell) or not _ACCOUNT.fullmatch(account):
+        raise ValueError("is not an account. Give only its number and check digit, as in 12345-6")
+    return account
 
 
 def _branch(cell: Any) -> str:

@@ -19,7 +19,8 @@ _EVERY_ROW = range(1, 1_048_577)
 # Nothing smaller can be read, and a row or column that was dragged shut may keep a pixel.
 _MIN_HEIGHT_POINTS = 3
 _MIN_WIDTH_CHARACTERS = 0.5
-_BLANK_FORMAT = re.compile(r'[; "]+')
+# Nothing for a positive number, as in `;;;`. Or a comma after the digits, which shows the number in thousands.
+_BLANK_FORMAT = re.compile(r'[ "]*;.*|[ "]+|.*[0#],+(?![,0#?]).*')
 _TRUE = ("1", "true")
 
 
@@ -83,7 +84,7 @@ def _sheet_part(archive: ZipFile, workbook: Element, sheet_name: str) -> str:
 
 
 def _blank_styles(archive: ZipFile) -> set[str]:
-    """The styles whose number format, such as `;;;`, shows nothing."""
+    """The styles whose number format, such as `;;;`, does not show the value."""
     if "xl/styles.xml" not in archive.namelist():
         return set()
     styles = _parse(archive, "xl/styles.xml")

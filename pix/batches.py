@@ -8,7 +8,7 @@ that is rejected before it reaches the limits. So a batch is known in two places
   when they may leave.
 """
 
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from pix.codes import Rejection
 from pix.time import DAY, Instant
@@ -20,6 +20,7 @@ KEPT_MS = DAY
 FAILED = Rejection("cabine", "batch", None, "another order of its batch failed")
 CLOSED = Rejection("cabine", "batch", None, "its batch has failed, or has all of its orders already")
 MIXED = Rejection("cabine", "batch", None, "the orders of its batch are not all from one payer account")
+UNEVEN = Rejection("cabine", "batch", None, "the orders of its batch differ in batch_size or send_at")
 
 State: TypeAlias = Literal["gathering", "full", "closed"]
 Event: TypeAlias = Literal["member_came", "member_lost", "member_failed", "all_passed"]
@@ -60,31 +61,46 @@ class Batch(Stored):
         return state is not None
 
 
+class Member(NamedTuple):
+    """What a batch's orders must agree on."""
+
+    # None for a return of an unknown payment, which has no account.
+    account_key: str | None
+    size: int
+    send_at: Instant
+    is_rejected: bool
+
+
 class Roll(Stored):
-    """The roll call of a batch's id, over all payer accounts."""
+    """The roll call of a batch's id, over all payer accounts. The first member says what the rest must agree with."""
 
     expires_at: Instant
-    # Zero until some member has given it.
-    size: int = 0
+    account_key: str | None
+    size: int
+    send_at: Instant
     count: int = 0
-    account_key: str | None = None
     failure: Rejection | None = None
 
 
-def call(roll: Roll | None, account_key: str | None, size: int, now: Instant) -> Roll:
-    """Counts one member in. With no `account_key` it is one that has been rejected already."""
-    if roll is None:
-        roll = Roll(now + KEPT_MS)
-    elif 0 < roll.size <= roll.count:
-        if account_key in (None, roll.account_key):
-            return roll
-        # That batch has had all its members, so another account may use its id.
-        roll = Roll(now + KEPT_MS)
-    roll.size = roll.size or size
+def call(roll: Roll | None, member: Member, now: Instant) -> Roll:
+    """Counts one member in."""
+    is_full = roll is not None and 0 < roll.size <= roll.count
+    if roll is not None and is_full and member.account_key == roll.account_key:
+        return roll
+    # Once a batch has had all its members, another account may use its id.
+    if roll is None or is_full:
+        roll = Roll(now + KEPT_MS, member.account_key, member.size, member.send_at)
     roll.count += 1
-    roll.account_key = roll.account_key or account_key
-    if account_key is None:
-        roll.failure = roll.failure or FAILED
-    elif account_key != roll.account_key:
-        roll.failure = roll.failure or MIXED
+    roll.failure = roll.failure or _failure(roll, member, now)
     return roll
+
+
+def _failure(roll: Roll, member: Member, now: Instant) -> Rejection | None:
+    if member.is_rejected:
+        return FAILED
+    if member.account_key != roll.account_key:
+        return MIXED
+    # Dates that have passed are all the same: now.
+    if member.size != roll.size or max(member.send_at, now) != max(roll.send_at, now):
+        return UNEVEN
+    return None

@@ -14,10 +14,10 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from pix import ids
+from pix import ids, returns
 from pix.codes import Rejection, invalid
 from pix.facts import Evidence, Inadmissible, Ordered, OrderReference
-from pix.lifecycle import Trigger
+from pix.lifecycle import Status, Trigger
 from pix.operation import Operation
 from pix.step import Step
 from pix.transfers import Payment, Transfer, key_of
@@ -43,26 +43,64 @@ def is_another_payment(ours: Transfer, theirs: Transfer) -> bool:
 def open_dispute(step: Step, evidence: Evidence) -> None:
     """Takes an unsent order out of the gates, so that it neither leaves nor expires."""
     operation = step.operation
-    if operation.dispute is None or evidence.entry:
+    if operation.dispute is None or (evidence.entry and not _settles_it(operation.transfer, operation.dispute)):
         operation.dispute = evidence
     if step.move(Trigger.DISPUTED, evidence.message_id, evidence.resource_id):
         step.give_back()
         operation.gate = None
 
 
+def verdict_in_words(operation: Operation) -> str:
+    """What resolving its break will do to a disputed order, for the operator who is about to."""
+    evidence = operation.dispute
+    if evidence is None or evidence.entry is None:
+        return "It gives no amount: `ask` the SPI."
+    if _settles_it(operation.transfer, evidence):
+        return "It is this payment, so resolving settles the order."
+    return "It is another payment, so resolving rejects the order."
+
+
 def resolve_dispute(step: Step) -> None:
-    """Ends a disputed order as the SPI's own entry says."""
+    """Settles a disputed order if the SPI's entry is its payment. If not, each goes its own way."""
     operation, evidence = step.operation, step.operation.dispute
     if evidence is None or evidence.entry is None:
         raise Inadmissible("not_allowed", "the SPI has not said whose payment this is: `ask` it first")
-    if evidence.direction != "outgoing" or is_another_payment(operation.transfer, evidence.entry):
-        step.move(Trigger.REFUSED_HERE, rejection=ID_TAKEN)
-    elif evidence.verdict == "settled":
+    if _settles_it(operation.transfer, evidence):
         operation.settled_at = evidence.settled_at
         operation.accounting_date = evidence.accounting_date
         step.move(Trigger.SETTLED_BY_OPERATORS, evidence.message_id, evidence.resource_id)
+    elif evidence.verdict == "undecided":
+        raise Inadmissible("not_allowed", "the SPI has not decided the other payment: `ask` it again")
     else:
-        raise Inadmissible("not_allowed", "the SPI contradicts itself: `close` the operation from its statement")
+        _part_ways(step, evidence, evidence.entry)
+
+
+def _part_ways(step: Step, evidence: Evidence, entry: Transfer) -> None:
+    """Rejects the order under an id of its own, and leaves this id to the SPI's operation, as an orphan."""
+    operation = step.operation
+    assert operation.order is not None
+    # As issued now, since the order may have waited for longer than new ones are remembered.
+    order = Ordered(replace(operation.order, issued_at=step.now), operation.transfer, operation.transfer.operation_id)
+    _reject_under_own_id(step, order, ID_TAKEN)
+    returns.conclude(step)
+    operation.order = operation.context = operation.dispute = None
+    operation.transfer = entry
+    operation.direction = evidence.direction or operation.direction
+    discover(step, evidence)
+
+
+def discover(step: Step, evidence: Evidence) -> None:
+    """Makes an orphan of an operation that is known only from the SPI."""
+    step.operation.settled_at = evidence.settled_at
+    step.operation.accounting_date = evidence.accounting_date
+    step.move(Trigger.DISCOVERED, evidence.message_id, evidence.resource_id, rejection=evidence.rejection)
+    step.alerts.append(("orphan", f"The SPI reports as {evidence.verdict} an operation that this lane never saw."))
+
+
+def _settles_it(order: Transfer, evidence: Evidence) -> bool:
+    """Whether it is the SPI's entry for the very payment that the order asks for. No later word undoes that."""
+    is_debit = evidence.verdict == "settled" and evidence.direction == "outgoing"
+    return is_debit and evidence.entry is not None and not is_another_payment(order, evidence.entry)
 
 
 # The SPI's operation came first.
@@ -71,10 +109,13 @@ def resolve_dispute(step: Step) -> None:
 def claim(step: Step, fact: Ordered) -> None:
     """An order has come under the id of an operation that is not its own."""
     operation = step.operation
-    if operation.order is None and operation.direction == "outgoing":
-        step.parks = "matches_orphan", "the SPI already holds an operation of ours with this order's id"
+    # Not the order's own id, which a core may make of anything, and this text is logged.
+    order = f"an order of {fact.order.client_id} for {fact.transfer.amount_cents} centavos"
+    taken_id = operation.transfer.operation_id
+    if operation.status is Status.DISPUTED or (operation.order is None and operation.direction == "outgoing"):
+        step.parks = "matches_orphan", f"{order} has the id {taken_id}, which the SPI already has as ours"
     elif fact.minted_id == fact.transfer.operation_id:
-        step.parks = "id_collision", "the id minted for this order belongs to another operation"
+        step.parks = "id_collision", f"{order} was minted the id {taken_id}, which belongs to another operation"
     else:
         _reject_under_own_id(step, fact, ID_TAKEN)
         return
@@ -108,6 +149,8 @@ def dismiss(step: Step, fact: Ordered, rejection: Rejection) -> None:
 
 
 def _is_shown_to_be_another(operation: Operation, fact: Ordered) -> bool:
+    if operation.status is Status.DISPUTED:
+        raise Inadmissible("not_allowed", "another order with this id is disputed: resolve its break first")
     if operation.order is not None:
         return _name(operation.order) != _name(fact.order)
     return operation.direction == "incoming" or is_another_payment(fact.transfer, operation.transfer)

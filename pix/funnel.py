@@ -247,19 +247,10 @@ def _evidence(step: Step, fact: Evidence) -> None:
     if fact.query_id:
         inquiry.track(step, fact.query_id, "answered")
     if operation.status is Status.NEW:
-        operation.settled_at, operation.accounting_date = fact.settled_at, fact.accounting_date
-        step.move(Trigger.DISCOVERED, fact.message_id, fact.resource_id, rejection=fact.rejection)
-        step.alerts.append(("orphan", f"The SPI reports as {fact.verdict} an operation that this lane never saw."))
+        disputes.discover(step, fact)
     elif conflict := _conflict(operation, fact):
         if not repeated:
-            step.note("contradicted", fact.message_id, fact.resource_id, detail=conflict)
-            step.breaks.append(f"Message {fact.message_id} {conflict}.")
-        if operation.status in lifecycle.UNSENT:
-            disputes.open_dispute(step, fact)
-        elif operation.status is Status.ORPHAN and _settles(operation, fact):
-            # Nothing undoes a settlement, so that is what operators will release.
-            operation.rejection = None
-            operation.settled_at, operation.accounting_date = fact.settled_at, fact.accounting_date
+            _contradicted(step, fact, conflict)
     elif fact.verdict == "settled":
         if lifecycle.after(operation.status, Trigger.SETTLED_BY_SPI):
             operation.settled_at, operation.accounting_date = fact.settled_at, fact.accounting_date
@@ -270,6 +261,21 @@ def _evidence(step: Step, fact: Evidence) -> None:
         Trigger.DOUBTFUL_REJECTION, fact.message_id, fact.resource_id, rejection=fact.rejection
     ):
         inquiry.ask_at_once(step, operation)
+
+
+def _contradicted(step: Step, fact: Evidence, conflict: str) -> None:
+    operation = step.operation
+    step.note("contradicted", fact.message_id, fact.resource_id, detail=conflict)
+    operation.break_count += 1
+    text = f"Message {fact.message_id} {conflict}."
+    if operation.status in lifecycle.UNSENT:
+        disputes.open_dispute(step, fact)
+        text += " " + disputes.verdict_in_words(operation)
+    elif operation.status is Status.ORPHAN and _settles(operation, fact):
+        # Nothing undoes a settlement, so that is what operators will release.
+        operation.rejection = None
+        operation.settled_at, operation.accounting_date = fact.settled_at, fact.accounting_date
+    step.breaks.append(text)
 
 
 def _conflict(operation: Operation, fact: Evidence) -> str | None:

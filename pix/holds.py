@@ -67,6 +67,7 @@ class Hold(Stored):
     charged: dict[str, int] = {}
     # Dropped once it no longer waits.
     order: Screening | None = None
+    # Unused, and kept for the places of the fields after it.
     rule: str | None = None
     why: str | None = None
     approvals: int = 0
@@ -192,7 +193,7 @@ def _waiting_for(step: HoldStep, key: str, event: Event) -> Hold:
 
 def _judge_and_go_on(step: HoldStep, key: str, hold: Hold) -> None:
     """Lets an order that has just come, or been approved, go as far as it can."""
-    if rejection := _judge(step, key, hold):
+    if rejection := _judge(step, key, hold) or (_brake_fault(step, hold) if hold.approvers else None):
         _fail(step, hold, "rejected", rejection)
     elif hold.state == "held" or (step.batch and not step.batch.may_leave):
         _wait(step, hold)
@@ -237,7 +238,6 @@ def _judge(step: HoldStep, key: str, hold: Hold) -> Rejection | None:
         return rejection
 
     if ruling and ruling.approvals_needed > hold.approvals:
-        hold.rule = ruling.rule.name
         hold.why = ruling.breach
         hold.approvals = ruling.approvals_needed
     is_approved = len(hold.approvers) >= hold.approvals

@@ -114,7 +114,7 @@ TRANSITIONS: tuple[tuple[tuple[Status, ...], Trigger, Status], ...] = (
     ((S.NEW,),                            T.IMPORTED_ANSWERED,     S.ANSWERED),
     ((S.NEW,),                            T.IMPORTED_SETTLED,      S.SETTLED),
     ((S.NEW,),                            T.IMPORTED_REJECTED,     S.REJECTED),
-    ((S.NEW,),                            T.DISCOVERED,            S.ORPHAN),
+    ((S.NEW, S.DISPUTED),                 T.DISCOVERED,            S.ORPHAN),
     ((*WITH_THE_SPI, *_FOR_OPERATORS),    T.SETTLED_BY_OPERATORS,  S.SETTLED),
     ((*WITH_THE_SPI, *_FOR_OPERATORS),    T.REJECTED_BY_OPERATORS, S.REJECTED),
 )

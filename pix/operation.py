@@ -73,6 +73,8 @@ class Operation(Stored):
     claimed_by: list[str] = []
     # For one that was final when it was imported: whether its outcome is on this lane's topics.
     published: bool | None = None
+    # How many breaks it has ever had, resolved or not.
+    break_count: int = 0
 
     @property
     def final(self) -> bool:

@@ -10,45 +10,46 @@ from pix.transfers import Stored
 Standing: TypeAlias = Literal["unregistered", "registering", "queued", "active", "removing", "removed"]
 
 # What moves it:
-#   register, remove     our reda.014 and reda.031
-#   COMP, QUED, REJT     the SPI's reda.016 about the latest of them, however late it comes
-#   not_ours             a REJT whose reason is that this lane does not settle for it
-#   failed, unanswered   an admi.002, or a message that could not be sent; and no answer in time
-#   transferred          the SPI's word that another now settles for it
+#   register, remove            our reda.014 and reda.031
+#   registered, deregistered    the SPI's COMP for each, however late it comes. Also, for the second, its word that
+#                               another settles for the participant, or that this lane does not
+#   QUED, REJT                  its other answers
+#   failed, unanswered          an admi.002, or a message that could not be sent; and no answer in time
 # fmt: off
 TRANSITIONS: dict[tuple[Standing, str], Standing] = {
-    ("unregistered", "register"):    "registering",
-    ("removed",      "register"):    "registering",
-    ("registering",  "COMP"):        "active",
-    ("registering",  "QUED"):        "queued",
-    ("registering",  "REJT"):        "unregistered",
-    ("registering",  "not_ours"):    "unregistered",
-    ("registering",  "failed"):      "unregistered",
-    ("registering",  "unanswered"):  "unregistered",
-    ("unregistered", "COMP"):        "active",
-    ("unregistered", "QUED"):        "queued",
-    ("queued",       "COMP"):        "active",
-    ("queued",       "REJT"):        "unregistered",
-    ("queued",       "not_ours"):    "unregistered",
-    ("queued",       "failed"):      "unregistered",
-    ("queued",       "unanswered"):  "unregistered",
-    ("active",       "remove"):      "removing",
-    ("active",       "transferred"): "removed",
-    ("active",       "COMP"):        "removed",
-    ("active",       "not_ours"):    "removed",
-    ("removing",     "COMP"):        "removed",
-    ("removing",     "not_ours"):    "removed",
-    ("removing",     "transferred"): "removed",
-    ("removing",     "REJT"):        "active",
-    ("removing",     "failed"):      "active",
-    ("removing",     "unanswered"):  "active",
+    ("unregistered", "register"):     "registering",
+    ("removed",      "register"):     "registering",
+    ("registering",  "registered"):   "active",
+    ("registering",  "QUED"):         "queued",
+    ("registering",  "REJT"):         "unregistered",
+    ("registering",  "failed"):       "unregistered",
+    ("registering",  "unanswered"):   "unregistered",
+    ("unregistered", "registered"):   "active",
+    ("unregistered", "QUED"):         "queued",
+    ("queued",       "registered"):   "active",
+    ("queued",       "REJT"):         "unregistered",
+    ("queued",       "failed"):       "unregistered",
+    ("queued",       "unanswered"):   "unregistered",
+    ("active",       "remove"):       "removing",
+    ("active",       "deregistered"): "removed",
+    ("removing",     "deregistered"): "removed",
+    ("removing",     "REJT"):         "active",
+    ("removing",     "failed"):       "active",
+    ("removing",     "unanswered"):   "active",
 }
 # fmt: on
 SETTLED_FOR: tuple[Standing, ...] = ("active", "removing")
 # How long each standing waits for the SPI. A queued one's present settler has 24 hours to release it.
 WAITS_MS: dict[Standing, int] = {"registering": HOUR, "removing": HOUR, "queued": 25 * HOUR}
 # The participant is unknown, has no link to a settler, or has another one.
-NOT_OURS_REASONS = ("CAI4", "IND3", "IND4")
+_NOT_OURS_REASONS = ("CAI4", "IND3", "IND4")
+
+
+def trigger_of(request: str, answer: str, reason: str | None) -> str:
+    """What the answer to a request to `register` or `remove` means for the participant."""
+    if request == "register":
+        return "registered" if answer == "COMP" else answer
+    return "deregistered" if answer == "COMP" or (answer == "REJT" and reason in _NOT_OURS_REASONS) else answer
 
 
 class Participant(Stored):

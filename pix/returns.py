@@ -56,4 +56,4 @@ def conclude(step: Step) -> None:
         payment.returning_cents -= operation.transfer.amount_cents
     if settled:
         payment.returned_cents += operation.transfer.amount_cents
-    step.note(f"return_{operation.status}", about=payment, detail=operation.transfer.operation_id)
+    step.note("return_settled" if settled else "return_rejected", about=payment, detail=operation.transfer.operation_id)

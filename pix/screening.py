@@ -131,10 +131,12 @@ def _uses(step: Step, gate: Gate) -> bool:
 
 def _go_on(step: Step, after: Gate | None) -> None:
     operation = step.operation
-    fault = brake.fault(step.controls.brake, step.stopped, operation.transfer.amount_cents, step.now)
-    # An order for a later date meets the brake when that date comes.
-    if after != "limits" and operation.context and (operation.context.send_at or 0) > step.now:
-        fault = None
+    context = operation.context or Context()
+    # An order for a later date meets the brake when that date comes, and a batch has met it whole, at the treasury.
+    # A stop holds for both.
+    is_for_later = after != "limits" and (context.send_at or 0) > step.now
+    in_force = None if is_for_later or (after == "treasury" and context.batch_id) else step.controls.brake
+    fault = brake.fault(in_force, step.stopped, operation.transfer.amount_cents, step.now)
     if fault or step.now >= operation.deadline_at:
         step.move(Trigger.REFUSED_HERE, rejection=fault or STALE)
         return

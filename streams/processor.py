@@ -32,9 +32,9 @@ Emission = tuple[AnyTopic, str, Any]
 
 
 class Declined(Exception):
-    """Undoes the record at hand and, instead of parking it, emits these."""
+    """Undoes the record at hand and, instead of parking it, calls `instead`."""
 
-    def __init__(self, instead: list[Emission]) -> None:
+    def __init__(self, instead: Callable[[], None]) -> None:
         self.instead = instead
 
 
@@ -141,7 +141,7 @@ class Processor:
     def _run_one(self, topic: AnyTopic, item: Record | HandOver) -> None:
         error = self._attempt(self._handle, topic, item)
         if isinstance(error, Declined):
-            error = self._attempt(self._emit_all, topic, error.instead)
+            error = self._attempt(lambda _, instead: instead(), topic, error.instead)
         if error:
             self._park(topic, item, error)
         self.state.keep()
@@ -157,10 +157,6 @@ class Processor:
             del self.outputs[outputs:], self._handed[handed:]
             return error
         return None
-
-    def _emit_all(self, _: AnyTopic, emissions: list[Emission]) -> None:
-        for emission in emissions:
-            self.emit(*emission)
 
     def handed_over(self) -> Batch:
         """The next round of the transaction. It may commit once a round is empty."""

@@ -139,6 +139,8 @@ class PartyRequest(Stored):
     ispb: str | None
     asked_at: Instant
     answer: str | None = None
+    # `register` or `remove`. A row without it is older than this field, or is about our contacts.
+    trigger: str = ""
 
 
 class Liquidity(Stored):

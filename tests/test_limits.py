@@ -155,7 +155,11 @@ def test_a_refusal_that_is_too_large_to_write_parks_its_command():
     lane = MemoryLane()
 
     def decline(key, record):
-        raise Declined([(topics.views, "small", {}), (topics.views, "large", {"": bytes(MAX_RECORD_BYTES)})])
+        def instead():
+            lane.processor.emit(topics.views, "small", {})
+            lane.processor.emit(topics.views, "large", {"": bytes(MAX_RECORD_BYTES)})
+
+        raise Declined(instead)
 
     lane.processor.handlers[topics.commands] = decline
     lane.command(Stop("a reason"))

@@ -45,6 +45,13 @@ def work(lane, action, *arguments):
     return lane.by_two(action(parked.id, *arguments), parked=parked)
 
 
+def let_days_pass(lane, days):
+    """A day at a time, since an open operation would raise an alert every ten minutes."""
+    for _ in range(days):
+        lane.now += DAY
+        lane.settle()
+
+
 def outcomes(lane):
     return [(name, each["order_id"]) for name in ("settled", "rejected") for each in lane.read(name)]
 
@@ -55,7 +62,7 @@ def outcomes(lane):
 @pytest.mark.parametrize("entry", [("BOOK", {}), ("INFO", {"code": "AB03"})], ids=["settled", "rejected"])
 def test_asking_about_a_credit_that_has_been_forgotten_makes_no_orphan(lane, entry):
     name, settled_at = lane.credited(amount_cents=5000), lane.now
-    lane.advance(101 * DAY)
+    let_days_pass(lane, 101)
     lane.command(Ask(name))
     status, fields = entry
     lane.entry(name, 5000, "CRDT", status, **fields or {"settled_at": settled_at})
@@ -67,7 +74,7 @@ def test_asking_about_a_credit_that_has_been_forgotten_makes_no_orphan(lane, ent
 
 def test_a_stored_orphan_of_a_forgotten_credit_ends_with_no_second_outcome(lane, monkeypatch):
     name, settled_at = lane.credited(amount_cents=5000), lane.now
-    lane.advance(101 * DAY)
+    let_days_pass(lane, 101)
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(funnel, "_may_be_forgotten", lambda *arguments: False)
         lane.entry(name, 5000, "CRDT", "BOOK", settled_at=settled_at)
@@ -105,7 +112,7 @@ def test_an_unsent_order_that_the_spi_has_settled_neither_leaves_nor_expires_unt
     key = lane.views("hold")[name]["key"]
     lane.entry(name, 100, "DBIT", "BOOK")
     assert lane.command(Approve(name), operation_key=key)["state"] == "refused"
-    lane.advance(200 * DAY)
+    let_days_pass(lane, 200)
     assert (outcomes(lane), lane.sent("pacs"), lane.views("hold")) == ([], [], {})
     assert {"reconciliation_break", "operations_ageing"} <= set(lane.alerts())
     assert lane.command(ResolveBreak(name, "the other cabine paid it"))["status"] == "settled"
@@ -138,9 +145,32 @@ def test_a_disputed_order_that_settles_counts_once_against_its_limit_and_its_pos
 def test_a_disputed_order_is_rejected_if_the_spis_entry_is_another_payment(lane, entry):
     name = waiting_order(lane)
     lane.entry(name, **{"amount_cents": 100, "side": "DBIT", "status": "BOOK"} | entry)
+    assert "resolving rejects the order" in lane.views("break")[name]["text"]
+    let_days_pass(lane, 101)
     assert outcomes(lane) == []
-    lane.command(ResolveBreak(name, "the core reused an id"))
+    assert lane.command(ResolveBreak(name, "the core reused an id"))["status"] == "orphan"
     assert lane.outcomes(order_id="a") == [("rejected", "FF08")]
+    assert lane.outcomes(operation_id=name) == []
+
+
+def test_the_order_that_the_spi_has_paid_is_not_rejected_for_a_disputed_one_with_its_id(lane):
+    name = waiting_order(lane)
+    lane.entry(name, 40, "DBIT", "BOOK")
+    lane.order("paid", lane.payment(amount_cents=40, end_to_end_id=name))
+    assert f"40 centavos has the id {name}" in lane.parked()[0].text
+    assert "resolve its break first" in work(lane, Dismiss, "x")["reason"]
+    lane.command(ResolveBreak(name, "the core reused an id"))
+    work(lane, AttachOrder, "line 7")
+    assert outcomes(lane) == [("settled", "paid"), ("rejected", "a")]
+    assert lane.read("settled")[0]["amount_cents"] == 40
+
+
+def test_no_later_entry_undoes_the_settlement_of_a_disputed_order(lane):
+    name = waiting_order(lane)
+    lane.entry(name, 100, "DBIT", "BOOK")
+    lane.entry(name, 700, "DBIT", "INFO", code="ED05")
+    lane.command(ResolveBreak(name, "seen"))
+    assert outcomes(lane) == [("settled", "a")]
 
 
 def test_a_dispute_with_no_amount_needs_the_spis_entry_or_two_operators(lane):
@@ -199,7 +229,7 @@ def orphan_and_order(lane, order_cents=100, status="BOOK", **entry):
 )
 def test_two_operators_attach_a_parked_order_to_its_orphan_which_gives_one_outcome(lane, entry, outcome):
     name = orphan_and_order(lane, **entry)
-    lane.advance(101 * DAY)
+    let_days_pass(lane, 101)
     assert "`attach-order`" in lane.by_two(ReleaseOrphan(name, "line 7"), operation_key=name)["reason"]
     assert "parked again" in work(lane, Redrive)["reason"]
     assert "`attach-order`" in work(lane, Dismiss, "x")["reason"]
@@ -208,8 +238,15 @@ def test_two_operators_attach_a_parked_order_to_its_orphan_which_gives_one_outco
     lane.by_two(AttachOrder(parked.id, "again"), parked=parked)
     lane.command(Dismiss(parked.id, "too late"), parked=parked)
     assert (outcomes(lane), lane.parked(), lane.sent("pacs")) == ([(outcome, "a")], [], [])
-    lane.advance(101 * DAY)
+    let_days_pass(lane, 101)
     assert not [key for key in lane.rows() if key.startswith((b"op:", b"order:"))]
+
+
+def test_an_attached_order_counts_against_its_accounts_limits(lane):
+    lane.entry(name := lane.mint("E", ISPB), 100, "DBIT", "BOOK")
+    lane.order("a", lane.payment(amount_cents=100, end_to_end_id=name, **ACCOUNT))
+    work(lane, AttachOrder, "line 7")
+    assert lane.command(RemainingLimits(**ACCOUNT))["remaining_cents"]["company_daily"] == 1000_00 - 100
 
 
 def test_a_parked_order_that_is_another_payment_is_rejected_under_an_id_of_its_own(lane):
@@ -226,7 +263,7 @@ def test_an_orphan_that_was_released_before_its_order_came_is_not_published_agai
     lane.entry(name, 100, "DBIT", "BOOK")
     lane.by_two(ReleaseOrphan(name, "line 7"), operation_key=name)
     lane.order("a", lane.payment(amount_cents=100, end_to_end_id=name))
-    lane.advance(101 * DAY)
+    let_days_pass(lane, 101)
     assert work(lane, AttachOrder, "line 7")["published"] is False
     assert (outcomes(lane), lane.parked()) == ([("settled", None)], [])
     assert lane.read("events", order_id="a")[-1]["status"] == "settled"

@@ -99,6 +99,17 @@ def test_a_removal_with_no_answer_alerts_and_leaves_the_participant_unable_to_pa
     assert standing(lane) == "removed"
 
 
+@pytest.mark.parametrize("second_answer", [{"status": "REJT", "reason": "IND2"}, {"status": "COMP"}], ids=str)
+def test_a_late_success_counts_though_the_request_has_been_made_again(lane, second_answer):
+    register(lane)
+    lane.advance(HOUR)
+    register(lane)
+    first_id = lane.sent("reda.014")[0].message_id
+    lane.from_spi(reda016.TYPE, partial(reda016.PartyStatus, request_id=first_id, status="COMP"))
+    answer(lane, "reda.014", **second_answer)
+    assert standing(lane) == "active"
+
+
 def test_a_wait_that_was_stored_with_no_timer_gets_one_when_a_worker_starts(lane, monkeypatch):
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(participants, "WAITS_MS", {})

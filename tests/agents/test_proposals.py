@@ -9,7 +9,9 @@ from agents.actions import (
     Confirm,
     FundParticipant,
     RegisterParticipant,
+    ReleaseOrphan,
     RequestLiquidity,
+    ResolveBreak,
     Resume,
     SetControls,
     Stop,
@@ -183,6 +185,27 @@ def test_no_replay_on_any_stage_obeys_a_command_twice(lane):
     lane.settle()
     assert lane.read("positions")[-1]["balance_cents"] == 800
     assert (state(lane)["state"], lane.views("proposal")) == ("running", {})
+
+
+def test_a_confirmation_that_was_refused_stays_refused_when_it_is_replayed():
+    lane = MemoryLane(4)
+    for _ in range(6):
+        lane.by_two(FundParticipant(INDIRECT, 100))
+        first, second = (propose(lane, FundParticipant(INDIRECT, 100, withdrawal=True)) for _ in range(2))
+        confirm(lane, first), confirm(lane, second)
+    lane.by_two(FundParticipant(INDIRECT, 100))
+    for record in lane.log[topics.treasury]:
+        lane.queues[topics.treasury, record.partition].append(record)
+    lane.settle()
+    assert lane.read("positions")[-1]["balance_cents"] == 100
+
+
+def test_a_break_voids_a_proposal_even_once_it_is_resolved(lane):
+    lane.entry(name := lane.mint("E"), 100, "CRDT", "INFO", code="AB03")
+    proposal = propose(lane, ReleaseOrphan(name, "it was rejected"), operation_key=name)
+    lane.entry(name, 100, "CRDT", "BOOK")
+    lane.command(ResolveBreak(name, "seen"))
+    assert (confirm(lane, proposal)["state"], lane.outcomes()) == ("refused", [])
 
 
 def test_operators_cannot_remove_the_last_cap_of_a_lane_that_needs_one():

@@ -253,17 +253,59 @@ def test_one_order_of_a_scheduled_batch_can_be_cancelled_alone(new_lane):
     assert states(lane) == {"a": "cancelled", "b": "queued"}
 
 
-def test_a_refusal_on_one_date_leaves_the_members_of_a_later_one(new_lane):
+def test_a_refusal_on_its_date_fails_a_scheduled_batch(new_lane):
     lane = new_lane()
-    trio = {"batch_id": "trio", "batch_size": 3}
-    big = order(lane, "big", 2000, send_at=lane.now + DAY, **trio)
-    order(lane, "same date", 1, send_at=lane.now + DAY, **trio)
-    order(lane, "later", 1, send_at=lane.now + 2 * DAY, **trio)
+    big = order(lane, "big", 2000, send_at=lane.now + DAY, **PAIR)
+    order(lane, "small", 1, send_at=lane.now + DAY, **PAIR)
     lane.by_two(SetControls(Controls(rules=[Rule(name="new", maximum_cents=1000, approvals=1)])))
     lane.advance(DAY)
     decide(lane, Refuse(big, "no"))
-    lane.advance(DAY)
-    assert states(lane) == {"big": "not_approved", "same date": "batch", "later": "queued"}
+    assert states(lane) == {"big": "not_approved", "small": "batch"}
+
+
+@pytest.mark.parametrize(
+    ("later_ms", "size", "result"), [(1, 2, "batch"), (-DAY, 2, "batch"), (0, 3, "batch"), (0, 2, "scheduled")]
+)
+def test_a_batch_whose_members_differ_in_date_or_size_is_refused_at_once(new_lane, later_ms, size, result):
+    lane = new_lane()
+    order(lane, "a", 1, send_at=lane.now + DAY, **PAIR)
+    order(lane, "b", 1, send_at=lane.now + DAY + later_ms, batch_id="pair", batch_size=size)
+    assert states(lane) == {"a": result, "b": result}
+
+
+def test_an_invalid_first_member_fails_the_second_account_to_use_a_batch_id(new_lane):
+    lane = new_lane()
+    for name, account, cents in (("a", "1", 1), ("b", "1", 1), ("c", "2", 0), ("d", "2", 1), ("again", "2", 1)):
+        order(lane, name, cents, {"payer_account": account}, **PAIR)
+    assert list(states(lane).values()) == ["queued", "queued", "invalid_order", "batch", "batch"]
+
+
+def test_closing_time_does_not_split_a_batch_that_the_treasury_has_passed():
+    lane = MemoryLane(4, start=at("01-05 17:00") - SECOND, controls=Controls(brake=Brake(end="17:00")))
+    for name in "abcdefgh":
+        lane.submit(name, lane.payment(**ACCOUNT), context=Context(batch_id="b", batch_size=8))
+    while "queued" not in states(lane).values():
+        lane.transact(dict([next(iter(lane.waiting().items()))]))
+    assert set(states(lane).values()) != {"queued"}
+    lane.now += SECOND
+    lane.settle()
+    assert set(states(lane).values()) == {"queued"}
+
+
+def test_nothing_can_be_scheduled_while_the_lane_is_stopped(new_lane):
+    lane = new_lane()
+    lane.command(Stop("a theft"))
+    order(lane, "a", 1, send_at=lane.now + DAY)
+    assert states(lane) == {"a": "stopped"}
+
+
+def test_the_last_approval_says_when_the_order_is_rejected_all_the_same(new_lane):
+    rules = [Rule(name="large", maximum_cents=1, approvals=1)]
+    lane = new_lane(rules=rules)
+    name = order(lane, "a", 2000)
+    lane.by_two(SetControls(Controls(rules=rules, brake=Brake(largest_cents=1000))))
+    assert decide(lane, Approve(name))["status"] == "rejected"
+    assert states(lane) == {"a": "brake"}
 
 
 @pytest.mark.parametrize(("before", "after"), [(3600, 3601), (3600, 86_400), (86_400, 7200), (60, 7 * 86_400)])

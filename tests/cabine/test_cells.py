@@ -77,6 +77,8 @@ def test_a_spelling_with_one_reading_is_read(read, column, cell, value):
         ("receiver_account", "98,765", "turned into a number"),
         ("receiver_ispb", "99,999,004", "turned into a number"),
         *(("receiver_account", word, "stands for no value") for word in ("N/A", "n/d", "NaN", "NULL", "None")),
+        *(("receiver_account", text, "is not an account") for text in ("C/C 12345-6", "conta: 1", "-", "1.234,00")),
+        *(("receiver_account", text, "turned into a date") for text in ("jan/25", "01/fev", "01/02/2027")),
         ("pix_key", CPF_OR_MOBILE, "may be a CPF or a mobile"),
         ("pix_key", "5,51199E+12", "turned into a number"),
         ("pix_key", "5.511987654321e12", "turned into a number"),

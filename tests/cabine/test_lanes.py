@@ -39,7 +39,7 @@ def test_an_indirect_participants_key_reaches_only_its_own(bank):
     assert (paid["status"], not_its["status"]) == ("settled", "rejected")
     assert [bank.indirect.get(f"/operations/{name}").status_code for name in (own, other)] == [200, 404]
     assert act(bank.indirect, "ask", operation_id=other).status_code == 404
-    account = {"payer_document": "00000000191", "payer_account": "1"}
+    account = {"payer_document": "00000000191", "payer_branch": "1", "payer_account": "1"}
     assert act(bank.indirect, "remaining-limits", **account).status_code == 403
     assert act(bank.indirect, "remaining-limits", payer_ispb=INDIRECT_ISPB, **account).status_code == 200
     assert [row["balance_cents"] for row in bank.indirect.get("/lists/positions").json()["rows"]] == [

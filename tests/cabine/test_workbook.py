@@ -103,8 +103,9 @@ def test_a_hidden_sheet_is_not_read(sheet, read, state):
     assert "is hidden" in faults(read)[0]
 
 
-def test_a_value_that_its_format_hides_is_named(sheet, read):
-    sheet["B6"].number_format = ";;;"
+@pytest.mark.parametrize("number_format", [";;;", ";;;@", "#,##0,", '0.0,," mi"'])
+def test_a_value_that_its_format_hides_is_named(sheet, read, number_format):
+    sheet["B6"].number_format = number_format
     assert named(read) == ["row 6: cell B6 has a format that hides its value"]
 
 
@@ -154,6 +155,7 @@ def test_what_conceals_no_order_makes_no_difference(sheet, read):
     sheet["B2"] = "=TODAY()"
     sheet["C2"] = "#N/A"
     sheet["F5"].number_format = ";;;"
+    sheet["B4"].number_format = '_-"R$"\\ * #,##0.00_-;\\-"R$"\\ * #,##0.00_-;_-"R$"\\ * "-"??_-;_-@_-'
     sheet.row_dimensions[1].hidden = True
     sheet.row_dimensions[8].hidden = True
     sheet.row_dimensions.group(4, 5, hidden=False)
