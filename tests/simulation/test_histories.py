@@ -1,62 +1,106 @@
 """Replay a failure with `pytest tests/simulation -s --seed N`."""
 
+import ast
+import logging
+import re
+import sys
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
 import pytest
 
-from pix import alcada, codes, inquiry, limits, returns
+from tests.simulation import model
 from tests.simulation.history import History
+from tests.simulation.planted import BUGS
 
 SHARDS = 4
+# A check that no history exercises proves nothing, so the first so many must reach each of these, and more than once.
+SEEDS_FOR_SITUATIONS = 1600
+SITUATIONS = [
+    "a batch left",
+    "a batch left after approval",
+    "a batch left on its date",
+    "a batch was incomplete",
+    "a batch was mixed",
+    *(f"a batch failed as {cause}" for cause in ("invalid_order", "expired", "limit", "position", "stopped")),
+    "left with approval",
+    "left days after it was scheduled",
+    "left at night, counted, after being ordered",
+    "left at night, counted, after being held",
+    "left at night, counted, after being scheduled",
+    "left at night, exempt, after being scheduled",
+    "a limit lowered while an order waits",
+    "a limit raised while an order waits",
+    *(f"a waiting order rejected as {cause}" for cause in ("limit", "cancelled", "not_approved", "brake", "stopped")),
+    *(f"the {name} limit read after a payment failed" for name in ("daily", "company_daily", "night", "rule")),
+    "a cap stopped the lane",
+    "left under a cap that had changed within its window",
+    "left under a participant's daily cap",
+    *(f"a position's {kind}" for kind in ("funding", "payment", "reversal", "credit")),
+    *(f"an order rejected as {cause}" for cause in ("position", "suspended", "rule", "dismissed")),
+    *(f"a stale {action} refused" for action in ("resume", "set-controls", "adjust-participant")),
+    "an approval refused while stopped",
+    *(f"parked as {cause}" for cause in ("unauthenticated", "error", "matches_orphan", "unknown_operation")),
+    *(f"{action} done" for action in ("stop", "resume", "withdraw", "redrive", "dismiss", "attach-order")),
+    "redrive refused",
+    "dismiss refused",
+]
+
+
+@pytest.fixture(autouse=True)
+def _quiet():
+    """A failing stage logs a traceback for each record, which would bury a replayed history."""
+    logging.disable(logging.ERROR)
+    yield
+    logging.disable(logging.NOTSET)
+
+
+@cache
+def problems_and_situations(seed):
+    history = History(seed)
+    return history.run(), set(history.model.reached)
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_every_promise_holds_and_every_operation_ends_once_the_faults_stop(request, shard):
     chosen = request.config.getoption("--seed")
-    for seed in range(shard, request.config.getoption("--histories"), SHARDS) if chosen is None else [chosen][shard:]:
-        history = History(seed)
+    if chosen is None:
+        for seed in range(shard, request.config.getoption("--histories"), SHARDS):
+            problems, _ = problems_and_situations(seed)
+            assert not problems, f"seed {seed}"
+    elif shard == 0:
+        history = History(chosen)
         problems = history.run()
-        if chosen is not None:
-            events = [
-                (e["occurred_at"], e["operation_id"], e["event"], e["status"]) for e in history.lane.read("events")
-            ]
-            print(history.switches, *sorted(history.trace + events, key=lambda line: line[0]), sep="\n")
-        assert not problems, f"seed {seed}"
+        print(history.story())
+        assert not problems
+
+
+def test_the_histories_reach_every_situation_that_the_model_checks():
+    reached = Counter()
+    for seed in range(SEEDS_FOR_SITUATIONS):
+        reached.update(problems_and_situations(seed)[1])
+        if not (rare := {name: reached[name] for name in SITUATIONS if reached[name] < 3}):
+            break
+    assert not rare
 
 
 def test_a_seed_replays_exactly():
     first, second = History(7), History(7)
     first.run(), second.run()
-    assert first.trace == second.trace
-    assert first.lane.read("events") == second.lane.read("events") != []
+    assert first.world.trace == second.world.trace
+    assert first.world.journal == second.world.journal
+    assert first.lane.read("events") != []
 
 
-def _forgets_paused_links(operation, timing):
-    return (operation.received_at or operation.deadline_at) + timing.spi_limit_ms
+def test_the_model_imports_only_the_standard_library():
+    nodes = list(ast.walk(ast.parse(Path(model.__file__).read_text())))
+    modules = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    modules |= {"." * node.level + (node.module or "") for node in nodes if isinstance(node, ast.ImportFrom)}
+    assert {name.partition(".")[0] for name in modules} <= sys.stdlib_module_names
 
 
-@pytest.mark.parametrize(
-    ("module", "name", "bug", "symptom"),
-    [
-        (inquiry, "conclusive_from", _forgets_paused_links, "has state rejected, but at the SPI settled"),
-        (codes, "needs_confirming", lambda code: False, "has state rejected, but at the SPI settled"),
-        (returns, "reserve", lambda step: None, "more than it paid"),
-        (inquiry, "on_time", lambda step: setattr(step.operation, "ask_at", None), "has no outcome"),
-        (
-            limits.Account,
-            "add",
-            lambda self, amounts, sign, now, add=limits.Account.add: add(self, amounts, max(sign, 0), now),
-            "stay charged",
-        ),
-        (alcada, "breach", lambda *arguments: None, "without approval"),
-    ],
-    ids=[
-        "a paused link is forgotten",
-        "a copy's RJCT is believed",
-        "pending returns are not counted",
-        "nobody asks",
-        "a limit is not given back",
-        "no rule holds an order",
-    ],
-)
-def test_it_catches_a_planted_bug(monkeypatch, module, name, bug, symptom):
-    monkeypatch.setattr(module, name, bug)
-    assert any(symptom in problem for seed in range(2000) for problem in History(seed).run())
+@pytest.mark.parametrize("bug", BUGS.values(), ids=BUGS)
+def test_it_catches_a_planted_bug(monkeypatch, bug):
+    monkeypatch.setattr(bug.owner, bug.name, bug.replacement)
+    assert any(re.search(bug.symptom, problem) for seed in range(2000) for problem in History(seed).run())
