@@ -42,7 +42,7 @@ class Core:
         # The payments that another cabine has sent, by EndToEndId; and those of them that the lane has yet to hear of.
         self.paid_elsewhere = {}
         self._unheard_of = set()
-        self._share_to_people = random.choice([0, 0.5, 1])
+        self._share_to_people = 1 if "nightfall" in world.features else random.choice([0, 0.5, 1])
         self.account = INDIRECT_ACCOUNT if "participant" in world.features else MAIN_ACCOUNT
 
         for _ in range(random.randint(2, 6)):
@@ -50,6 +50,8 @@ class Core:
         for feature, action in (("batches", self.pay_batch), ("schedules", self.schedule)):
             for _ in range(random.randint(1, 2) if feature in world.features else 0):
                 world.sometime(action)
+        if "nightfall" in world.features and random.random() < 0.5:
+            self.pay_batch_across_nightfall()
         if "other cabine" in world.features:
             world.sometime(self.pay_elsewhere)
 
@@ -103,7 +105,7 @@ class Core:
         random = self.random
         size = random.choice([2, 2, 3])
         context = {"batch_id": f"batch-{random.randbytes(4).hex()}", "batch_size": size}
-        changes = {"amount_cents": random.choice([500, 1000])}
+        changes = {"amount_cents": random.choice([500, 1000, 1000])}
         if random.random() < 0.3:
             context["send_at"] = self._date()
             changes["priority"] = "PAGAGD"
@@ -116,7 +118,15 @@ class Core:
         elif flaw == "mixed":
             members[0] = replace(members[0], **PAYERS[OTHER_ACCOUNT])
         for member in members:
-            self.world.later(random.choice([0, 0, SECOND, 20 * MINUTE]), self.order_member, member, context)
+            self.world.later(
+                random.choice([0, 0, SECOND, 20 * MINUTE, 20 * MINUTE]), self.order_member, member, context
+            )
+
+    def pay_batch_across_nightfall(self):
+        context = {"batch_id": "batch-at-nightfall", "batch_size": 2}
+        for delay_ms in (0, 11 * MINUTE):
+            payment = self._payment(amount_cents=self.random.choice([500, 1000]))
+            self.world.later(delay_ms, self.order_member, payment, context)
 
     def order_member(self, payment, context):
         self.order(payment, **context)

@@ -37,6 +37,7 @@ STORY_FIELDS = {
 # The cause under which each feature parks records.
 PARKS_AS = {"missing key": "unauthenticated", "failing stage": "error", "other cabine": "matches_orphan"}
 # A record of these may be a verdict, a give-back or a copy of the controls: while it is parked the lane is behind.
+# This slack is the lane's choice, and not inherent: it obeys a redriven verdict without judging the order again.
 GATE_STAGES = ("operations", "limits", "treasury")
 # An account's row is kept for ever too, if its customer has chosen a limit.
 KEPT_FOR_EVER = (b"state:", b"outflow:", b"participant:", b"position:")

@@ -16,14 +16,16 @@ from streams.state import NEVER
 from tests.harness import START, MemoryLane
 
 MIDNIGHT = brasilia.midnight(brasilia.day_of(START)) + DAY
-# The morning, and just before each edge of the night and of the day.
-STARTS = [9 * HOUR, 9 * HOUR, 20 * HOUR - 10 * MINUTE, 20 * HOUR - SECOND, 24 * HOUR - MINUTE, 6 * HOUR - MINUTE]
+# The morning, and just before each edge of the night and of the day. At nightfall, people pay each other from 19:50.
+NIGHTFALL = 20 * HOUR - 10 * MINUTE
+STARTS = [9 * HOUR, 9 * HOUR, 20 * HOUR - SECOND, 24 * HOUR - MINUTE, 6 * HOUR - MINUTE]
 DELAYS = [0, 0, 0, 20, SECOND, 10 * SECOND, 45 * SECOND, 7 * MINUTE]
 # When, from the start, the core and the operators do things. They are few, so that things often happen together.
 MOMENTS = [0, 0, 5, 3 * SECOND, 3 * SECOND, 2 * MINUTE, 15 * MINUTE, 15 * MINUTE, 65 * MINUTE, 150 * MINUTE]
 # A history has only some of these, so that one which ends every order early does not hide the others.
 FEATURES = {
     "returns": 0.5,
+    "nightfall": 0.25,
     "batches": 0.4,
     "schedules": 0.35,
     "customer limits": 0.3,
@@ -55,7 +57,7 @@ class World:
         self.random = random = Random(seed)
         self.features = {name for name, share in FEATURES.items() if random.random() < share}
         self.regulatory = {
-            "enabled": "customer limits" in self.features or random.random() < 0.6,
+            "enabled": bool(self.features & {"customer limits", "nightfall"}) or random.random() < 0.5,
             "night_cents": 1500,
             "company_daily_cents": random.choice([2500, 9000]),
             "raise_after_hours": random.choice([1, 24]),
@@ -64,7 +66,7 @@ class World:
         self.lane = JournalledLane(
             partitions=random.choice([1, 1, 3]),
             seed=seed,
-            start=MIDNIGHT + random.choice(STARTS),
+            start=MIDNIGHT + (NIGHTFALL if "nightfall" in self.features else random.choice(STARTS)),
             checks_credits=random.random() < 0.5,
             controls=convert(self.first_controls, Controls),
             policy={"antifraud_deadline_ms": random.choice([None, None, 2 * SECOND]), "has_secondary": True},
@@ -95,7 +97,7 @@ class World:
             rule |= random.choice([{}, {"maximum_cents": 1000}])
             controls["rules"] = [rule | {"approvals": random.choice([0, 1, 2, 2])}]
         if "caps" in self.features:
-            cap = {"window_seconds": random.choice([600, 3600, 7200, 20_000, 86_400])}
+            cap = {"window_seconds": random.choice([600, 3600, 7200, 20_000, 50_000, 86_400])}
             cap |= random.choice([{"amount_cents": 2200}, {"amount_cents": 2200}, {"amount_cents": 4000}, {"count": 3}])
             others = random.choice([{}, {}, {}, {}, {"largest_cents": 1000}, {"start": "06:00", "end": "20:00"}])
             controls["brake"] = {"caps": [cap]} | others
