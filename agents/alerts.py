@@ -22,6 +22,7 @@ SEVERITIES = {
     "signing_failing": "critical",
     "antifraud_failing": "critical",
     "approval_needed": "warning",
+    "batch_incomplete": "warning",
     "report_refused": "warning",
     "deadline_near": "warning",
     "participant_changed": "warning",

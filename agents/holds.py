@@ -42,7 +42,7 @@ class Holds(Stage):
         ):
             self.obeys(action, topics.limits, handler, key=lambda command: command.operation_key or "")
         self.tables.holds.on_due(topics.limits, self._on_time)
-        self.tables.batches.expire(topics.limits)
+        self.tables.batches.on_due(topics.limits, self._batch_on_time)
         self.tables.accounts.expire(topics.limits)
 
     def _screen(self, key: str, order: Screening) -> None:
@@ -91,6 +91,14 @@ class Holds(Stage):
         with self._step_of_hold(key) as step:
             holds.on_time(step, key, hold)
 
+    def _batch_on_time(self, key: str, batch: Batch, as_of: Instant) -> None:
+        if as_of >= batch.expires_at:
+            del self.tables.batches[key]
+            return
+        first_id = next(iter(batch.members)).rpartition("/")[2]
+        self.alert("batch_incomplete", f"A batch has {len(batch.members)} of its {batch.size} orders.", first_id)
+        self.tables.batches[key] = replace(batch, alert_at=None)
+
     # Loading a step, and storing it.
 
     def _batch_key_of(self, key: str, order: Screening) -> str | None:
@@ -114,13 +122,17 @@ class Holds(Stage):
         spent_before = dict(account.spent)
         batch = None
         if batch_at:
-            batch = self.tables.batches.find(batch_at) or Batch(batch_size or 1, self.now + batches.KEPT_MS)
+            batch = self.tables.batches.find(batch_at) or Batch(
+                size=batch_size or 1,
+                expires_at=self.now + batches.KEPT_MS,
+                alert_at=self.now + batches.INCOMPLETE_AFTER_MS,
+            )
         step = HoldStep(account, batch, self.tables.holds.find, self.controls(state), state.stopped, self.now)
         yield step
 
         if account.spent != spent_before:
             self.tables.accounts[_account_key(key)] = account
-        if batch_at and batch:
+        if batch_at and batch and (batch.members or batch.over):
             self.tables.batches[batch_at] = batch
             self._keep_until_its_date(batch, step)
         for name, hold in step.holds.items():

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from agents import actions, topics
 from agents.actions import Command
 from agents.operations import Operations, unknown_operation
-from agents.records import AuthenticOrder, BatchScreening, Draft, Outgoing
+from agents.records import AuthenticOrder, BatchScreening, Booked, Draft, GiveBack, Outgoing, Spent
 from agents.setup import Setup
 from agents.stage import Result, Stage, Wiring
 from pix import disputes, funnel
+from pix.brake import LaneState
 from pix.codes import Rejection
-from pix.facts import Inadmissible, Ordered, Screened
+from pix.facts import Evidence, Inadmissible, Ordered, Received, Screened
 from pix.lifecycle import Status
 from pix.step import Step
 from streams.lane import Refused
@@ -106,6 +107,12 @@ class Queues(Stage):
                 raise Refused("not_allowed", "it may have reached the SPI, so only the SPI can end it: redrive it")
             case Due():
                 raise Refused("not_allowed", "it is a timer, without which something would wait for ever: redrive it")
+            case GiveBack() | Booked() | Spent() | LaneState():
+                raise Refused("not_allowed", "a limit, a position or the controls would stay wrong: redrive it")
+            case Screened(drawn=True):
+                raise Refused("not_allowed", "the rest of its batch has left: redrive it")
+            case Received() | Evidence() if parked.cause == "error":
+                raise Refused("not_allowed", "a Pix could be left with no outcome: redrive it")
             case Ordered():
                 self._dismiss_order(key, record, rejection)
             case AuthenticOrder():

@@ -11,11 +11,13 @@ that is rejected before it reaches the limits. So a batch is known in two places
 from typing import Literal, NamedTuple, TypeAlias
 
 from pix.codes import Rejection
-from pix.time import DAY, Instant
+from pix.time import DAY, MINUTE, Instant
 from pix.transfers import Stored
 
 # How long a batch's id stays taken.
 KEPT_MS = DAY
+# A core sends a batch at once, so one that still lacks members after this long needs a person.
+INCOMPLETE_AFTER_MS = 10 * MINUTE
 
 FAILED = Rejection("cabine", "batch", None, "another order of its batch failed")
 CLOSED = Rejection("cabine", "batch", None, "its batch has failed, or has all of its orders already")
@@ -44,6 +46,11 @@ class Batch(Stored):
     # By hold key: whether it has all the approvals that it needs.
     members: dict[str, bool] = {}
     over: bool = False
+    alert_at: Instant | None = None
+
+    @property
+    def due_at(self) -> Instant:
+        return self.alert_at if self.alert_at and self.state == "gathering" else self.expires_at
 
     @property
     def state(self) -> State:

@@ -300,8 +300,8 @@ def _tell(step: HoldStep, hold: Hold, why: str) -> None:
 
 
 def _fail(step: HoldStep, hold: Hold, event: Event, rejection: Rejection | None) -> None:
-    """Ends an order, and those that wait to leave with it. One that has left, or is scheduled, ends alone."""
-    ends_alone = hold.state in ("scheduled", "cleared")
+    """Ends an order, and the rest of its batch unless it has left, or is cancelled once scheduled."""
+    ends_alone = hold.state == "cleared" or (hold.state == "scheduled" and event == "cancelled")
     _end(step, hold, event, rejection)
     if not ends_alone:
         _fail_batch(step)
@@ -310,10 +310,8 @@ def _fail(step: HoldStep, hold: Hold, event: Event, rejection: Rejection | None)
 def _fail_batch(step: HoldStep) -> None:
     if step.batch:
         step.batch.move("member_failed")
-        for member in _members(step, "held", "ready").values():
+        for member in _members(step, *_WAITING).values():
             _end(step, member, "rejected", batches.FAILED)
-        # Any that are left are scheduled for a later date, and wait for nobody.
-        step.batch.members = dict.fromkeys(step.batch.members, True)
 
 
 def _end(step: HoldStep, hold: Hold, event: Event, rejection: Rejection | None) -> None:

@@ -70,7 +70,7 @@ class Tables:
         # Limits. By payer account; then by operation, or by batch.
         self.accounts = app.table("account", Account, _account_expires_at)
         self.holds = app.table("hold", Hold, lambda row: row.due_at)
-        self.batches = app.table("batch", Batch, lambda row: row.expires_at)
+        self.batches = app.table("batch", Batch, lambda row: row.due_at)
         # By client and batch id; then by operation.
         self.rolls = app.table("roll", Roll, lambda row: row.expires_at)
         self.roll_members = app.table("called", Trace, lambda row: row.expires_at)

@@ -1,5 +1,6 @@
 """Every queue can be emptied, with one outcome for each order, and "done" is said only when it is so."""
 
+from contextlib import contextmanager
 from datetime import date
 
 import pytest
@@ -17,12 +18,15 @@ from agents.actions import (
     ReleaseOrphan,
     RemainingLimits,
     ResolveBreak,
+    Stop,
 )
 from agents.intake import id_entropy
+from agents.records import Booked, GiveBack
 from agents.setup import order_key
 from pix import funnel, ids
+from pix.brake import LaneState
 from pix.controls import Controls, Regulatory, Rule
-from pix.facts import Imported
+from pix.facts import Held, Imported, Received, Screened
 from pix.time import DAY, HOUR, MINUTE, SECOND
 from pix.transfers import Context
 from tests.harness import INDIRECT, ISPB, MemoryLane
@@ -317,3 +321,74 @@ def test_a_redrive_is_refused_if_what_it_is_about_is_still_unknown(lane, message
     causes = lane.causes()
     assert work(lane, Redrive)["state"] == "refused"
     assert lane.causes() == causes
+
+
+# What a fault in a stage has parked.
+
+
+@contextmanager
+def failing_once(lane, stage, kind):
+    handle = lane.processor.handlers[stage]
+
+    def fail(key, record):
+        if isinstance(record, kind):
+            lane.processor.handlers[stage] = handle
+            raise RuntimeError
+        handle(key, record)
+
+    lane.processor.handlers[stage] = fail
+    yield
+    assert lane.causes() == ["error"]
+
+
+def only_a_redrive_empties_the_queue(lane):
+    assert "redrive it" in work(lane, Dismiss, "x")["reason"]
+    assert work(lane, Redrive)["state"] == "done"
+
+
+def test_what_a_position_is_owed_cannot_be_dismissed(lane):
+    with failing_once(lane, topics.treasury, Booked):
+        lane.credited(amount_cents=1000, receiver_ispb=INDIRECT)
+    only_a_redrive_empties_the_queue(lane)
+    name = lane.order("a", lane.payment(amount_cents=1000, payer_ispb=INDIRECT))
+    with failing_once(lane, topics.treasury, GiveBack):
+        lane.status(name, "RJCT", "AC03")
+    only_a_redrive_empties_the_queue(lane)
+    assert [each["balance_cents"] for each in lane.read("positions")] == [1000, 0, 1000]
+
+
+def test_a_partitions_copy_of_the_controls_cannot_be_dismissed(lane):
+    with failing_once(lane, topics.operations, LaneState):
+        lane.command(Stop("a theft"))
+    only_a_redrive_empties_the_queue(lane)
+    for number in range(12):
+        lane.order(str(number))
+    assert lane.sent("pacs") == []
+
+
+def test_an_incoming_pix_cannot_be_dismissed(lane):
+    with failing_once(lane, topics.operations, Received):
+        lane.receive(lane.incoming())
+    only_a_redrive_empties_the_queue(lane)
+    assert lane.answers() == [("ACSP", None)]
+
+
+def test_the_verdict_on_one_member_of_a_batch_cannot_be_dismissed(lane):
+    with failing_once(lane, topics.operations, Screened):
+        for name in "ab":
+            lane.order(name, lane.payment(**ACCOUNT), context=Context(batch_id="b", batch_size=2))
+    only_a_redrive_empties_the_queue(lane)
+    assert sum(len(message.operation_keys) for message in lane.sent("pacs.008")) == 2
+
+
+def test_a_scheduled_member_that_goes_stale_fails_its_batch(lane):
+    context = Context(batch_id="b", batch_size=2, send_at=lane.now + 5 * HOUR)
+    lane.order("a", lane.payment(priority="PAGAGD", **ACCOUNT), context=context)
+    name = lane.mint("E", ISPB)
+    handle = lane.processor.handlers[topics.operations]
+    lane.processor.handlers[topics.operations] = lambda key, record: (
+        None if key == name and isinstance(record, Held) else handle(key, record)
+    )
+    lane.order("b", lane.payment(priority="PAGAGD", end_to_end_id=name, **ACCOUNT), context=context)
+    lane.advance(6 * HOUR)
+    assert sorted(each["cause"] for each in lane.read("rejected")) == ["batch", "stale"]

@@ -209,6 +209,17 @@ def test_a_batch_from_different_accounts_is_refused_at_once(new_lane):
     }
 
 
+def test_a_batch_that_lacks_an_order_for_ten_minutes_raises_one_alert_and_then_expires(new_lane):
+    lane = new_lane()
+    for name in ("a", "b"):
+        order(lane, name, 1, **PAIR)
+    order(lane, "alone", 1, batch_id="other", batch_size=2)
+    lane.advance(10 * MINUTE - SECOND)
+    assert "batch_incomplete" not in lane.alerts()
+    lane.advance(8 * HOUR)
+    assert (lane.alerts().count("batch_incomplete"), states(lane)["alone"]) == (1, "expired")
+
+
 def test_accounts_may_use_one_batch_id_in_turn(new_lane):
     lane = new_lane()
     for number, account in enumerate("1122"):

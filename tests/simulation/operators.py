@@ -17,8 +17,7 @@ from tests.simulation.world import SECOND_KEY
 NAMES = ["first", "second", "third"]
 # What a faulty world may rightly park: word of a payment, or of a message id, that never reached us.
 UNKNOWN = {"unknown_operation", "unknown_message"}
-# The records that carry an order on its way out. Operators may give up on these, and redrive all others. The lane would
-# also let them dismiss a give-back, a booking or a copy of the controls, and would then be wrong for good.
+# The records that carry an order on its way out. Operators may give up on these, and redrive all others.
 ORDERS = AuthenticOrder | Ordered | Screening | Screened | BatchMember | BatchScreening
 
 
