@@ -8,7 +8,7 @@ setup: .venv/ready
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m sandbox.programs
+	$(BIN)/python -m cabine.sandbox.servers.programs
 	touch $@
 
 demo: setup

@@ -12,26 +12,26 @@
 [Stages] are Faust agents in a worker, and touch no network. (Edges) run in the link's process.
 """
 
-from agents import alerts, topics
-from agents.ageing import Ageing
-from agents.batches import RollCall
-from agents.commands import Commands
-from agents.directory import Directory
-from agents.exchanges import Exchanges
-from agents.holds import Holds
-from agents.inbox import Inbox
-from agents.intake import Intake
-from agents.limits import CustomerLimits
-from agents.liquidity import LiquidityDesk
-from agents.operations import Operations
-from agents.participants import Participants
-from agents.queues import Queues
-from agents.requests import Requests
-from agents.setup import Setup
-from agents.stage import Wiring
-from agents.treasury import Treasury
-from streams.app import App
-from tables import Tables
+from cabine.agents.contracts import alerts, topics
+from cabine.agents.stages.general.ageing import Ageing
+from cabine.agents.stages.general.automatic import Exchanges
+from cabine.agents.stages.general.conta_pi import Requests
+from cabine.agents.stages.general.directory import Directory
+from cabine.agents.stages.general.liquidity import LiquidityDesk
+from cabine.agents.stages.inbox.agent import Inbox
+from cabine.agents.stages.intake import Intake
+from cabine.agents.stages.limits.batches import RollCall
+from cabine.agents.stages.limits.customer_limits import CustomerLimits
+from cabine.agents.stages.limits.holds import Holds
+from cabine.agents.stages.operations.agent import Operations
+from cabine.agents.stages.operations.commands import Commands
+from cabine.agents.stages.operations.queues import Queues
+from cabine.agents.stages.setup import Setup
+from cabine.agents.stages.stage import Wiring
+from cabine.agents.stages.treasury.brake import Treasury
+from cabine.agents.stages.treasury.participants import Participants
+from cabine.streams.app import App
+from cabine.tables import Tables
 
 _SLIVER = 0.1
 

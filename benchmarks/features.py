@@ -12,18 +12,18 @@ from statistics import median
 import aiohttp
 import httpx
 
-from agents import topics
 from benchmarks.measure import audited, running, warm
+from cabine.agents.contracts import topics
+from cabine.pix import ids
+from cabine.pix.time import DAY, to_text
+from cabine.pix.transfers import Return
+from cabine.sandbox import history, load, people
+from cabine.sandbox.drills import faults
+from cabine.sandbox.system import Options
+from cabine.sandbox.traffic import Json, Traffic
 from cabine.service.lists import LISTS
-from pix import ids
-from pix.time import DAY, to_text
-from pix.transfers import Return
-from sandbox import history, load, people
-from sandbox.drills import faults
-from sandbox.system import Options
-from sandbox.traffic import Json, Traffic
-from streams import reading
-from streams.clock import wall_clock
+from cabine.streams import reading
+from cabine.streams.clock import wall_clock
 
 _SECONDS, _CONNECTIONS = 5, 64
 

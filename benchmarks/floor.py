@@ -20,18 +20,19 @@ from confluent_kafka import Producer
 from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
 from cryptography.hazmat.primitives.hashes import SHA256
 
-from agents import topics
 from benchmarks.measure import audited, burst, cpu_used, running, warm
-from cabine import edges, lanes
-from sandbox import load
-from sandbox.traffic import Json, Traffic
-from schemas import contract
-from spi import envelope, xml
-from spi.body import MAX_PARTS
-from spi.catalog import Catalog
-from streams import admin, commit
-from streams.disk import RocksDisk
-from streams.topic import CHANGELOG, FOR_EVER, Kind, Output, Record, Topic
+from cabine.agents.contracts import topics
+from cabine.config import lanes
+from cabine.processes import edges
+from cabine.sandbox import load
+from cabine.sandbox.traffic import Json, Traffic
+from cabine.schemas import contract
+from cabine.spi import envelope, xml
+from cabine.spi.body import MAX_PARTS
+from cabine.spi.catalog import Catalog
+from cabine.streams import admin, commit
+from cabine.streams.disk import RocksDisk
+from cabine.streams.topic import CHANGELOG, FOR_EVER, Kind, Output, Record, Topic
 
 _BURSTS, _BATCH = 2, 1000
 _COPY = Topic[bytes]("floor", Kind.SINGLE, FOR_EVER)

@@ -10,26 +10,26 @@ from confluent_kafka import Producer
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from agents.setup import order_key
 from benchmarks.measure import BURST, audited, burst, warm
-from cabine import lanes
-from pix import ids
-from pix.facts import OrderReference
-from pix.lifecycle import Status
-from pix.operation import Operation
-from pix.policy import Timing
-from pix.time import MINUTE, Instant
-from pix.transfers import Payment
-from sandbox import load, people
-from sandbox.configuration import CLIENT_ID
-from sandbox.system import ISPB, Sandbox
-from sandbox.traffic import Json, Traffic
-from streams import changelog, commit
-from streams.clock import wall_clock
-from streams.lane import Lane
-from streams.state import NEVER, NoDisk, State
-from streams.topic import CHANGELOG
-from tables.rows import OrderRow
+from cabine.agents.stages.setup import order_key
+from cabine.config import lanes
+from cabine.pix import ids
+from cabine.pix.facts import OrderReference
+from cabine.pix.lifecycle import Status
+from cabine.pix.operation import Operation
+from cabine.pix.policy import Timing
+from cabine.pix.time import MINUTE, Instant
+from cabine.pix.transfers import Payment
+from cabine.sandbox import load, people
+from cabine.sandbox.configuration import CLIENT_ID
+from cabine.sandbox.system import ISPB, Sandbox
+from cabine.sandbox.traffic import Json, Traffic
+from cabine.streams import changelog, commit
+from cabine.streams.clock import wall_clock
+from cabine.streams.lane import Lane
+from cabine.streams.state import NEVER, NoDisk, State
+from cabine.streams.topic import CHANGELOG
+from cabine.tables.rows import OrderRow
 
 
 def _seed(lane: Lane, count: int, finished_at: Instant, spread_ms: int) -> None:

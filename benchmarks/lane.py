@@ -3,9 +3,9 @@
 from itertools import accumulate
 
 from benchmarks.measure import audited, cpu_used, running, warm
-from sandbox import load
-from sandbox.system import Options
-from sandbox.traffic import Json
+from cabine.sandbox import load
+from cabine.sandbox.system import Options
+from cabine.sandbox.traffic import Json
 
 _CAPACITY_RATE, _CAPACITY_S, _NETWORK_MS = 333, 60, 50
 

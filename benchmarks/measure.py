@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import psutil
 
-from sandbox.children import Child
-from sandbox.flow import Flow
-from sandbox.system import Options, Sandbox
-from sandbox.traffic import Json, Traffic
+from cabine.sandbox.flow import Flow
+from cabine.sandbox.servers.children import Child
+from cabine.sandbox.system import Options, Sandbox
+from cabine.sandbox.traffic import Json, Traffic
 
 BURST = 20_000
 

@@ -19,13 +19,13 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.measure import cpu_s
 from benchmarks.peers import cabine_stage as stage
-from sandbox import programs
-from sandbox.children import Child
-from sandbox.kafka import Kafka
-from sandbox.traffic import Json
-from streams import admin, commit, reading
-from streams.parking import PARKED
-from streams.topic import CHANGELOG, Kind, Topic
+from cabine.sandbox.servers import programs
+from cabine.sandbox.servers.children import Child
+from cabine.sandbox.servers.kafka import Kafka
+from cabine.sandbox.traffic import Json
+from cabine.streams import admin, commit, reading
+from cabine.streams.parking import PARKED
+from cabine.streams.topic import CHANGELOG, Kind, Topic
 
 _PEERS = Path(__file__).with_name("peers")
 _QUIX = "quixstreams==3.28.0"

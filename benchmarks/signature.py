@@ -6,15 +6,16 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.measure import each_us
-from pix import ids
-from pix.transfers import Payment
-from sandbox import people, programs
-from sandbox.authority import Authority
-from sandbox.system import ISPB
-from sandbox.traffic import Json
-from spi import envelope, signature, xml
-from spi.messages import pacs008
-from streams.clock import wall_clock
+from cabine.pix import ids
+from cabine.pix.transfers import Payment
+from cabine.sandbox import people
+from cabine.sandbox.authority import Authority
+from cabine.sandbox.servers import programs
+from cabine.sandbox.system import ISPB
+from cabine.sandbox.traffic import Json
+from cabine.spi import envelope, signature, xml
+from cabine.spi.messages import pacs008
+from cabine.streams.clock import wall_clock
 
 _ROOT = Path(__file__).parent.parent
 _SOURCES = _ROOT / "tests" / "spi" / "Xmldsig.java", _ROOT / "benchmarks" / "peers" / "TimeXmldsig.java"

@@ -4,12 +4,12 @@ import signal
 from collections import Counter
 from pathlib import Path
 
-from agents import topics
 from benchmarks.measure import audited, cpu_used, running
-from pix.time import DAY
-from sandbox import load
-from sandbox.traffic import Json
-from streams.topic import Kind
+from cabine.agents.contracts import topics
+from cabine.pix.time import DAY
+from cabine.sandbox import load
+from cabine.sandbox.traffic import Json
+from cabine.streams.topic import Kind
 
 # Payments a second, and for how long.
 _RUNS = {12: 60, 350: 30, 1500: 20}

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from agents import topics
-from cabine import lanes, registry
+from cabine.agents.contracts import topics
+from cabine.config import lanes, registry
+from cabine.config.settings import LaneSettings, Settings
 from cabine.delivery import TIMEOUT_MS, Delivery
 from cabine.errors import UserError
-from cabine.settings import LaneSettings, Settings
-from pix.time import Instant
-from pix.transfers import Context, Transfer
-from schemas import contract, orders
-from streams import admin
-from streams.topic import Output
+from cabine.pix.time import Instant
+from cabine.pix.transfers import Context, Transfer
+from cabine.schemas import contract, orders
+from cabine.streams import admin
+from cabine.streams.topic import Output
 
 
 def chosen_client(lane: LaneSettings, client_id: str | None) -> str:

@@ -3,10 +3,10 @@
 from confluent_kafka import KafkaError, Message, Producer
 
 from cabine.errors import UserError
-from streams.cluster import Cluster
-from streams.commit import produce
-from streams.reading import Place
-from streams.topic import Output
+from cabine.streams.cluster import Cluster
+from cabine.streams.commit import produce
+from cabine.streams.reading import Place
+from cabine.streams.topic import Output
 
 TIMEOUT_MS = 60_000
 

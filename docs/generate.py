@@ -7,10 +7,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from agents import access, topics
-from pix.lifecycle import CLASSES, TRANSITIONS, Status, StatusClass
-from schemas import contract, orders
-from streams.topic import Topic
+from cabine.agents.contracts import acls, topics
+from cabine.pix.lifecycle import CLASSES, TRANSITIONS, Status, StatusClass
+from cabine.schemas import contract, orders
+from cabine.streams.topic import Topic
 
 DOCS = Path(__file__).parent
 
@@ -64,7 +64,7 @@ def roles() -> str:
         return ", ".join(f"`{name}`" for name in listed)
 
     lines = ["| Role | Reads | Writes | Groups, after `pix.<ispb>.` |", "|---|---|---|---|"]
-    for role, rights in access.ROLES.items():
+    for role, rights in acls.ROLES.items():
         groups = ", ".join(f"`{name}`" for name in rights.groups)
         lines.append(f"| `{role}` | {names(rights.reads)} | {names(rights.writes)} | {groups} |")
     return "\n".join(lines)

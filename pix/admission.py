@@ -2,19 +2,19 @@
 
 from msgspec.structs import replace
 
-from pix import inquiry, lifecycle, returns, screening
-from pix.codes import Rejection
-from pix.facts import Imported, Ordered, Received
-from pix.lifecycle import Status, Trigger
-from pix.operation import MAX_IDS
-from pix.step import Step
-from pix.transfers import Payment, Return, key_of
+from cabine.pix import inquiry, lifecycle, returns, screening
+from cabine.pix.codes import Rejection
+from cabine.pix.facts import Imported, Ordered, Received
+from cabine.pix.lifecycle import Status, Trigger
+from cabine.pix.operation import MAX_IDS
+from cabine.pix.step import OperationStep
+from cabine.pix.transfers import Payment, Return, key_of
 
 _SILENT_CORE = Rejection("cabine", "core_silent", "AB09", "the core gave no verdict by the deadline")
 _NOT_OURS = Rejection("cabine", "unknown_participant", "AC03", "this lane does not settle for receiver_ispb")
 
 
-def order(step: Step, fact: Ordered) -> None:
+def order(step: OperationStep, fact: Ordered) -> None:
     operation, fault = step.operation, fact.fault
     operation.context = fact.context
     if isinstance(operation.transfer, Return) and fault is None:
@@ -27,7 +27,7 @@ def order(step: Step, fact: Ordered) -> None:
     screening.begin(step, fault, fact.order.issued_at)
 
 
-def imported(step: Step, fact: Imported) -> None:
+def imported(step: OperationStep, fact: Imported) -> None:
     operation, incoming = step.operation, fact.direction == "incoming"
     if operation.status is not Status.NEW:
         return
@@ -54,7 +54,7 @@ def imported(step: Step, fact: Imported) -> None:
     step.imported = True
 
 
-def credit(step: Step, fact: Received) -> None:
+def credit(step: OperationStep, fact: Received) -> None:
     operation, payment = step.operation, step.payment
     operation.received_at = fact.received_at
     operation.deadline_at = step.now + step.policy.timing.credit_deadline_ms
@@ -68,7 +68,7 @@ def credit(step: Step, fact: Received) -> None:
         check(step, fact.message_id, fact.resource_id)
 
 
-def check(step: Step, message_id: str | None = None, resource_id: str | None = None) -> None:
+def check(step: OperationStep, message_id: str | None = None, resource_id: str | None = None) -> None:
     operation = step.operation
     if not step.move(Trigger.RECEIVED, message_id, resource_id):
         return
@@ -88,7 +88,7 @@ def check(step: Step, message_id: str | None = None, resource_id: str | None = N
         step.checks_credit, operation.deadline_at = validator.name, step.now + validator.deadline_ms
 
 
-def _credited_account(step: Step) -> tuple[str, str | None, str]:
+def _credited_account(step: OperationStep) -> tuple[str, str | None, str]:
     payment = (step.payment or step.operation).transfer
     assert isinstance(payment, Payment)
     if step.payment:
@@ -96,7 +96,7 @@ def _credited_account(step: Step) -> tuple[str, str | None, str]:
     return payment.receiver_ispb, payment.receiver_branch, payment.receiver_account_type
 
 
-def answer(step: Step, rejection: Rejection | None) -> None:
+def answer(step: OperationStep, rejection: Rejection | None) -> None:
     """Decides our pacs.002. The first verdict wins, and our own RJCT is final at once."""
     operation = step.operation
     trigger = Trigger.REFUSED_HERE if rejection else Trigger.CREDIT_ACCEPTED
@@ -108,7 +108,7 @@ def answer(step: Step, rejection: Rejection | None) -> None:
     step.move(trigger, step.send("answer"), rejection=rejection)
 
 
-def on_time(step: Step) -> None:
+def on_time(step: OperationStep) -> None:
     operation = step.operation
     if operation.status in lifecycle.UNANSWERED and step.now >= operation.deadline_at:
         answer(step, _SILENT_CORE if operation.status is Status.CHECKING else returns.NO_SUCH_PAYMENT)

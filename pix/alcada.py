@@ -4,10 +4,10 @@ from collections.abc import Collection
 from datetime import date
 from typing import NamedTuple
 
-from pix import brasilia, calendar
-from pix.controls import Controls, Rule
-from pix.facts import Screening
-from pix.time import Instant
+from cabine.pix import brasilia, calendar
+from cabine.pix.controls import Controls, Rule
+from cabine.pix.facts import Screening
+from cabine.pix.time import Instant
 
 
 class Allowance(NamedTuple):

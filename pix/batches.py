@@ -10,9 +10,9 @@ that is rejected before it reaches the limits. So a batch is known in two places
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from pix.codes import Rejection
-from pix.time import DAY, MINUTE, Instant
-from pix.transfers import Stored
+from cabine.pix.codes import Rejection
+from cabine.pix.time import DAY, MINUTE, Instant
+from cabine.pix.transfers import Stored
 
 # How long a batch's id stays taken.
 KEPT_MS = DAY

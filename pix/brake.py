@@ -1,9 +1,9 @@
 """The brake on the institution's own account: what stops an order, and the sliding windows of its caps."""
 
-from pix.codes import Rejection
-from pix.controls import LONGEST_WINDOW_SECONDS, Brake, Cap
-from pix.time import SECOND, Instant
-from pix.transfers import Stored
+from cabine.pix.codes import Rejection
+from cabine.pix.controls import LONGEST_WINDOW_SECONDS, Brake, Cap
+from cabine.pix.time import SECOND, Instant
+from cabine.pix.transfers import Stored
 
 # A window is kept as this many slots. A slot counts until all of it has left, so a cap is never exceeded.
 _SLOTS = 60

@@ -4,7 +4,7 @@ from datetime import date, datetime, time
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from pix.time import MINUTE, Instant, from_datetime, to_datetime
+from cabine.pix.time import MINUTE, Instant, from_datetime, to_datetime
 
 ZONE = ZoneInfo("America/Sao_Paulo")
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from pix.transfers import Stored
+from cabine.pix.transfers import Stored
 
 RAISED_BY_SPI = {
     "AB03": "Settlement timed out",

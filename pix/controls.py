@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from pix import brasilia, ids, money
-from pix.time import Instant
+from cabine.pix import brasilia, ids, money
+from cabine.pix.time import Instant
 
 
 def shaped(pattern: str) -> Meta:

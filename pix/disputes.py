@@ -14,13 +14,13 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from pix import ids, returns
-from pix.codes import Rejection, invalid
-from pix.facts import Evidence, Inadmissible, Ordered, OrderReference
-from pix.lifecycle import Status, Trigger
-from pix.operation import Operation
-from pix.step import Step
-from pix.transfers import Payment, Transfer, key_of
+from cabine.pix import ids, returns
+from cabine.pix.codes import Rejection, invalid
+from cabine.pix.facts import Evidence, Inadmissible, Ordered, OrderReference
+from cabine.pix.lifecycle import Status, Trigger
+from cabine.pix.operation import Operation
+from cabine.pix.step import OperationStep
+from cabine.pix.transfers import Payment, Transfer, key_of
 
 ID_TAKEN = invalid("end_to_end_id", "belongs to another operation", "FF08")
 
@@ -40,7 +40,7 @@ def is_another_payment(ours: Transfer, theirs: Transfer) -> bool:
 # The order came first.
 
 
-def open_dispute(step: Step, evidence: Evidence) -> None:
+def open_dispute(step: OperationStep, evidence: Evidence) -> None:
     """Takes an unsent order out of the gates, so that it neither leaves nor expires."""
     operation = step.operation
     if operation.dispute is None or (evidence.entry and not _settles_it(operation.transfer, operation.dispute)):
@@ -60,7 +60,7 @@ def verdict_in_words(operation: Operation) -> str:
     return "It is another payment, so resolving rejects the order."
 
 
-def resolve_dispute(step: Step) -> None:
+def resolve_dispute(step: OperationStep) -> None:
     """Settles a disputed order if the SPI's entry is its payment. If not, each goes its own way."""
     operation, evidence = step.operation, step.operation.dispute
     if evidence is None or evidence.entry is None:
@@ -75,7 +75,7 @@ def resolve_dispute(step: Step) -> None:
         _part_ways(step, evidence, evidence.entry)
 
 
-def _part_ways(step: Step, evidence: Evidence, entry: Transfer) -> None:
+def _part_ways(step: OperationStep, evidence: Evidence, entry: Transfer) -> None:
     """Rejects the order under an id of its own, and leaves this id to the SPI's operation, as an orphan."""
     operation = step.operation
     assert operation.order is not None
@@ -89,7 +89,7 @@ def _part_ways(step: Step, evidence: Evidence, entry: Transfer) -> None:
     discover(step, evidence)
 
 
-def discover(step: Step, evidence: Evidence) -> None:
+def discover(step: OperationStep, evidence: Evidence) -> None:
     """Makes an orphan of an operation that is known only from the SPI."""
     step.operation.settled_at = evidence.settled_at
     step.operation.accounting_date = evidence.accounting_date
@@ -106,7 +106,7 @@ def _settles_it(order: Transfer, evidence: Evidence) -> bool:
 # The SPI's operation came first.
 
 
-def claim(step: Step, fact: Ordered) -> None:
+def claim(step: OperationStep, fact: Ordered) -> None:
     """An order has come under the id of an operation that is not its own."""
     operation = step.operation
     # Not the order's own id, which a core may make of anything, and this text is logged.
@@ -123,7 +123,7 @@ def claim(step: Step, fact: Ordered) -> None:
         operation.claimed_by.append(_name(fact.order))
 
 
-def attach(step: Step, fact: Ordered, statement: str) -> None:
+def attach(step: OperationStep, fact: Ordered, statement: str) -> None:
     """Makes the operation the parked order's own. Its outcome is published unless it has been already."""
     operation = step.operation
     if _is_shown_to_be_another(operation, fact):
@@ -136,7 +136,7 @@ def attach(step: Step, fact: Ordered, statement: str) -> None:
             operation.published = step.publishes_late = True
 
 
-def dismiss(step: Step, fact: Ordered, rejection: Rejection) -> None:
+def dismiss(step: OperationStep, fact: Ordered, rejection: Rejection) -> None:
     """Rejects the parked order, if it is shown to be another payment."""
     operation = step.operation
     _drop_claim(operation, fact)
@@ -156,7 +156,7 @@ def _is_shown_to_be_another(operation: Operation, fact: Ordered) -> bool:
     return operation.direction == "incoming" or is_another_payment(fact.transfer, operation.transfer)
 
 
-def _reject_under_own_id(step: Step, fact: Ordered, rejection: Rejection) -> None:
+def _reject_under_own_id(step: OperationStep, fact: Ordered, rejection: Rejection) -> None:
     """Under an id that nothing else has, so that no outcome shares the other operation's."""
     own_id = fact.minted_id
     if own_id == fact.transfer.operation_id:

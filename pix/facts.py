@@ -2,9 +2,9 @@
 
 from typing import Literal, TypeAlias
 
-from pix.codes import Rejection
-from pix.time import Instant
-from pix.transfers import Context, Stored, Transfer
+from cabine.pix.codes import Rejection
+from cabine.pix.time import Instant
+from cabine.pix.transfers import Context, Stored, Transfer
 
 Direction: TypeAlias = Literal["outgoing", "incoming"]
 # What one of our messages was to the operations in it.

@@ -2,9 +2,9 @@
 
 from typing import assert_never
 
-from pix import admission, disputes, ids, inquiry, lifecycle, returns, screening
-from pix.codes import Rejection
-from pix.facts import (
+from cabine.pix import admission, disputes, ids, inquiry, lifecycle, returns, screening
+from cabine.pix.codes import Rejection
+from cabine.pix.facts import (
     CreditChecked,
     Direction,
     Evidence,
@@ -20,12 +20,12 @@ from pix.facts import (
     SendReported,
     Taken,
 )
-from pix.lifecycle import Status, Trigger
-from pix.operation import Operation
-from pix.policy import AGES_MS, CLOCK_SKEW_MS, RETURN_WINDOW_MS, Policy, Timing
-from pix.step import Step
-from pix.time import Instant
-from pix.transfers import Transfer
+from cabine.pix.lifecycle import Status, Trigger
+from cabine.pix.operation import Operation
+from cabine.pix.policy import AGES_MS, CLOCK_SKEW_MS, RETURN_WINDOW_MS, Policy, Timing
+from cabine.pix.step import OperationStep
+from cabine.pix.time import Instant
+from cabine.pix.transfers import Transfer
 
 _MAY_REPEAT = "it is so old that it may repeat an operation now forgotten"
 
@@ -62,7 +62,7 @@ def _may_be_forgotten(transfer: Transfer, settled_at: Instant | None, now: Insta
     return now - ended_at >= min(timing.retention_ms, RETURN_WINDOW_MS - CLOCK_SKEW_MS)
 
 
-def advance(step: Step, fact: Fact) -> None:
+def advance(step: OperationStep, fact: Fact) -> None:
     match fact:
         case SendReported():
             _send_reported(step, fact)
@@ -91,7 +91,7 @@ def advance(step: Step, fact: Fact) -> None:
     _conclude(step)
 
 
-def on_time(step: Step) -> None:
+def on_time(step: OperationStep) -> None:
     """No clock rejects what the SPI may hold: time only refuses what we have not answered, and prompts questions."""
     admission.on_time(step)
     screening.on_time(step)
@@ -102,7 +102,7 @@ def on_time(step: Step) -> None:
     _conclude(step)
 
 
-def release_orphan(step: Step, statement: str) -> None:
+def release_orphan(step: OperationStep, statement: str) -> None:
     """Ends an orphan as the SPI reported it. Takes two operators."""
     operation = step.operation
     if operation.status is not Status.ORPHAN:
@@ -116,20 +116,20 @@ def release_orphan(step: Step, statement: str) -> None:
     _closed_by_operators(step, operation.rejection is None, statement)
 
 
-def attach_order(step: Step, fact: Ordered, statement: str) -> None:
+def attach_order(step: OperationStep, fact: Ordered, statement: str) -> None:
     """Gives a parked order the operation that the SPI has under its id, and ends an orphan. Takes two operators."""
     disputes.attach(step, fact, statement)
     if step.operation.status is Status.ORPHAN:
         release_orphan(step, statement)
 
 
-def resolve_dispute(step: Step) -> None:
+def resolve_dispute(step: OperationStep) -> None:
     """Ends an order that a break has kept from leaving."""
     disputes.resolve_dispute(step)
     _conclude(step)
 
 
-def close(step: Step, settled: bool, statement: str, accounting_date: str | None) -> None:
+def close(step: OperationStep, settled: bool, statement: str, accounting_date: str | None) -> None:
     """Ends an operation that no answer will end. Takes two operators, who have the SPI's statement before them."""
     operation = step.operation
     if operation.status not in (*lifecycle.WITH_THE_SPI, Status.DISPUTED):
@@ -144,7 +144,7 @@ def close(step: Step, settled: bool, statement: str, accounting_date: str | None
     _closed_by_operators(step, settled, statement)
 
 
-def _closed_by_operators(step: Step, settled: bool, statement: str) -> None:
+def _closed_by_operators(step: OperationStep, settled: bool, statement: str) -> None:
     code = step.operation.rejection.code if step.operation.rejection else None
     trigger = Trigger.SETTLED_BY_OPERATORS if settled else Trigger.REJECTED_BY_OPERATORS
     step.move(trigger, rejection=Rejection("operators", "closed", code, statement))
@@ -175,7 +175,7 @@ def _ages(operation: Operation) -> bool:
     return not operation.final and operation.status not in lifecycle.WAITING
 
 
-def _conclude(step: Step) -> None:
+def _conclude(step: OperationStep) -> None:
     if step.finished:
         if step.operation.status is Status.REJECTED:
             step.gives_back += step.operation.visited
@@ -184,7 +184,7 @@ def _conclude(step: Step) -> None:
         step.operation.early_returns = []
 
 
-def _ordered(step: Step, fact: Ordered) -> None:
+def _ordered(step: OperationStep, fact: Ordered) -> None:
     operation = step.operation
     if operation.status is Status.NEW:
         admission.order(step, fact)
@@ -192,7 +192,7 @@ def _ordered(step: Step, fact: Ordered) -> None:
         disputes.claim(step, fact)
 
 
-def _received(step: Step, fact: Received) -> None:
+def _received(step: OperationStep, fact: Received) -> None:
     operation = step.operation
     operation.keep_ids(fact.message_id, fact.resource_id)
     if operation.status is Status.NEW:
@@ -203,7 +203,7 @@ def _received(step: Step, fact: Received) -> None:
         step.note("answer_repeated", step.send("answer"))
 
 
-def _send_reported(step: Step, fact: SendReported) -> None:
+def _send_reported(step: OperationStep, fact: SendReported) -> None:
     operation = step.operation
     operation.keep_ids(fact.message_id, fact.resource_id)
     if fact.role == "query":
@@ -224,7 +224,7 @@ def _send_reported(step: Step, fact: SendReported) -> None:
         inquiry.ask_by(operation, inquiry.conclusive_from(operation, step.policy.timing))
 
 
-def _message_refused(step: Step, fact: MessageRefused) -> None:
+def _message_refused(step: OperationStep, fact: MessageRefused) -> None:
     operation = step.operation
     if fact.message_id in operation.message_ids:
         return
@@ -240,7 +240,7 @@ def _message_refused(step: Step, fact: MessageRefused) -> None:
         step.move(Trigger.NOT_FOUND, fact.message_id, fact.resource_id, rejection=rejection)
 
 
-def _evidence(step: Step, fact: Evidence) -> None:
+def _evidence(step: OperationStep, fact: Evidence) -> None:
     operation = step.operation
     repeated = fact.message_id in operation.message_ids
     operation.keep_ids(fact.message_id, fact.resource_id)
@@ -263,7 +263,7 @@ def _evidence(step: Step, fact: Evidence) -> None:
         inquiry.ask_at_once(step, operation)
 
 
-def _contradicted(step: Step, fact: Evidence, conflict: str) -> None:
+def _contradicted(step: OperationStep, fact: Evidence, conflict: str) -> None:
     operation = step.operation
     step.note("contradicted", fact.message_id, fact.resource_id, detail=conflict)
     operation.break_count += 1

@@ -13,15 +13,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from pix import alcada, batches, brake, ids, limits
-from pix.batches import Batch
-from pix.codes import Rejection
-from pix.controls import Controls
-from pix.facts import Held, Inadmissible, Screened, Screening
-from pix.limits import Account
-from pix.screening import STALE
-from pix.time import DAY, MINUTE, Instant
-from pix.transfers import Stored
+from cabine.pix import alcada, batches, brake, ids, limits
+from cabine.pix.batches import Batch
+from cabine.pix.codes import Rejection
+from cabine.pix.controls import Controls
+from cabine.pix.facts import Held, Inadmissible, Screened, Screening
+from cabine.pix.limits import Account
+from cabine.pix.screening import STALE
+from cabine.pix.time import DAY, MINUTE, Instant
+from cabine.pix.transfers import Stored
 
 # Until every period that the order was charged to is over.
 KEPT_MS = 3 * DAY

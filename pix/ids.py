@@ -5,7 +5,7 @@ import string
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from pix.time import HOUR, MINUTE, Instant, from_datetime, to_datetime
+from cabine.pix.time import HOUR, MINUTE, Instant, from_datetime, to_datetime
 
 SPI_ISPB = "00038166"
 

@@ -3,11 +3,11 @@
 An operation has at most one camt.060 outstanding. Nothing here changes a status.
 """
 
-from pix import ids, lifecycle
-from pix.operation import Operation, Query, QueryState
-from pix.policy import Timing
-from pix.step import Step
-from pix.time import Instant
+from cabine.pix import ids, lifecycle
+from cabine.pix.operation import Operation, Query, QueryState
+from cabine.pix.policy import Timing
+from cabine.pix.step import OperationStep
+from cabine.pix.time import Instant
 
 _MAX_DOUBLINGS = 6
 
@@ -44,7 +44,7 @@ def ask_by(operation: Operation, at: Instant) -> None:
         operation.ask_at = min(operation.ask_at, at)
 
 
-def ask_at_once(step: Step, operation: Operation) -> None:
+def ask_at_once(step: OperationStep, operation: Operation) -> None:
     if operation.status not in lifecycle.WITH_THE_SPI:
         return
     if _outstanding(operation):
@@ -54,7 +54,7 @@ def ask_at_once(step: Step, operation: Operation) -> None:
         step.asks.append((operation, True))
 
 
-def on_time(step: Step) -> None:
+def on_time(step: OperationStep) -> None:
     operation = step.operation
     due = due_at(operation, step.policy.timing)
     if due is None or due > step.now:
@@ -66,7 +66,7 @@ def on_time(step: Step) -> None:
         step.asks.append((operation, False))
 
 
-def ask(step: Step, as_of: Instant) -> None:
+def ask(step: OperationStep, as_of: Instant) -> None:
     """The operation's turn in the queue has come. Every link's taking up to `as_of` has been seen."""
     operation = step.operation
     if operation.status not in lifecycle.WITH_THE_SPI or _outstanding(operation):
@@ -78,7 +78,7 @@ def ask(step: Step, as_of: Instant) -> None:
     step.note("query_sent", operation.query.message_id)
 
 
-def track(step: Step, message_id: str, state: QueryState) -> Query | None:
+def track(step: OperationStep, message_id: str, state: QueryState) -> Query | None:
     """Records what became of the latest query, and plans the next. Returns the query if this was news."""
     operation, timing = step.operation, step.policy.timing
     query = operation.query

@@ -2,7 +2,7 @@
 
 import re
 
-from pix import documents
+from cabine.pix import documents
 
 MAX_LENGTH = 77
 

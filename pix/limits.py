@@ -5,13 +5,13 @@ from datetime import timedelta
 from hashlib import sha256
 from typing import Literal, TypeAlias
 
-from pix import brasilia
-from pix.alcada import Allowance
-from pix.codes import Rejection
-from pix.controls import Hours, Regulatory
-from pix.facts import Inadmissible, Party, Screening
-from pix.time import HOUR, Instant
-from pix.transfers import Payment, Stored
+from cabine.pix import brasilia
+from cabine.pix.alcada import Allowance
+from cabine.pix.codes import Rejection
+from cabine.pix.controls import Hours, Regulatory
+from cabine.pix.facts import Inadmissible, Party, Screening
+from cabine.pix.time import HOUR, Instant
+from cabine.pix.transfers import Payment, Stored
 
 # `late_night` is not an amount: 1 moves the start of the night to its later time.
 Limit: TypeAlias = Literal["daily", "night", "company_daily", "automatic_daily", "late_night"]

@@ -2,12 +2,12 @@
 
 from typing import Literal, TypeAlias
 
-from pix import lifecycle
-from pix.codes import Rejection
-from pix.facts import Direction, Evidence, Gate, OrderReference
-from pix.lifecycle import Status
-from pix.time import Instant
-from pix.transfers import Context, Stored, Transfer
+from cabine.pix import lifecycle
+from cabine.pix.codes import Rejection
+from cabine.pix.facts import Direction, Evidence, Gate, OrderReference
+from cabine.pix.lifecycle import Status
+from cabine.pix.time import Instant
+from cabine.pix.transfers import Context, Stored, Transfer
 
 # Of each kind, per operation. Real ones have a handful; the archive keeps any beyond this.
 MAX_IDS = 1000

@@ -2,10 +2,10 @@
 
 from typing import Literal, TypeAlias
 
-from pix import brasilia
-from pix.codes import Rejection
-from pix.time import HOUR, Instant
-from pix.transfers import Stored
+from cabine.pix import brasilia
+from cabine.pix.codes import Rejection
+from cabine.pix.time import HOUR, Instant
+from cabine.pix.transfers import Stored
 
 Standing: TypeAlias = Literal["unregistered", "registering", "queued", "active", "removing", "removed"]
 

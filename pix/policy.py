@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-from pix.time import DAY, MINUTE, SECOND
+from cabine.pix.time import DAY, MINUTE, SECOND
 
 RETURN_WINDOW_MS = 90 * DAY
 CLOCK_SKEW_MS = MINUTE

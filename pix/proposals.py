@@ -7,8 +7,8 @@ the two operators have not seen is ever overwritten.
 
 from typing import Literal, TypeAlias
 
-from pix.facts import Inadmissible
-from pix.time import DAY, Instant
+from cabine.pix.facts import Inadmissible
+from cabine.pix.time import DAY, Instant
 
 LIFETIME_MS = DAY
 

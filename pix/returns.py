@@ -1,12 +1,12 @@
 """A return against its payment: whether it may go ahead, and the payment's running totals."""
 
-from pix.codes import Rejection
-from pix.lifecycle import Status
-from pix.operation import Operation
-from pix.policy import RETURN_WINDOW_MS
-from pix.step import Step
-from pix.time import Instant
-from pix.transfers import Payment, Return
+from cabine.pix.codes import Rejection
+from cabine.pix.lifecycle import Status
+from cabine.pix.operation import Operation
+from cabine.pix.policy import RETURN_WINDOW_MS
+from cabine.pix.step import OperationStep
+from cabine.pix.time import Instant
+from cabine.pix.transfers import Payment, Return
 
 
 def _refusal(code: str, detail: str) -> Rejection:
@@ -37,7 +37,7 @@ def fault(operation: Operation, payment: Operation | None, now: Instant) -> Reje
     return None
 
 
-def reserve(step: Step) -> None:
+def reserve(step: OperationStep) -> None:
     """Counts a return from the moment it is admitted, so that two under way cannot exceed the payment."""
     operation, payment = step.operation, step.payment
     if payment is not None:
@@ -46,7 +46,7 @@ def reserve(step: Step) -> None:
         step.note("return_started", about=payment, detail=operation.transfer.operation_id)
 
 
-def conclude(step: Step) -> None:
+def conclude(step: OperationStep) -> None:
     operation, payment = step.operation, step.payment
     settled = operation.status is Status.SETTLED
     if payment is None or not (settled or operation.reserved):

@@ -6,15 +6,15 @@ is not used is not visited. Until the last one lets it by, nothing has been sent
 
 from msgspec.structs import replace
 
-from pix import brake, ids, returns
-from pix.codes import Rejection
-from pix.facts import Gate, Held, Party, Screened, Screening
-from pix.lifecycle import Status, Trigger
-from pix.operation import Operation
-from pix.policy import Timing
-from pix.step import Step
-from pix.time import MINUTE, Instant
-from pix.transfers import Context, Payment, Transfer, key_of
+from cabine.pix import brake, ids, returns
+from cabine.pix.codes import Rejection
+from cabine.pix.facts import Gate, Held, Party, Screened, Screening
+from cabine.pix.lifecycle import Status, Trigger
+from cabine.pix.operation import Operation
+from cabine.pix.policy import Timing
+from cabine.pix.step import OperationStep
+from cabine.pix.time import MINUTE, Instant
+from cabine.pix.transfers import Context, Payment, Transfer, key_of
 
 _GATES: tuple[Gate, ...] = ("antifraud", "limits", "treasury")
 # The limits gate judges the deadline of a batch's member, so that its own timer cannot take it out of a batch that is
@@ -44,7 +44,7 @@ def describe(operation: Operation, payment: Operation | None) -> Screening:
     )
 
 
-def begin(step: Step, fault: Rejection | None, issued_at: Instant) -> None:
+def begin(step: OperationStep, fault: Rejection | None, issued_at: Instant) -> None:
     transfer = step.operation.transfer
     counts_from = transfer.accepted_at if isinstance(transfer, Payment) and transfer.priority == "PAGPRI" else issued_at
     step.operation.deadline_at = send_by(transfer, counts_from, step.policy.timing)
@@ -56,7 +56,7 @@ def begin(step: Step, fault: Rejection | None, issued_at: Instant) -> None:
         returns.reserve(step)
 
 
-def on_verdict(step: Step, fact: Screened) -> None:
+def on_verdict(step: OperationStep, fact: Screened) -> None:
     """The first verdict of the gate that the order is at. Any other is late, or a repeat."""
     operation = step.operation
     if operation.final or operation.gate != fact.gate:
@@ -80,7 +80,7 @@ def on_verdict(step: Step, fact: Screened) -> None:
     _go_on(step, after="treasury" if fact.drawn else fact.gate)
 
 
-def on_held(step: Step, fact: Held) -> None:
+def on_held(step: OperationStep, fact: Held) -> None:
     """From here on it is the limits stage, and not our deadline, that ends the wait."""
     operation = step.operation
     if operation.gate != "limits" or operation.final or fact.number <= operation.holds:
@@ -96,7 +96,7 @@ def due_at(operation: Operation) -> Instant:
     return min(operation.deadline_at, operation.verdict_by or operation.deadline_at)
 
 
-def on_time(step: Step) -> None:
+def on_time(step: OperationStep) -> None:
     operation = step.operation
     if operation.status is not Status.SCREENING or step.now < due_at(operation):
         return
@@ -117,7 +117,7 @@ def send_by(transfer: Transfer, since: Instant, timing: Timing) -> Instant:
     return min(since + within_ms, ids.expires_at(transfer.operation_id))
 
 
-def _uses(step: Step, gate: Gate) -> bool:
+def _uses(step: OperationStep, gate: Gate) -> bool:
     operation, controls = step.operation, step.controls
     if gate == "antifraud":
         return step.policy.antifraud_deadline_ms is not None
@@ -129,7 +129,7 @@ def _uses(step: Step, gate: Gate) -> bool:
     )
 
 
-def _go_on(step: Step, after: Gate | None) -> None:
+def _go_on(step: OperationStep, after: Gate | None) -> None:
     operation = step.operation
     context = operation.context or Context()
     # An order for a later date meets the brake when that date comes, and a batch has met it whole, at the treasury.

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from copy import copy
 from typing import NamedTuple
 
-from pix import lifecycle
-from pix.codes import Rejection
-from pix.controls import Controls
-from pix.facts import Fact, Gate, Role
-from pix.lifecycle import Status, Trigger
-from pix.operation import Operation
-from pix.policy import Policy
-from pix.time import Instant
+from cabine.pix import lifecycle
+from cabine.pix.codes import Rejection
+from cabine.pix.controls import Controls
+from cabine.pix.facts import Fact, Gate, Role
+from cabine.pix.lifecycle import Status, Trigger
+from cabine.pix.operation import Operation
+from cabine.pix.policy import Policy
+from cabine.pix.time import Instant
 
 
 class Event(NamedTuple):
@@ -23,7 +23,7 @@ class Event(NamedTuple):
     detail: str | None
 
 
-class Step:
+class OperationStep:
     def __init__(
         self,
         operation: Operation,

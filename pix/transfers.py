@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from pix import documents, ids, keys
-from pix.time import Instant
+from cabine.pix import documents, ids, keys
+from cabine.pix.time import Instant
 
 
 class Stored(Struct, array_like=True, omit_defaults=True, gc=False):

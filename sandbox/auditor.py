@@ -47,7 +47,7 @@ class Audit:
 
 def read_topic(client: Json, ispb: str, name: str) -> Iterator[Json]:
     """Every committed record of a public topic. `client` holds librdkafka's settings for reaching the cluster."""
-    package = find_spec("schemas")
+    package = find_spec("cabine.schemas")
     assert package is not None and package.origin is not None
     schema = fastavro.parse_schema(json.loads(Path(package.origin).with_name(f"{name}.avsc").read_bytes()))
     settings = {"group.id": f"pix.{ispb}.reader", "isolation.level": "read_committed", "enable.partition.eof": True}

@@ -9,7 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from sandbox.children import HOST
+from cabine.sandbox.servers.children import HOST
 
 
 class Issued(NamedTuple):

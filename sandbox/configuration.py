@@ -5,16 +5,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cabine import lane_admin
-from sandbox import provider, world
-from sandbox.authority import Authority
-from sandbox.children import HOST
-from sandbox.spi.switches import Switches
+from cabine.sandbox import counterparties
+from cabine.sandbox.authority import Authority
+from cabine.sandbox.bank import provider
+from cabine.sandbox.servers.children import HOST
+from cabine.sandbox.simulator.switches import Switches
+from cabine.tools import lane_admin
 
 CLIENT_ID, GATEWAY = "core", "str-gateway"
 
 
-def api_settings(folder: Path, plan: world.Plan) -> dict[str, Any]:
+def api_settings(folder: Path, plan: counterparties.Plan) -> dict[str, Any]:
     (folder / "session.key").write_text(secrets.token_hex(32))
     secret = {"file": "session.key"}
     oidc = {
@@ -28,7 +29,7 @@ def api_settings(folder: Path, plan: world.Plan) -> dict[str, Any]:
     return {"api": {"port": plan.api_port, "session_key": secret, "oidc": oidc}, "operators": operators}
 
 
-def issue_credentials(folder: Path, plan: world.Plan) -> Authority:
+def issue_credentials(folder: Path, plan: counterparties.Plan) -> Authority:
     authority = Authority()
     authority.root.save(folder, "ca")
     authority.issue("sandbox").save(folder, "server")
@@ -43,7 +44,7 @@ def issue_credentials(folder: Path, plan: world.Plan) -> Authority:
     return authority
 
 
-def _statement_settings(plan: world.Plan) -> dict[str, str]:
+def _statement_settings(plan: counterparties.Plan) -> dict[str, str]:
     """Only ARQ's address, unless the simulator has been given a path or headings of its own."""
     switches, usual = plan.switches, Switches()
     settings = {"url": f"https://{HOST}:{plan.icom_port}"}
@@ -54,7 +55,7 @@ def _statement_settings(plan: world.Plan) -> dict[str, str]:
     return settings
 
 
-def lane_settings(ispb: str, plan: world.Plan, antifraud: dict[str, Any] | None) -> dict[str, Any]:
+def lane_settings(ispb: str, plan: counterparties.Plan, antifraud: dict[str, Any] | None) -> dict[str, Any]:
     pair = partial(lane_admin.key_pair, ispb)
 
     def service(path: str) -> dict[str, Any]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from agents.actions import Approve, FundParticipant
-from pix.transfers import Return
-from sandbox.desk import Desk
-from sandbox.flow import Flow
-from sandbox.system import INDIRECT_ISPB, ISPB, SECOND_ISPB, Options
-from sandbox.traffic import Json, Traffic
+from cabine.agents.contracts.actions import Approve, FundParticipant
+from cabine.pix.transfers import Return
+from cabine.sandbox.bank.operators import Operators
+from cabine.sandbox.flow import Flow
+from cabine.sandbox.system import INDIRECT_ISPB, ISPB, SECOND_ISPB, Options
+from cabine.sandbox.traffic import Json, Traffic
 
 STUCK_AFTER = "2s"
 _RULE = {"name": "large payments", "maximum_cents": 10_000_00, "approvals": 1}
@@ -36,9 +36,9 @@ def run(traffic: Traffic, payments: int) -> dict[str, str]:
         shown["A payment over its rule's maximum, held until an operator approved it"] = traffic.pay(
             amount_cents=50_000_00
         )
-        with Desk(traffic) as desk:
-            for name, key in desk.holds(1).items():
-                desk.do(Approve(name), operation_key=key)
+        with Operators(traffic) as operators:
+            for name, key in operators.holds(1).items():
+                operators.do(Approve(name), operation_key=key)
     per_second = min(max(payments / 3, 10), 400)
     traffic.outgoing = Flow(per_second, payments - len(traffic.orders), _refuse_some("AC03"))
     traffic.arriving = Flow(per_second, payments - 1, _refuse_some("AC07"))
@@ -48,8 +48,8 @@ def run(traffic: Traffic, payments: int) -> dict[str, str]:
 
 def run_second_lane(traffic: Traffic) -> dict[str, str]:
     """Its indirect participant is funded, pays, and is paid."""
-    with Desk(traffic) as desk:
-        desk.do(FundParticipant(INDIRECT_ISPB, 1000_00))
+    with Operators(traffic) as operators:
+        operators.do(FundParticipant(INDIRECT_ISPB, 1000_00))
     order_id = traffic.pay(payer_ispb=INDIRECT_ISPB)
     traffic.receive(receiver_ispb=INDIRECT_ISPB)
     traffic.drain()

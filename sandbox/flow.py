@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
-from pix.time import Instant
-from streams.clock import wall_clock
+from cabine.pix.time import Instant
+from cabine.streams.clock import wall_clock
 
 
 @dataclass

@@ -6,21 +6,22 @@ from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 
-from cabine import lanes, moving_in, settings
-from pix import ids
-from pix.facts import Imported
-from pix.time import DAY
-from pix.transfers import Payment
-from sandbox import people
-from sandbox.traffic import Traffic
-from streams.clock import wall_clock
+from cabine.config import lanes, settings
+from cabine.pix import ids
+from cabine.pix.facts import Imported
+from cabine.pix.time import DAY
+from cabine.pix.transfers import Payment
+from cabine.sandbox import people
+from cabine.sandbox.traffic import Traffic
+from cabine.streams.clock import wall_clock
+from cabine.tools import importer
 
 
 def _import(config: Path, ispb: str, count: int, then: int) -> None:
     lane, random = lanes.attached(settings.load(config), ispb), Random(then)
     names = (ids.mint_operation_id("E", ispb, then, random.randbytes(11)) for _ in range(count))
     payments = (people.payment(random, payer_ispb=ispb, accepted_at=then, end_to_end_id=name) for name in names)
-    moving_in.load(lane, (Imported(Payment(**fields), "outgoing", "settled", then) for fields in payments), wait=True)
+    importer.load(lane, (Imported(Payment(**fields), "outgoing", "settled", then) for fields in payments), wait=True)
 
 
 def store(traffic: Traffic, count: int) -> None:

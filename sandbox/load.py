@@ -5,13 +5,13 @@ from contextlib import closing
 
 from confluent_kafka import Producer
 
-from sandbox.spi.switches import Switches
-from sandbox.system import Options
-from sandbox.traffic import Json, Traffic
-from streams import admin, commit
-from streams.clock import wall_clock
-from streams.lane import Lane
-from streams.topic import Kind, Topic
+from cabine.sandbox.simulator.switches import Switches
+from cabine.sandbox.system import Options
+from cabine.sandbox.traffic import Json, Traffic
+from cabine.streams import admin, commit
+from cabine.streams.clock import wall_clock
+from cabine.streams.lane import Lane
+from cabine.streams.topic import Kind, Topic
 
 # Charged for every order, and too high for any account of the load to reach.
 _DAILY_LIMIT = {"name": "daily limit", "daily_cents": 1_000_000_00}

@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from pix import documents
+from cabine.pix import documents
 
 OTHER_BANK = "99999004"
 

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING
 from cabine.cli import main
 
 if TYPE_CHECKING:
-    from streams.app import App
-    from streams.processor import Processor
+    from cabine.streams.app import App
+    from cabine.streams.processor import Processor
 
 SPRUNG = "the trap has sprung"
 _LEAP = struct.Struct("q")
@@ -52,8 +52,8 @@ def _rig_clock(path: Path) -> None:
 
 
 def _rig_worker(trap: Path) -> None:
-    from cabine import worker
-    from streams.app import App
+    from cabine.processes import worker
+    from cabine.streams.app import App
 
     def make_app(processor: "Processor") -> "App":
         carries_money = False
@@ -76,7 +76,7 @@ def _rig_worker(trap: Path) -> None:
 
 
 def _rig_link(trap: Path) -> None:
-    from spi.icom import Icom
+    from cabine.spi.icom import Icom
 
     post, held = Icom.post, set[str]()
 

@@ -1,13 +1,13 @@
-"""`cabine lanes scale`, killed after a step: `python -m sandbox.rigged_scaler CONFIG ISPB PARTITIONS STEP`."""
+"""`cabine lanes scale`, killed after a step: `python -m cabine.sandbox.rigged_scaler CONFIG ISPB PARTITIONS STEP`."""
 
 import os
 import signal
 import sys
 from pathlib import Path
 
-from agents import topics
-from cabine import lanes, settings
-from streams.rescale import Scaler
+from cabine.agents.contracts import topics
+from cabine.config import lanes, settings
+from cabine.streams.rescale import Scaler
 
 
 def main(config: str, ispb: str, partitions: str, fatal_step: str) -> None:

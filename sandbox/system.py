@@ -16,14 +16,15 @@ import msgspec
 import tomli_w
 from msgspec.structs import replace
 
-from agents import access
-from cabine import echo, lanes, settings
+from cabine.agents.contracts import acls
+from cabine.config import lanes, settings
 from cabine.errors import UserError
-from sandbox import configuration, world
-from sandbox.children import HOST, Child, free_port
-from sandbox.gateway import Gateway
-from sandbox.kafka import ADMIN, Kafka
-from sandbox.spi.switches import Switches
+from cabine.sandbox import configuration, counterparties
+from cabine.sandbox.bank.gateway import Gateway
+from cabine.sandbox.servers.children import HOST, Child, free_port
+from cabine.sandbox.servers.kafka import ADMIN, Kafka
+from cabine.sandbox.simulator.switches import Switches
+from cabine.tools import echo
 
 ISPB, SECOND_ISPB, INDIRECT_ISPB = "99999010", "99999020", "99999021"
 _MAX_RESTARTS = 200
@@ -113,7 +114,7 @@ class Sandbox:
             gateway.step()
         for child in self.children:
             if child.wanted and not child.alive:
-                if child is self.world or child.starts > _MAX_RESTARTS:
+                if child is self.counterparties or child.starts > _MAX_RESTARTS:
                     raise UserError(f"{child.name} has stopped. Its log ends:\n{child.last_words()}")
                 child.start()
 
@@ -154,7 +155,7 @@ class Sandbox:
     def _add(self, role: str, ispb: str, ready_line: str, *more: str) -> Child:
         folder = self.folder / f"{role}-{ispb}-{len(self.children)}"
         folder.mkdir()
-        module = ["sandbox.rigged", str(folder)] if self.options.rigged else ["cabine"]
+        module = ["cabine.sandbox.rigged", str(folder)] if self.options.rigged else ["cabine"]
         arguments = [role, "--config", str(self.config), "--lane", ispb, *(each.format(folder=folder) for each in more)]
         return self._spawn(folder.name, [*module, *arguments], ready_line, self.environment_of(role))
 
@@ -182,7 +183,7 @@ class Sandbox:
         }
         catalog = str(self.catalog) if self.catalog else None
         ports = free_port(), free_port(), free_port(), free_port(), free_port(), free_port()
-        plan = world.Plan(*ports, list(options.lanes), settlers, catalog, options.switches)
+        plan = counterparties.Plan(*ports, list(options.lanes), settlers, catalog, options.switches)
         self.control_url = f"http://{HOST}:{plan.control_port}"
         (self.folder / "world.json").write_bytes(msgspec.json.encode(plan))
         self.authority = configuration.issue_credentials(self.folder, plan)
@@ -201,14 +202,16 @@ class Sandbox:
         self.settings = settings.load(self.config)
         self.settings = self.settings_of(ADMIN)
 
-        self.world = self._spawn("world", ["sandbox.world", str(self.folder)], world.READY, {})
+        self.counterparties = self._spawn(
+            "counterparties", ["cabine.sandbox.counterparties", str(self.folder)], counterparties.READY, {}
+        )
         if options.bare:
-            self.world.wait_until_ready()
+            self.counterparties.wait_until_ready()
         else:
             self.start_cabine()
 
     def _kafka_security(self) -> dict[str, Any]:
-        users = {role: [self.kafka_user(role)] for role in access.ROLES}
+        users = {role: [self.kafka_user(role)] for role in acls.ROLES}
         self.kafka.add_users([user for [user] in users.values()])
         return {
             "kafka": {"ca": str(self.kafka.ca), "sasl": {"user": {"env": _USER}, "password": {"env": _PASSWORD}}},

@@ -14,18 +14,18 @@ from math import inf
 from random import Random
 from typing import Any, Self
 
-from agents import topics
-from cabine import lanes
+from cabine.agents.contracts import topics
 from cabine.client import OrderClient
+from cabine.config import lanes
 from cabine.errors import UserError
-from pix.time import Instant
-from pix.transfers import Context, Payment, Transfer
-from sandbox import auditor, people
-from sandbox.configuration import CLIENT_ID
-from sandbox.flow import Flow
-from sandbox.kafka import ADMIN
-from sandbox.system import Sandbox
-from streams.clock import wall_clock
+from cabine.pix.time import Instant
+from cabine.pix.transfers import Context, Payment, Transfer
+from cabine.sandbox import auditor, people
+from cabine.sandbox.configuration import CLIENT_ID
+from cabine.sandbox.flow import Flow
+from cabine.sandbox.servers.kafka import ADMIN
+from cabine.sandbox.system import Sandbox
+from cabine.streams.clock import wall_clock
 
 Json = dict[str, Any]
 

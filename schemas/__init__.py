@@ -3,7 +3,7 @@
 `released/` has every version that has been in a release. A test holds the present ones compatible with them all.
 """
 
-from schemas.codec import Contract, NotAvro, contract
+from cabine.schemas.codec import Contract, NotAvro, contract
 
 NAMES = (
     "orders",

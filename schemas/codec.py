@@ -88,7 +88,7 @@ class _Writer:
 
 class Contract:
     def __init__(self, name: str) -> None:
-        self.name, folder = name, files("schemas")
+        self.name, folder = name, files("cabine.schemas")
         self.schema: Json = json.loads(folder.joinpath(f"{name}.avsc").read_bytes())
         self.released: list[Json] = [
             json.loads(file.read_bytes())

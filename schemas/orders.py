@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import msgpack
 from msgspec.structs import asdict
 
-from pix.time import Instant
-from pix.transfers import Context, Payment, Return, Transfer
-from schemas.codec import contract
+from cabine.pix.time import Instant
+from cabine.pix.transfers import Context, Payment, Return, Transfer
+from cabine.schemas.codec import contract
 
 # A full order is under 2 kB.
 MAX_ORDER_BYTES = 16 * 1024

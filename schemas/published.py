@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from pix import codes, lifecycle
-from pix.lifecycle import Status
-from pix.operation import Operation
-from pix.step import Event
-from pix.transfers import Payment
+from cabine.pix import codes, lifecycle
+from cabine.pix.lifecycle import Status
+from cabine.pix.operation import Operation
+from cabine.pix.step import Event
+from cabine.pix.transfers import Payment
 
 _PARTY = ("document", "branch", "account", "account_type")
 

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from spi.xml import BadMessage
+from cabine.spi.xml import BadMessage
 
 MAX_PARTS = 10
 MAX_BODY_BYTES = 24 * 1024 * 1024

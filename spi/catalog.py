@@ -5,9 +5,9 @@ from xml.sax.saxutils import quoteattr
 
 from lxml import etree
 
-from spi import signature
-from spi.envelope import Envelope, Unsigned
-from spi.xml import BadMessage
+from cabine.spi import signature
+from cabine.spi.envelope import Envelope, Unsigned
+from cabine.spi.xml import BadMessage
 
 WHERE_TO_GET = "BCB publishes them as spi.<version>.zip, with the Catálogo de Serviços do SFN at www.bcb.gov.br"
 _SIGNATURE_SCHEMA = "xmldsig.spi.1.0"

@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from pix.time import Instant
-from spi import envelope, signature
-from spi.catalog import Catalog
-from spi.envelope import Header
-from spi.signature import Trust
-from spi.xml import BadMessage
+from cabine.pix.time import Instant
+from cabine.spi import envelope, signature
+from cabine.spi.catalog import Catalog
+from cabine.spi.envelope import Header
+from cabine.spi.signature import Trust
+from cabine.spi.xml import BadMessage
 
 
 class Verified(NamedTuple):

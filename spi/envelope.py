@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from pix.time import Instant
-from spi import messages
-from spi.layout import INSTANT, Field, Layout, matching
-from spi.messages.common import ISPB, MESSAGE_ID, AnyType
-from spi.xml import BadMessage, Element, parse
+from cabine.pix.time import Instant
+from cabine.spi import messages
+from cabine.spi.layout import INSTANT, Field, Layout, matching
+from cabine.spi.messages.common import ISPB, MESSAGE_ID, AnyType
+from cabine.spi.xml import BadMessage, Element, parse
 
 _ROOT = re.compile(r"\{(https://www\.bcb\.gov\.br/pi/([a-z]{4}\.[0-9]{3})/([0-9]{1,2}\.[0-9]{1,2}))\}Envelope")
 _MESSAGE_ID = re.compile(rb"BizMsgIdr>(M[a-zA-Z0-9]{31})<")

@@ -8,9 +8,9 @@ from typing import IO, NamedTuple
 
 import httpx
 
-from spi import body
-from spi.body import Part
-from spi.xml import BadMessage, parse
+from cabine.spi import body
+from cabine.spi.body import Part
+from cabine.spi.xml import BadMessage, parse
 
 MAX_STREAMS = 6
 MAX_POSTS = 6

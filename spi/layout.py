@@ -15,9 +15,9 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from pix import money, time
-from pix.transfers import SHAPES
-from spi.xml import BadMessage, Element, escape
+from cabine.pix import money, time
+from cabine.pix.transfers import SHAPES
+from cabine.spi.xml import BadMessage, Element, escape
 
 T = TypeVar("T", bound=Struct)
 Values: TypeAlias = dict[str, Any]

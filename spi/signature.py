@@ -18,9 +18,9 @@ from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey, RSAPublicKey
 from cryptography.hazmat.primitives.hashes import SHA256
 
-from pix.time import Instant, from_datetime
-from spi.envelope import Envelope, Unsigned
-from spi.xml import BadMessage, Element, canonical, escape, parse
+from cabine.pix.time import Instant, from_datetime
+from cabine.spi.envelope import Envelope, Unsigned
+from cabine.spi.xml import BadMessage, Element, canonical, escape, parse
 
 NAMESPACE = "http://www.w3.org/2000/09/xmldsig#"
 _DS = f"{{{NAMESPACE}}}"

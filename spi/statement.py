@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from typing import IO, Literal, NamedTuple
 
-from pix import ids, money
-from pix.time import DAY, Instant, from_datetime
-from pix.transfers import Stored
-from spi.xml import BadMessage
+from cabine.pix import ids, money
+from cabine.pix.time import DAY, Instant, from_datetime
+from cabine.pix.transfers import Stored
+from cabine.spi.xml import BadMessage
 
 # At some 200 bytes a row, a day of 30 million entries is 6 GB as text.
 MAX_BYTES = 16 * 1024**3

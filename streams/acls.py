@@ -17,9 +17,9 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from streams.errors import Misconfigured
-from streams.lane import Lane
-from streams.topic import Topic
+from cabine.streams.errors import Misconfigured
+from cabine.streams.lane import Lane
+from cabine.streams.topic import Topic
 
 _TIMEOUT_S = 15
 _FIELDS = attrgetter("restype", "name", "resource_pattern_type", "principal", "host", "operation", "permission_type")

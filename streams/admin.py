@@ -10,10 +10,10 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from confluent_kafka.cimpl import NewTopic
 
-from streams.cluster import MAX_BATCH_BYTES, Cluster
-from streams.errors import Misconfigured
-from streams.lane import Lane
-from streams.topic import Kind, Topic
+from cabine.streams.cluster import MAX_BATCH_BYTES, Cluster
+from cabine.streams.errors import Misconfigured
+from cabine.streams.lane import Lane
+from cabine.streams.topic import Kind, Topic
 
 _HOUR_MS = 3_600_000
 TOMBSTONE_RETENTION_MS = 7 * 24 * _HOUR_MS

@@ -17,11 +17,11 @@ from faust.transport import base
 from faust.types import TP, Message, StreamT
 from mode import Service
 
-from streams.commit import Committer
-from streams.errors import Misconfigured, crash
-from streams.inputs import Inputs
-from streams.processor import AnyTopic, Batch, Processor
-from streams.table import Row, Table
+from cabine.streams.commit import Committer
+from cabine.streams.errors import Misconfigured, crash
+from cabine.streams.inputs import Inputs
+from cabine.streams.processor import AnyTopic, Processor, RecordsByInput
+from cabine.streams.table import Row, Table
 
 R = TypeVar("R")
 
@@ -81,7 +81,7 @@ class _Consumer(base.Consumer):
             wait_s = 0 if processor.outputs else min(_IDLE_POLL_S, max(0, tick_at - processor.clock()) / 1000)
         await blocking(inputs.close)
 
-    async def _deliver(self, batch: Batch) -> None:
+    async def _deliver(self, batch: RecordsByInput) -> None:
         app = self.app
         app.undelivered, app.delivered = len(batch), self.loop.create_future()
         for (topic, partition), items in batch.items():

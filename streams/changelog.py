@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from contextlib import closing
 
-from streams import reading
-from streams.admin import COMPACTION_LAG_MS, TOMBSTONE_RETENTION_MS
-from streams.clock import wall_clock
-from streams.disk import Checkpoint, RocksDisk
-from streams.errors import Misconfigured
-from streams.lane import Lane
-from streams.seal import BrokenSeal
-from streams.state import Rows
-from streams.topic import CHANGELOG, Output, Record
+from cabine.streams import reading
+from cabine.streams.admin import COMPACTION_LAG_MS, TOMBSTONE_RETENTION_MS
+from cabine.streams.clock import wall_clock
+from cabine.streams.disk import Checkpoint, RocksDisk
+from cabine.streams.errors import Misconfigured
+from cabine.streams.lane import Lane
+from cabine.streams.seal import BrokenSeal
+from cabine.streams.state import Rows
+from cabine.streams.topic import CHANGELOG, Output, Record
 
 _ROWS_PER_WRITE = 5000
 

@@ -7,7 +7,7 @@ at the first reading after a leap.
 
 import time
 
-from streams.errors import Misconfigured, crash
+from cabine.streams.errors import Misconfigured, crash
 
 # A worker this far ahead and a link this far behind still fit in the 40 s that follow every `send_by`.
 TOLERANCE_MS = 15_000

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 from msgspec.structs import astuple
 
-from streams import changelog
-from streams.inputs import Inputs
-from streams.processor import Processor
-from streams.state import Rows
-from streams.topic import CHANGELOG, Output
+from cabine.streams import changelog
+from cabine.streams.inputs import Inputs
+from cabine.streams.processor import Processor
+from cabine.streams.state import Rows
+from cabine.streams.topic import CHANGELOG, Output
 
 STEPS = ("handled", "produced", "offsets_sent", "committed", "partly_stored", "stored")
 _TIMEOUT_S = 20

@@ -11,13 +11,13 @@ from urllib.parse import quote
 import rocksdict
 from msgspec import Struct, msgpack
 
-from streams import admin
-from streams.clock import wall_clock
-from streams.errors import DiskFailure
-from streams.lane import Lane
-from streams.seal import FORMAT_VERSION, NewerFormat
-from streams.state import Rows
-from streams.topic import CHANGELOG
+from cabine.streams import admin
+from cabine.streams.clock import wall_clock
+from cabine.streams.errors import DiskFailure
+from cabine.streams.lane import Lane
+from cabine.streams.seal import FORMAT_VERSION, NewerFormat
+from cabine.streams.state import Rows
+from cabine.streams.topic import CHANGELOG
 
 _CHECKPOINT = b"#checkpoint"
 _MEBIBYTE = 1024 * 1024

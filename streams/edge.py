@@ -15,14 +15,14 @@ from aiokafka.errors import KafkaError, KafkaTimeoutError
 from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchRequest_v1
 from aiokafka.structs import RecordMetadata
 
-from streams import parking
-from streams.clock import wall_clock
-from streams.cluster import HEARTBEAT_MS, MAX_BATCH_BYTES, SESSION_TIMEOUT_MS
-from streams.errors import crash
-from streams.lane import Lane
-from streams.parking import PARKED, Parked
-from streams.seal import NewerFormat
-from streams.topic import Output, Record, T, Topic
+from cabine.streams import parking
+from cabine.streams.clock import wall_clock
+from cabine.streams.cluster import HEARTBEAT_MS, MAX_BATCH_BYTES, SESSION_TIMEOUT_MS
+from cabine.streams.errors import crash
+from cabine.streams.lane import Lane
+from cabine.streams.parking import PARKED, Parked
+from cabine.streams.seal import NewerFormat
+from cabine.streams.topic import Output, Record, T, Topic
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ Receipt = asyncio.Future[RecordMetadata]
 OffsetFetchRequest._CLASSES = (OffsetFetchRequest_v1,)
 
 
-def vital(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+def spawn_or_crash(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
     """A task whose failure ends the process."""
 
     def check(task: "asyncio.Task[None]") -> None:
@@ -150,7 +150,7 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
         )
         consumer.subscribe(list(self._by_name), listener=self)
         async with consumer:
-            committing = vital(self._commit_often())
+            committing = spawn_or_crash(self._commit_often())
             while not stopping.is_set():
                 paused = consumer.paused()
                 for place, messages in (await consumer.getmany(timeout_ms=20 if paused else 1000)).items():
@@ -191,7 +191,7 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
         for message in messages:
             record = Record(place.partition, message.offset, message.key or b"", message.value, message.headers)
             partition.unfinished += 1
-            partition.started.append((record.offset, vital(self._handle(place.topic, record, partition))))
+            partition.started.append((record.offset, spawn_or_crash(self._handle(place.topic, record, partition))))
 
     async def _handle(self, name: str, record: Record, partition: _Partition) -> None:
         topic = self._by_name[name]

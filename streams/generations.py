@@ -9,14 +9,14 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
-from streams import disk, layout
-from streams.clock import wall_clock
-from streams.commit import produce
-from streams.edge import cancel, vital
-from streams.errors import crash
-from streams.lane import Lane
-from streams.layout import WARMTH, Layout, Warmth
-from streams.standby import Standby
+from cabine.streams import disk, layout
+from cabine.streams.clock import wall_clock
+from cabine.streams.commit import produce
+from cabine.streams.edge import cancel, spawn_or_crash
+from cabine.streams.errors import crash
+from cabine.streams.lane import Lane
+from cabine.streams.layout import WARMTH, Layout, StandbyReport
+from cabine.streams.standby import Standby
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def _warming(lane: Lane, worker: str, folder: Path) -> Iterator[None]:
         nonlocal reported_at
         if (now := wall_clock()) - reported_at > _REPORT_EVERY_MS:
             reported_at, records = now, sum(each.checkpoint.next_offset for each in disks.values())
-            produce(producer, lane.output(WARMTH, worker, Warmth(now, lane.generation, records)))
+            produce(producer, lane.output(WARMTH, worker, StandbyReport(now, lane.generation, records)))
 
     standby = Standby(lane, disks, crash, report)
     yield
@@ -72,7 +72,7 @@ async def run(
         await stopping.wait()
         leaving.set()
 
-    watching = vital(watch()), vital(leave_when_stopped())
+    watching = spawn_or_crash(watch()), spawn_or_crash(leave_when_stopped())
     while not stopping.is_set():
         now = follower.latest
         if now.phase == "switching" or warming_generation == now.generation:

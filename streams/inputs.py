@@ -17,12 +17,12 @@ from pathlib import Path
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from streams import changelog, disk, positions, reading
-from streams.errors import Misconfigured
-from streams.processor import Batch, HandOver, Processor
-from streams.standby import Standby
-from streams.state import State
-from streams.topic import Kind, Record
+from cabine.streams import changelog, disk, positions, reading
+from cabine.streams.errors import Misconfigured
+from cabine.streams.processor import HandOver, Processor, RecordsByInput
+from cabine.streams.standby import Standby
+from cabine.streams.state import State
+from cabine.streams.topic import Kind, Record
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Inputs:
         self._consumer = Consumer(self._lane.cluster.consumer(group) | settings | fetching)
         self._to_join = [self._anchor, *outside]
 
-    def take(self, timeout_s: float) -> Batch:
+    def take(self, timeout_s: float) -> RecordsByInput:
         """The next batch. Stages are served in the order of their declaration, so later ones wait while those lag."""
         if self._failures:
             raise self._failures[0]
@@ -95,7 +95,7 @@ class Inputs:
         room = most = int(min(max(bytes_in_time, _BATCH_BYTES), _MOST_STRETCH * _BATCH_BYTES))
         has_work = any(each.waiting and each.source.topic not in unread for each in self._inputs.values())
         self._fetch(0 if has_work else timeout_s)
-        batch: Batch = {}
+        batch: RecordsByInput = {}
         for topic in self._processor.handlers:
             waiting = [each for each in self._inputs.values() if each.source.topic is topic and each.waiting]
             if waiting and topic not in unread:

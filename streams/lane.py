@@ -7,10 +7,10 @@ from functools import cache, cached_property
 from typing import Any
 from zlib import crc32
 
-from streams.cluster import Cluster
-from streams.reading import Place, Reader, record_of, watermarks
-from streams.seal import Seals
-from streams.topic import MAX_RECORD_BYTES, Kind, Output, Record, T, Topic
+from cabine.streams.cluster import Cluster
+from cabine.streams.reading import Place, Reader, record_of, watermarks
+from cabine.streams.seal import Seals
+from cabine.streams.topic import MAX_RECORD_BYTES, Kind, Output, Record, T, Topic
 
 # A record under such a key goes to every partition, and each may keep a row under it.
 EVERYWHERE = "*/"

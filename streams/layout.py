@@ -6,10 +6,10 @@ from typing import Generic, Literal, Self
 
 from msgspec import Struct
 
-from streams import reading
-from streams.lane import Lane
-from streams.seal import BrokenSeal
-from streams.topic import FOR_EVER, Kind, T, Topic, internal
+from cabine.streams import reading
+from cabine.streams.lane import Lane
+from cabine.streams.seal import BrokenSeal
+from cabine.streams.topic import FOR_EVER, Kind, T, Topic, internal
 
 
 class Progress(Struct, array_like=True):
@@ -44,7 +44,7 @@ class Layout(Struct, array_like=True):
         return replace(lane, generation=self.next_generation, partitions=self.next_partitions)
 
 
-class Warmth(Struct, array_like=True):
+class StandbyReport(Struct, array_like=True):
     """A worker's word on how much of the next generation's changelog it has on disk. `version` is the time."""
 
     version: int
@@ -53,7 +53,7 @@ class Warmth(Struct, array_like=True):
 
 
 LAYOUT: Topic[Layout] = internal("layout", Kind.COMPACTED, FOR_EVER, Layout)
-WARMTH: Topic[Warmth] = internal("warmth", Kind.SINGLE, 3_600_000, Warmth)
+WARMTH: Topic[StandbyReport] = internal("warmth", Kind.SINGLE, 3_600_000, StandbyReport)
 
 
 class Follower(AbstractContextManager["Follower[T]"], Generic[T]):

@@ -19,10 +19,10 @@ from aiokafka.errors import LeaderNotAvailableError, NoError, for_code
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.memory_records import MemoryRecords
 
-from streams.cluster import MAX_BATCH_BYTES, Cluster
-from streams.lane import Lane
-from streams.processor import AnyTopic
-from streams.reading import TIMEOUT_S, Place
+from cabine.streams.cluster import MAX_BATCH_BYTES, Cluster
+from cabine.streams.lane import Lane
+from cabine.streams.processor import AnyTopic
+from cabine.streams.reading import TIMEOUT_S, Place
 
 _READ_UNCOMMITTED = 0
 # A marker's key is its version, and then its type.

@@ -7,9 +7,9 @@ from hashlib import sha256
 from msgspec import Struct
 from msgspec.structs import replace
 
-from streams.lane import Refused
-from streams.seal import BrokenSeal
-from streams.topic import FOR_EVER, MAX_RECORD_BYTES, Kind, Record, Topic, internal
+from cabine.streams.lane import Refused
+from cabine.streams.seal import BrokenSeal
+from cabine.streams.topic import FOR_EVER, MAX_RECORD_BYTES, Kind, Record, Topic, internal
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streams import admin, layout, markers, reading
-from streams.errors import Misconfigured
-from streams.lane import Lane
-from streams.processor import AnyTopic
+from cabine.streams import admin, layout, markers, reading
+from cabine.streams.errors import Misconfigured
+from cabine.streams.lane import Lane
+from cabine.streams.processor import AnyTopic
 
 log = logging.getLogger(__name__)
 

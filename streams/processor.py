@@ -11,14 +11,14 @@ from typing import Any
 
 from msgspec import Struct, msgpack
 
-from streams import parking
-from streams.clock import wall_clock
-from streams.errors import DiskFailure
-from streams.lane import EVERYWHERE, Lane, Refused, partition_of
-from streams.parking import PARKED, Parked
-from streams.seal import NewerFormat
-from streams.state import NEVER, State, due_of, row_key
-from streams.topic import Due, Kind, Output, Record, Retry, T, Tick, Topic
+from cabine.streams import parking
+from cabine.streams.clock import wall_clock
+from cabine.streams.errors import DiskFailure
+from cabine.streams.lane import EVERYWHERE, Lane, Refused, partition_of
+from cabine.streams.parking import PARKED, Parked
+from cabine.streams.seal import NewerFormat
+from cabine.streams.state import NEVER, State, due_of, row_key
+from cabine.streams.topic import Due, Kind, Output, Record, Retry, T, Tick, Topic
 
 _TIMERS_PER_TICK = 500
 _PACED_TICK_MS = 200
@@ -43,7 +43,7 @@ class HandOver(Struct):
     value: Any
 
 
-Batch = dict[tuple[AnyTopic, int], list[Record | HandOver]]
+RecordsByInput = dict[tuple[AnyTopic, int], list[Record | HandOver]]
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Processor:
         self.shares: dict[AnyTopic, float] = {}
         self.unread: Callable[[], Collection[AnyTopic]] = tuple
         # Records that a worker sends itself whenever it takes their partition.
-        self.greetings: list[Emission] = []
+        self.start_records: list[Emission] = []
         self.states: dict[int, State] = {}
         self.outputs: list[Output] = []
         self._handed: list[tuple[AnyTopic, int, HandOver]] = []
@@ -129,7 +129,9 @@ class Processor:
         self.states = states
         for timers in self._timers.values():
             timers.in_flight.clear()
-        self.outputs += [output for each in self.greetings if (output := self.lane.output(*each)).partition in states]
+        self.outputs += [
+            output for each in self.start_records if (output := self.lane.output(*each)).partition in states
+        ]
 
     def run(self, topic: AnyTopic, partition: int, items: Iterable[Record | HandOver]) -> None:
         """Each item runs under a savepoint: an exception undoes its writes and emits, and parks it."""
@@ -158,9 +160,9 @@ class Processor:
             return error
         return None
 
-    def handed_over(self) -> Batch:
+    def handed_over(self) -> RecordsByInput:
         """The next round of the transaction. It may commit once a round is empty."""
-        batch: Batch = {}
+        batch: RecordsByInput = {}
         for topic, partition, item in self._handed:
             batch.setdefault((topic, partition), []).append(item)
         self._handed = []

@@ -16,8 +16,8 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from streams.cluster import Cluster
-from streams.topic import Record
+from cabine.streams.cluster import Cluster
+from cabine.streams.topic import Record
 
 TIMEOUT_S = 30
 

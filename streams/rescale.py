@@ -19,17 +19,17 @@ from confluent_kafka import Producer
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from streams import admin, changelog, layout, positions, reading, state
-from streams.admin import TOMBSTONE_RETENTION_MS
-from streams.clock import wall_clock
-from streams.commit import produce
-from streams.errors import Misconfigured
-from streams.lane import EVERYWHERE, Lane, partition_of
-from streams.layout import LAYOUT, WARMTH, Follower, Layout, Progress, Warmth
-from streams.processor import AnyTopic
-from streams.seal import BrokenSeal
-from streams.state import NoDisk, Rows, State
-from streams.topic import CHANGELOG, Kind, Output, Tick
+from cabine.streams import admin, changelog, layout, positions, reading, state
+from cabine.streams.admin import TOMBSTONE_RETENTION_MS
+from cabine.streams.clock import wall_clock
+from cabine.streams.commit import produce
+from cabine.streams.errors import Misconfigured
+from cabine.streams.lane import EVERYWHERE, Lane, partition_of
+from cabine.streams.layout import LAYOUT, WARMTH, Follower, Layout, Progress, StandbyReport
+from cabine.streams.processor import AnyTopic
+from cabine.streams.seal import BrokenSeal
+from cabine.streams.state import NoDisk, Rows, State
+from cabine.streams.topic import CHANGELOG, Kind, Output, Tick
 
 STEPS = ("announced", "copying", "switch_announced", "closed", "copied", "forwarded", "switched")
 _ROWS_PER_TRANSACTION = 20_000
@@ -129,7 +129,7 @@ class Scaler:
 
     def _copy_until_warm(self) -> None:
         started_s = time.monotonic()
-        with Follower(self._base, WARMTH, Warmth(0, 0, 0)) as workers:
+        with Follower(self._base, WARMTH, StandbyReport(0, 0, 0)) as workers:
             while True:
                 copied = self._copy()
                 workers.follow()

@@ -8,8 +8,8 @@ from hmac import compare_digest
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 
-from streams.errors import Misconfigured
-from streams.topic import Headers, Record
+from cabine.streams.errors import Misconfigured
+from cabine.streams.topic import Headers, Record
 
 FORMAT_VERSION = 1
 

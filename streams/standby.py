@@ -7,9 +7,9 @@ from contextlib import closing
 
 from confluent_kafka import KafkaException
 
-from streams.changelog import Restorer
-from streams.disk import RocksDisk
-from streams.lane import Lane
+from cabine.streams.changelog import Restorer
+from cabine.streams.disk import RocksDisk
+from cabine.streams.lane import Lane
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from confluent_kafka import KafkaError, Message, Producer
 
-from streams import clock
-from streams.admin import PROBE_KEY, REFUSALS, trouble
-from streams.clock import wall_clock
-from streams.lane import Lane
-from streams.layout import WARMTH
+from cabine.streams import clock
+from cabine.streams.admin import PROBE_KEY, REFUSALS, trouble
+from cabine.streams.clock import wall_clock
+from cabine.streams.lane import Lane
+from cabine.streams.layout import WARMTH
 
 log = logging.getLogger(__name__)
 

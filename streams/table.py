@@ -8,10 +8,10 @@ import faust
 from faust.stores import base
 from msgspec import msgpack
 
-from streams.lane import too_large
-from streams.processor import AnyTopic, Processor
-from streams.state import NEVER, row_key
-from streams.topic import MAX_RECORD_BYTES
+from cabine.streams.lane import too_large
+from cabine.streams.processor import AnyTopic, Processor
+from cabine.streams.state import NEVER, row_key
+from cabine.streams.topic import MAX_RECORD_BYTES
 
 Row = TypeVar("Row")
 

@@ -3,20 +3,19 @@
 from datetime import date
 from typing import TYPE_CHECKING
 
-from pix import brasilia, funnel, proposals
-from pix.batches import Batch, Roll
-from pix.brake import LaneState, Outflow
-from pix.holds import Hold
-from pix.limits import Account
-from pix.operation import Operation
-from pix.participants import Participant, Position
-from pix.policy import Timing
-from pix.time import DAY, MINUTE
-from tables.rows import (
+from cabine.pix import brasilia, funnel, proposals
+from cabine.pix.batches import Batch, Roll
+from cabine.pix.brake import LaneState, Outflow
+from cabine.pix.holds import Hold
+from cabine.pix.limits import Account
+from cabine.pix.operation import Operation
+from cabine.pix.participants import Participant, Position
+from cabine.pix.policy import Timing
+from cabine.pix.time import DAY, MINUTE
+from cabine.tables.rows import (
     Age,
     AgeCount,
     Breaks,
-    Drawn,
     EarlyEvidence,
     Exchange,
     Liquidity,
@@ -31,11 +30,12 @@ from tables.rows import (
     SeenCommand,
     SeenMessage,
     Trace,
+    TreasuryEntry,
 )
 
 if TYPE_CHECKING:
     # Only a worker pays for importing Faust.
-    from streams.app import App
+    from cabine.streams.app import App
 
 # An admi.002 comes within seconds of its message.
 REFERENCE_RETENTION_MS = 2 * DAY
@@ -81,7 +81,7 @@ class Tables:
         self.participants = app.table("participant", Participant, lambda row: row.answer_by)
         self.positions = app.table("position", Position, lambda row: None)
         self.party_requests = app.table("reda", PartyRequest, lambda row: row.asked_at + retention_ms)
-        self.drawn = app.table("drawn", Drawn, lambda row: row.expires_at)
+        self.drawn = app.table("drawn", TreasuryEntry, lambda row: row.expires_at)
 
         # Inbox. By the SPI's MsgId; and by our MsgId, or R and the PI-ResourceId.
         self.seen_messages = app.table("seen", SeenMessage, lambda row: row.seen_at + retention_ms)

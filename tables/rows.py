@@ -1,9 +1,9 @@
 """The rows of each table, other than an operation's."""
 
-from pix import proposals
-from pix.facts import Evidence, Role
-from pix.time import Instant
-from pix.transfers import Stored
+from cabine.pix import proposals
+from cabine.pix.facts import Evidence, Role
+from cabine.pix.time import Instant
+from cabine.pix.transfers import Stored
 
 
 class OrderRow(Stored):
@@ -123,7 +123,7 @@ class Breaks(Stored):
     found: list[Break] = []
 
 
-class Drawn(Stored):
+class TreasuryEntry(Stored):
     """An order that the treasury has seen. `at` is None if it took nothing, or has given it back."""
 
     amount_cents: int

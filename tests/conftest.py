@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from sandbox.kafka import Kafka
-from sandbox.system import catalog_from_environment
-from spi.catalog import WHERE_TO_GET, Catalog
+from cabine.sandbox.servers.kafka import Kafka
+from cabine.sandbox.system import catalog_from_environment
+from cabine.spi.catalog import WHERE_TO_GET, Catalog
 
 settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -9,30 +9,31 @@ from random import Random
 from msgspec import to_builtins
 from sortedcontainers import SortedDict
 
-from agents import topics, topology
-from agents.actions import ROLES, Command, Confirm
-from agents.records import Arrived, LinkReport
-from agents.setup import Setup
-from pix import ids
-from pix.controls import Controls, Regulatory
-from pix.facts import SendReported
-from pix.policy import Policy, Timing, Validator
-from pix.time import from_datetime
-from pix.transfers import Payment
-from sandbox import people
-from sandbox.authority import Authority
-from schemas import contract, orders
-from spi import envelope
-from spi.messages import admi002, camt054, pacs002, pacs004, pacs008
-from spi.signature import Signer, Trust, certificate_id
-from streams.app import App
-from streams.cluster import Cluster
-from streams.lane import Lane
-from streams.parking import PARKED
-from streams.processor import Processor
-from streams.seal import Seals
-from streams.state import NEVER, State
-from streams.topic import Kind, Record
+from cabine.agents import topology
+from cabine.agents.contracts import topics
+from cabine.agents.contracts.actions import ROLES, Command, Confirm
+from cabine.agents.contracts.records import Arrived, LinkReport
+from cabine.agents.stages.setup import Setup
+from cabine.pix import ids
+from cabine.pix.controls import Controls, Regulatory
+from cabine.pix.facts import SendReported
+from cabine.pix.policy import Policy, Timing, Validator
+from cabine.pix.time import from_datetime
+from cabine.pix.transfers import Payment
+from cabine.sandbox import people
+from cabine.sandbox.authority import Authority
+from cabine.schemas import contract, orders
+from cabine.spi import envelope
+from cabine.spi.messages import admi002, camt054, pacs002, pacs004, pacs008
+from cabine.spi.signature import Signer, Trust, certificate_id
+from cabine.streams.app import App
+from cabine.streams.cluster import Cluster
+from cabine.streams.lane import Lane
+from cabine.streams.parking import PARKED
+from cabine.streams.processor import Processor
+from cabine.streams.seal import Seals
+from cabine.streams.state import NEVER, State
+from cabine.streams.topic import Kind, Record
 
 ISPB, INDIRECT = "99999010", "99999011"
 KEY = b"k" * 32

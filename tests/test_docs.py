@@ -6,11 +6,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from agents.alerts import SEVERITIES
-from cabine import settings
-from cabine.cli import main
+from cabine.__main__ import main
+from cabine.agents.contracts.alerts import SEVERITIES
+from cabine.config import settings
+from cabine.sandbox.drills import DRILLS
 from docs import generate
-from sandbox.drills import DRILLS
 
 PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
 

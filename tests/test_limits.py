@@ -13,16 +13,17 @@ import openpyxl
 import pytest
 from starlette.requests import Request
 
-from agents import topics
-from agents.actions import Stop
-from cabine import order_file, settings, sheets
+from cabine.agents.contracts import topics
+from cabine.agents.contracts.actions import Stop
 from cabine.api.models import Batch
 from cabine.api.routing import read_body, validated
-from pix.time import DAY
-from spi import body, statement, xml
-from streams.cluster import MAX_BATCH_BYTES
-from streams.processor import Declined
-from streams.topic import MAX_RECORD_BYTES, Record
+from cabine.config import settings
+from cabine.pix.time import DAY
+from cabine.spi import body, statement, xml
+from cabine.streams.cluster import MAX_BATCH_BYTES
+from cabine.streams.processor import Declined
+from cabine.streams.topic import MAX_RECORD_BYTES, Record
+from cabine.tools.order_files import order_file, sheets
 from tests.harness import MemoryLane
 
 CAPPED = """

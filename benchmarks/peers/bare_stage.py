@@ -5,9 +5,9 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from streams.cluster import Cluster
-from streams.disk import RocksDisk
-from streams.state import Rows
+from cabine.streams.cluster import Cluster
+from cabine.streams.disk import RocksDisk
+from cabine.streams.state import Rows
 
 prefix, source, output = (os.environ[name] for name in ("PREFIX", "INPUT", "OUTPUT"))
 cluster, disk, log = Cluster(os.environ["BOOTSTRAP"]), RocksDisk(Path(os.environ["STATE"])), f"{prefix}.log"

@@ -5,12 +5,12 @@ import os
 import sys
 from pathlib import Path
 
-from streams.app import App
-from streams.cluster import Cluster
-from streams.lane import Lane
-from streams.processor import Processor
-from streams.seal import Seals
-from streams.topic import FOR_EVER, Headers, Kind, Record, Topic
+from cabine.streams.app import App
+from cabine.streams.cluster import Cluster
+from cabine.streams.lane import Lane
+from cabine.streams.processor import Processor
+from cabine.streams.seal import Seals
+from cabine.streams.topic import FOR_EVER, Headers, Kind, Record, Topic
 
 INPUT = Topic[bytes]("in", Kind.STAGE, FOR_EVER, bytes, bytes)
 OUTPUT = Topic[bytes]("out", Kind.OUTPUT, FOR_EVER, bytes, bytes)
@@ -45,6 +45,6 @@ async def work(stopping: asyncio.Event) -> None:
 
 
 if __name__ == "__main__":
-    from cabine import processes
+    from cabine.processes import main_loop
 
-    processes.serve(work)
+    main_loop.serve(work)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
-from agents.actions import ACTIONS
+from cabine.agents.contracts.actions import ACTIONS
 from cabine.api import models
 from cabine.api.routing import Call, Endpoint, respond
 from cabine.service import commands, lists, operations, orders, overview

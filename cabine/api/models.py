@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, defstruct
 from msgspec.structs import asdict
 
+from cabine.pix import money
+from cabine.pix.controls import shaped
+from cabine.pix.time import from_datetime
+from cabine.pix.transfers import SHAPES, TEXT_LENGTHS, Context, Payment, Return
+from cabine.schemas import contract, orders
 from cabine.service.orders import Submission
-from pix import money
-from pix.controls import shaped
-from pix.time import from_datetime
-from pix.transfers import SHAPES, TEXT_LENGTHS, Context, Payment, Return
-from schemas import contract, orders
 
 MAX_BATCH = 1000
 _MAX_TEXT = 1000

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from cabine.api import models
-from cabine.service.access import Directory, Principal, Problem
+from cabine.service.access import Principal, Principals, Problem
 from cabine.service.lane import Json, LaneService
 
 T = TypeVar("T")
@@ -99,13 +99,13 @@ def lane_of(services: Mapping[str, LaneService], who: Principal, ispb: str) -> L
     return services[ispb]
 
 
-def route(endpoint: Endpoint, services: Mapping[str, LaneService], directory: Directory) -> Route:
+def route(endpoint: Endpoint, services: Mapping[str, LaneService], principals: Principals) -> Route:
     def decode(raw: bytes) -> Any:
         return msgspec.convert(_decode(raw), endpoint.body or Any)
 
     async def serve(request: Request) -> Response:
         try:
-            who = directory.bearer(request.headers.get("authorization", ""))
+            who = principals.bearer(request.headers.get("authorization", ""))
             service = lane_of(services, who, request.path_params["ispb"])
             query = validated(lambda: msgspec.convert(dict(request.query_params), endpoint.query, strict=False))
             raw = await read_body(request) if endpoint.body else b"null"

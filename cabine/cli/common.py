@@ -14,7 +14,7 @@ from cabine.errors import UserError
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-Command = Callable[..., None]
+Callback = Callable[..., None]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -28,10 +28,10 @@ def report(result: dict[str, Any], text: str) -> None:
     click.echo(json.dumps(result, default=str) if wants_json() else text)
 
 
-def command(name: str) -> Callable[[Command], click.Command]:
+def command(name: str) -> Callable[[Callback], click.Command]:
     """A subcommand that takes --json, and shows a user's mistake without a traceback."""
 
-    def decorate(function: Command) -> click.Command:
+    def decorate(function: Callback) -> click.Command:
         @click.command(name)
         @click.option("--json", "as_json", is_flag=True, help="End the output with one line of JSON.")
         @wraps(function)
@@ -40,7 +40,7 @@ def command(name: str) -> Callable[[Command], click.Command]:
             try:
                 function(**arguments)
             except Exception as error:
-                from streams.errors import Misconfigured
+                from cabine.streams.errors import Misconfigured
 
                 if not isinstance(error, UserError | Misconfigured):
                     raise
@@ -54,18 +54,18 @@ def command(name: str) -> Callable[[Command], click.Command]:
     return decorate
 
 
-def with_settings(function: Command) -> Command:
+def with_settings(function: Callback) -> Callback:
     @click.option("--config", type=FILE, envvar="CABINE_CONFIG", required=True, show_envvar=True, help="The settings.")
     @wraps(function)
     def run(config: Path, **arguments: Any) -> None:
-        from cabine import settings
+        from cabine.config import settings
 
         function(settings=settings.load(config), **arguments)
 
     return run
 
 
-def with_lane(function: Command) -> Command:
+def with_lane(function: Callback) -> Callback:
     @with_settings
     @click.option("--lane", envvar="CABINE_LANE", metavar="ISPB", help="Needed if the settings have several.")
     @wraps(function)

@@ -11,7 +11,7 @@ import click
 from cabine.cli.common import FILE, command, progress, report, wants_json, with_lane, with_settings
 
 if TYPE_CHECKING:
-    from cabine.settings import Settings
+    from cabine.config.settings import Settings
 
 _with_probes = click.option(
     "--probes", envvar="CABINE_PROBES", metavar="[HOST:]PORT", help="Serve /healthz, /readyz and /metrics there."
@@ -22,7 +22,7 @@ _with_probes = click.option(
 @with_settings
 def topics(settings: "Settings") -> None:
     """Create the topics that the lanes lack, check the rest, and set their ACLs."""
-    from cabine import lanes
+    from cabine.config import lanes
 
     created = []
     for ispb in settings.lanes:
@@ -37,9 +37,9 @@ def topics(settings: "Settings") -> None:
 @_with_probes
 def worker(settings: "Settings", ispb: str, data_dir: Path | None, probes: str | None) -> None:
     """Run a lane's stages."""
-    from cabine import processes, worker
+    from cabine.processes import main_loop, worker
 
-    processes.serve(partial(worker.run, settings, ispb, data_dir), probes)
+    main_loop.serve(partial(worker.run, settings, ispb, data_dir), probes)
 
 
 @command("link")
@@ -48,9 +48,9 @@ def worker(settings: "Settings", ispb: str, data_dir: Path | None, probes: str |
 @_with_probes
 def link(settings: "Settings", ispb: str, no_edges: bool, probes: str | None) -> None:
     """Run a lane's link to ICOM, and its other edges."""
-    from cabine import edges, processes
+    from cabine.processes import edges, main_loop
 
-    processes.serve(partial(edges.run, settings, ispb, bank=not no_edges), probes)
+    main_loop.serve(partial(edges.run, settings, ispb, bank=not no_edges), probes)
 
 
 @command("edges")
@@ -58,9 +58,9 @@ def link(settings: "Settings", ispb: str, no_edges: bool, probes: str | None) ->
 @_with_probes
 def edges(settings: "Settings", ispb: str, probes: str | None) -> None:
     """Run a lane's credit check, antifraud and notifier, without the link's keys."""
-    from cabine import edges, processes
+    from cabine.processes import edges, main_loop
 
-    processes.serve(partial(edges.run, settings, ispb, icom=False), probes)
+    main_loop.serve(partial(edges.run, settings, ispb, icom=False), probes)
 
 
 @command("api")
@@ -68,10 +68,9 @@ def edges(settings: "Settings", ispb: str, probes: str | None) -> None:
 @_with_probes
 def api(settings: "Settings", probes: str | None) -> None:
     """Serve the HTTP API and the console, for every lane."""
-    from cabine import processes
-    from cabine.api import server
+    from cabine.processes import api, main_loop
 
-    processes.serve(partial(server.run, settings), probes)
+    main_loop.serve(partial(api.run, settings), probes)
 
 
 @command("send")
@@ -84,14 +83,14 @@ def api(settings: "Settings", probes: str | None) -> None:
 @click.option("--dry-run", is_flag=True, help="Print the orders as they were read, and send nothing.")
 def send(settings: "Settings", ispb: str, file: Path, client: str | None, rate: float | None, dry_run: bool) -> None:
     """Submit the orders in a CSV, Excel or JSON Lines file, as a core would."""
-    from cabine import order_file
+    from cabine.tools.order_files import order_file
 
     orders = order_file.read(file)
     if dry_run:
         click.echo("\n".join(json.dumps(order_file.as_row(*order), ensure_ascii=False) for order in orders.items()))
     else:
         from cabine.client import OrderClient
-        from streams.clock import wall_clock
+        from cabine.streams.clock import wall_clock
 
         sender, started_s = OrderClient(settings, ispb, client), time.monotonic()
         # An order has 30 seconds to leave, so a long file must not run ahead of the link.
@@ -113,13 +112,14 @@ def send(settings: "Settings", ispb: str, file: Path, client: str | None, rate: 
 @with_lane
 def move_in(settings: "Settings", ispb: str, file: Path) -> None:
     """Load the previous cabine's operations, so that returns, dedup and today's limits know of them."""
-    from cabine import lanes, moving_in
-    from streams.clock import wall_clock
+    from cabine.config import lanes
+    from cabine.streams.clock import wall_clock
+    from cabine.tools import importer
 
     lane = settings.lanes[ispb]
-    facts = moving_in.read(file, [ispb, *lane.indirect_participants], wall_clock(), lane.timing.resolved().retention_ms)
+    facts = importer.read(file, [ispb, *lane.indirect_participants], wall_clock(), lane.timing.resolved().retention_ms)
     with progress() as bars:
-        moving_in.load(lanes.attached(settings, ispb), bars.track(facts, description="Importing"))
+        importer.load(lanes.attached(settings, ispb), bars.track(facts, description="Importing"))
     report(
         {"operations": len(facts)}, f"{len(facts)} operations are on their way. `cabine lanes inspect` shows the lag."
     )
@@ -132,7 +132,7 @@ def move_in(settings: "Settings", ispb: str, file: Path) -> None:
 @click.option("-f", "--follow", is_flag=True, help="Go on printing records as they come.")
 def tail(settings: "Settings", ispb: str, topic: str, last: int | None, follow: bool) -> None:
     """Print a public topic, or `parked`, as one line of JSON for each record."""
-    from cabine import tail
+    from cabine.tools import tail
 
     printed = 0
     for record in tail.records(settings, ispb, topic, last, follow):
@@ -147,7 +147,7 @@ def tail(settings: "Settings", ispb: str, topic: str, last: int | None, follow: 
 @click.option("--timeout", type=click.FloatRange(1, 600), default=15, show_default=True, help="Seconds for the echo.")
 def doctor(settings: "Settings", ispb: str, timeout: float) -> None:
     """Check a lane's topics, certificates, catalogue and clock, and echo the SPI through it."""
-    from cabine import doctor
+    from cabine.tools import doctor
 
     findings = []
     for finding in doctor.examine(settings, ispb, timeout):
@@ -167,8 +167,8 @@ def doctor(settings: "Settings", ispb: str, timeout: float) -> None:
 @with_lane
 def export(settings: "Settings", ispb: str, folder: Path) -> None:
     """Write a lane's events as Parquet, going on from the last export to the same folder."""
-    from cabine import lanes
-    from cabine.export import Export
+    from cabine.config import lanes
+    from cabine.tools.export import Export
 
     with progress() as bars:
         bar = bars.add_task("Exporting")

@@ -8,14 +8,14 @@ import click
 from cabine.cli.common import FILE, command, progress, report, with_settings
 
 if TYPE_CHECKING:
-    from cabine.settings import Settings
+    from cabine.config.settings import Settings
 
 
 @command("list")
 @with_settings
 def listing(settings: "Settings") -> None:
     """Show each lane's partitions and phase."""
-    from cabine import lane_admin
+    from cabine.tools import lane_admin
 
     found = [lane_admin.summary(settings, ispb) for ispb in settings.lanes]
     report({"lanes": found}, "\n".join("{lane}  {partitions:>3} partitions  {phase}".format(**each) for each in found))
@@ -28,7 +28,7 @@ def listing(settings: "Settings") -> None:
 @click.option("--partitions", type=click.IntRange(1, 256), default=1, show_default=True)
 def add(ispb: str, config: Path, like: str, partitions: int) -> None:
     """Append a lane to the settings, make its keys, and create its topics."""
-    from cabine import lane_admin
+    from cabine.tools import lane_admin
 
     needed = lane_admin.add(config, ispb, like, partitions)
     text = "\n  ".join(
@@ -43,7 +43,7 @@ def add(ispb: str, config: Path, like: str, partitions: int) -> None:
 @click.option("--seconds", type=click.FloatRange(0.1, 600), default=2, show_default=True, help="To measure load over.")
 def inspect(settings: "Settings", ispb: str, seconds: float) -> None:
     """Show a lane's lag and load, per partition."""
-    from cabine import lane_admin
+    from cabine.tools import lane_admin
 
     summary, rows = lane_admin.summary(settings, settings.pick(ispb)), lane_admin.partitions(settings, ispb, seconds)
     lines = ["{lane} is {phase}, on generation {generation}.".format(**summary), "partition  lag  writes a second"]
@@ -57,7 +57,7 @@ def inspect(settings: "Settings", ispb: str, seconds: float) -> None:
 @click.option("--undo", is_flag=True, help="Take orders again.")
 def drain(settings: "Settings", ispb: str, undo: bool) -> None:
     """Leave new orders waiting on their topic, while those under way finish and Pix still come in."""
-    from cabine import lane_admin
+    from cabine.tools import lane_admin
 
     lane_admin.drain(settings, settings.pick(ispb), not undo)
     report({"draining": not undo}, "It takes orders again." if undo else "It takes no more orders until `--undo`.")
@@ -70,7 +70,7 @@ def drain(settings: "Settings", ispb: str, undo: bool) -> None:
 @click.option("--dry-run", is_flag=True, help="Say what would be done.")
 def scale(settings: "Settings", ispb: str, partitions: int, dry_run: bool) -> None:
     """Change a lane's partition count while it runs. After a crash, run it again."""
-    from cabine import lane_admin
+    from cabine.tools import lane_admin
 
     found = lane_admin.summary(settings, settings.pick(ispb))
     if dry_run:
@@ -96,7 +96,7 @@ def scale(settings: "Settings", ispb: str, partitions: int, dry_run: bool) -> No
 @click.option("--topic", required=True, help="The topic that the worker's error names.")
 def skip_expired(settings: "Settings", ispb: str, topic: str) -> None:
     """Go on without what Kafka has deleted of an input, unread."""
-    from cabine import lane_admin
+    from cabine.tools import lane_admin
 
     lane_admin.skip_expired(settings, settings.pick(ispb), topic)
     report({"skipped": topic}, f"The lane will pass what has expired of {topic}.")

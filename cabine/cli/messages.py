@@ -13,15 +13,15 @@ from cabine.cli.common import FILE, FOLDER, command, report
 @click.option("--catalog", type=FOLDER, envvar="CABINE_CATALOG", show_envvar=True, help="A folder of BCB's XSDs.")
 def inspect(file: Path, trust: tuple[Path, ...], catalog: Path | None) -> None:
     """Explain an SPI message, and check its signature."""
-    from cabine import explain
-    from spi.xml import BadMessage
+    from cabine.spi.xml import BadMessage
+    from cabine.tools import inspect
 
     try:
-        found = explain.message(file, list(trust), catalog)
+        found = inspect.message(file, list(trust), catalog)
     except BadMessage as error:
         report({"error": str(error), "refused": error.cause}, f"Refused as {error.cause}: {error}.")
         raise SystemExit(1) from None
-    report(found, explain.in_words(found))
+    report(found, inspect.in_words(found))
 
 
 COMMANDS = (inspect,)

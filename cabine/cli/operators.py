@@ -30,7 +30,7 @@ def ops(words: tuple[str, ...], api: str, lane: str | None, token: str | None, c
     """
     import httpx
 
-    from cabine import credentials
+    from cabine.config import credentials
 
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:

@@ -10,7 +10,7 @@ from cabine.cli.common import FILE, command, progress, report, with_lane
 from cabine.errors import UserError
 
 if TYPE_CHECKING:
-    from cabine.settings import Settings
+    from cabine.config.settings import Settings
 
 
 @command("outcomes")
@@ -18,14 +18,15 @@ if TYPE_CHECKING:
 @click.option("--hours", type=click.IntRange(1), help="Only the last so many, where an earlier run took the rest.")
 def outcomes(settings: "Settings", ispb: str, hours: int | None) -> None:
     """Rebuild the tables from the mirrored `settled` and `rejected`. Run it before the link starts."""
-    from cabine import lanes, moving_in, recovery
-    from pix.time import HOUR
-    from streams.clock import wall_clock
+    from cabine.config import lanes
+    from cabine.pix.time import HOUR
+    from cabine.streams.clock import wall_clock
+    from cabine.tools import importer, recovery
 
     lane, kept_ms = lanes.attached(settings, ispb), settings.lanes[ispb].timing.resolved().retention_ms - HOUR
     since = wall_clock() - min(kept_ms, hours * HOUR if hours else kept_ms)
     with progress() as bars:
-        count = moving_in.load(lane, bars.track(recovery.mirrored(lane, since), description="Rebuilding"), wait=True)
+        count = importer.load(lane, bars.track(recovery.mirrored(lane, since), description="Rebuilding"), wait=True)
     report({"operations": count}, f"The lane knows {count} operations again. Start its link.")
 
 
@@ -35,11 +36,13 @@ def outcomes(settings: "Settings", ispb: str, hours: int | None) -> None:
 @click.option("--days", type=click.IntRange(1, 30), default=2, show_default=True, help="Statements, back from today's.")
 def statement(settings: "Settings", ispb: str, files: tuple[str, ...], days: int) -> None:
     """Find what settled after the mirror's end. Each file has a client's recent orders; none is sent."""
-    from cabine import lanes, order_file, recovery
     from cabine.client import chosen_client
-    from pix import brasilia
-    from pix.transfers import Transfer
-    from streams.clock import wall_clock
+    from cabine.config import lanes
+    from cabine.pix import brasilia
+    from cabine.pix.transfers import Transfer
+    from cabine.streams.clock import wall_clock
+    from cabine.tools import recovery
+    from cabine.tools.order_files import order_file
 
     own, sent = settings.lanes[ispb], dict[tuple[str, str], Transfer]()
     for client, _, name in (each.rpartition("=") for each in files):

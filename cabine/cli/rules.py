@@ -9,7 +9,7 @@ from cabine.cli.common import command, report, with_lane
 from cabine.errors import UserError
 
 if TYPE_CHECKING:
-    from cabine.settings import Settings
+    from cabine.config.settings import Settings
 
 
 @command("explain")
@@ -35,17 +35,18 @@ def explain(
     offline: bool,
 ) -> None:
     """Show which rule applies to an order, and why the others do not."""
-    from cabine import cells, rules
-    from pix import brasilia, time
-    from pix.transfers import Context
+    from cabine.pix import brasilia, time
+    from cabine.pix.transfers import Context
+    from cabine.tools import explain_rules
+    from cabine.tools.order_files import cells
 
     try:
         amount_cents = cells.reais(amount)
     except ValueError as error:
         raise UserError(f"--amount {error}") from None
     instant = time.from_datetime(at.replace(tzinfo=brasilia.ZONE) if at else datetime.now(brasilia.ZONE))
-    controls = settings.lanes[ispb].controls if offline else rules.in_force(settings, ispb)
-    found = rules.explain(
+    controls = settings.lanes[ispb].controls if offline else explain_rules.in_force(settings, ispb)
+    found = explain_rules.explain(
         controls, kind, amount_cents, institution or ispb, client, Context(user, list(groups)), instant
     )
     lines = [f"{'>' if each['applies'] else ' '} {each['rule']}: {each['why']}" for each in found["rules"]]

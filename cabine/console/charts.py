@@ -7,9 +7,9 @@ import pygal
 from pygal.style import Style
 
 from cabine.console.wording import Wording
+from cabine.pix import brasilia
+from cabine.pix.time import MINUTE
 from cabine.service.lane import Json
-from pix import brasilia
-from pix.time import MINUTE
 
 _STYLE = Style(
     background="transparent",

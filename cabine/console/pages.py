@@ -19,17 +19,17 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from agents.actions import ACTIONS, Action
+from cabine.agents.contracts.actions import ACTIONS, Action
 from cabine.api.endpoints import Deadline, Paging
 from cabine.api.routing import lane_of, read_body, validated
+from cabine.config.settings import ApiSettings
 from cabine.console import charts
 from cabine.console.signin import SignIn
 from cabine.console.wording import Wording
 from cabine.service import commands, lists, operations, overview
-from cabine.service.access import SESSION_S, Directory, Principal, Problem
+from cabine.service.access import SESSION_S, Principal, Principals, Problem
 from cabine.service.lane import Json, LaneService
-from cabine.settings import ApiSettings
-from spi.xml import parse
+from cabine.spi.xml import parse
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src data:; frame-src 'self'; "
@@ -87,8 +87,8 @@ def _inputs(action: type[Action]) -> list[Json]:
 
 
 class Console:
-    def __init__(self, api: ApiSettings, services: Mapping[str, LaneService], directory: Directory) -> None:
-        self._services, self._directory, self._signin = services, directory, SignIn(api, directory)
+    def __init__(self, api: ApiSettings, services: Mapping[str, LaneService], principals: Principals) -> None:
+        self._services, self._principals, self._signin = services, principals, SignIn(api, principals)
         pages: dict[str, Callable[[Visit], Awaitable[Response]]] = {
             "/": self._overview,
             "/live": self._live,
@@ -152,7 +152,7 @@ class Console:
     async def _token(self, visit: Visit) -> Response:
         await visit.form()
         await visit.service.audit(visit.who, "issue-token", None, "done", {})
-        return visit.render("token", token=self._directory.issue_token(visit.request.session["subject"]))
+        return visit.render("token", token=self._principals.issue_token(visit.request.session["subject"]))
 
     async def _overview(self, visit: Visit) -> Response:
         return visit.render("overview")

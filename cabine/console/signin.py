@@ -8,14 +8,14 @@ from authlib.integrations.starlette_client import OAuth
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from cabine import credentials
-from cabine.service.access import SESSION_S, Directory, Principal, Problem
-from cabine.settings import ApiSettings
+from cabine.config import credentials
+from cabine.config.settings import ApiSettings
+from cabine.service.access import SESSION_S, Principal, Principals, Problem
 
 
 class SignIn:
-    def __init__(self, api: ApiSettings, directory: Directory) -> None:
-        self._directory, self._callback_url, oidc = directory, api.public_url + "/console/callback", api.oidc
+    def __init__(self, api: ApiSettings, principals: Principals) -> None:
+        self._principals, self._callback_url, oidc = principals, api.public_url + "/console/callback", api.oidc
         options = {"scope": "openid", "code_challenge_method": "S256", "verify": credentials.client_tls(oidc.ca, None)}
         self._provider = OAuth().register(
             "provider",
@@ -27,7 +27,7 @@ class SignIn:
 
     def operator(self, request: Request) -> Principal | None:
         fresh = time.time() - request.session.get("since", 0) < SESSION_S
-        return self._directory.operator(request.session.get("subject")) if fresh else None
+        return self._principals.operator(request.session.get("subject")) if fresh else None
 
     async def begin(self, request: Request) -> Response:
         try:
@@ -43,7 +43,7 @@ class SignIn:
             subject = (await self._provider.authorize_access_token(request))["userinfo"]["sub"]
         except (AuthlibBaseError, KeyError):
             raise Problem(401, "unauthenticated", "The identity provider did not sign you in.") from None
-        if self._directory.operator(subject) is None:
+        if self._principals.operator(subject) is None:
             raise Problem(403, "forbidden", f"No operator in the settings has the subject {subject}.")
         request.session.clear()
         request.session.update(subject=subject, since=int(time.time()), csrf=secrets.token_hex(16))

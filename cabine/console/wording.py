@@ -6,9 +6,9 @@ import tomllib
 from datetime import date, datetime
 from importlib.resources import files
 
+from cabine.pix import brasilia, money
+from cabine.pix.time import from_datetime
 from cabine.service.lists import is_instant
-from pix import brasilia, money
-from pix.time import from_datetime
 
 PORTUGUESE: dict[str, str] = tomllib.loads(files("cabine.console").joinpath("pt.toml").read_text(encoding="utf-8"))
 # Columns whose values are our own words, and not a user's or the SPI's.

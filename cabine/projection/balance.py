@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from msgspec import msgpack
 
+from cabine.pix import brasilia
+from cabine.pix.time import DAY, MINUTE, SECOND, Instant
 from cabine.projection.database import SETTLED_WITHOUT_INSTANT, SIGNED_CENTS, WITH_THE_SPI
-from pix import brasilia
-from pix.time import DAY, MINUTE, SECOND, Instant
 
 # An operation's `created_at` is by our clock, and a reading by the SPI's. `doctor` holds them this close.
 _CLOCK_ERROR_MS = SECOND

@@ -6,7 +6,7 @@ from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
 
-from pix import brasilia, lifecycle
+from cabine.pix import brasilia, lifecycle
 
 _SCHEMA = files("cabine.projection").joinpath("schema.sql").read_text()
 # An outgoing operation takes from the Conta PI, and an incoming one adds to it.

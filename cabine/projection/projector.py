@@ -6,16 +6,16 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+from cabine.pix.time import MINUTE, SECOND
 from cabine.projection import database
 from cabine.projection.reconciler import Reconciler
 from cabine.projection.writer import Writer
-from pix.time import MINUTE, SECOND
-from streams import admin, reading
-from streams.clock import wall_clock
-from streams.errors import crash
-from streams.lane import Lane
-from streams.processor import Emission
-from streams.seal import BrokenSeal
+from cabine.streams import admin, reading
+from cabine.streams.clock import wall_clock
+from cabine.streams.errors import crash
+from cabine.streams.lane import Lane
+from cabine.streams.processor import Emission
+from cabine.streams.seal import BrokenSeal
 
 log = logging.getLogger(__name__)
 

@@ -12,12 +12,12 @@ from hashlib import sha256
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from agents import alerts, topics
-from agents.actions import Action, Ask, Command, FetchStatement
+from cabine.agents.contracts import alerts, topics
+from cabine.agents.contracts.actions import Action, Ask, Command, FetchStatement
+from cabine.pix import brasilia
+from cabine.pix.time import HOUR, MINUTE, SECOND, Instant
 from cabine.projection import balance, reconciliation
-from pix import brasilia
-from pix.time import HOUR, MINUTE, SECOND, Instant
-from streams.processor import Emission
+from cabine.streams.processor import Emission
 
 MAX_QUESTIONS_PER_STATEMENT = 100
 _ACT_WITHIN_MS = HOUR

@@ -17,11 +17,11 @@ from collections.abc import Iterator
 from datetime import date
 from typing import NamedTuple
 
-from agents.records import StatementLines
+from cabine.agents.contracts.records import StatementLines
+from cabine.pix import brasilia
+from cabine.pix.time import DAY, Instant
 from cabine.projection.database import SETTLED_WITHOUT_INSTANT, SIGNED_CENTS, day_number
-from pix import brasilia
-from pix.time import DAY, Instant
-from spi.statement import FILE_LIFETIME_MS
+from cabine.spi.statement import FILE_LIFETIME_MS
 
 _OUR_TRANSFERS = "SELECT reference AS id, amount_cents AS cents, at FROM entries WHERE kind = 'liquidity'"
 _THEIRS = "statement_lines WHERE request_id = :request_id"

@@ -8,14 +8,14 @@ from typing import Any
 
 from msgspec import msgpack
 
-from agents import topics
-from agents.records import StatementLines
-from agents.setup import order_key
+from cabine.agents.contracts import topics
+from cabine.agents.contracts.records import StatementLines
+from cabine.agents.stages.setup import order_key
+from cabine.pix.service_levels import SERVICE_LEVELS
+from cabine.pix.time import MINUTE, Instant
 from cabine.projection import reconciliation
-from pix.service_levels import SERVICE_LEVELS
-from pix.time import MINUTE, Instant
-from streams.parking import PARKED, Parked
-from streams.topic import Record, Topic
+from cabine.streams.parking import PARKED, Parked
+from cabine.streams.topic import Record, Topic
 
 Json = dict[str, Any]
 

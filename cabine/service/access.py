@@ -5,8 +5,8 @@ from hashlib import sha256
 
 from itsdangerous import BadData, URLSafeTimedSerializer
 
+from cabine.config.settings import ApiSettings, Settings
 from cabine.errors import UserError
-from cabine.settings import ApiSettings, Settings
 
 SESSION_S = 8 * 3600
 
@@ -38,7 +38,7 @@ class Principal:
             raise Problem(403, "forbidden", f"This takes the role {' or '.join(roles)} in the lane.")
 
 
-class Directory:
+class Principals:
     """Everyone who may use the API. Roles are looked up on each request, so a token outlives no change of settings."""
 
     def __init__(self, settings: Settings, api: ApiSettings) -> None:

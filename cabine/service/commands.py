@@ -2,15 +2,15 @@
 
 from msgspec import to_builtins
 
-from agents import actions, topics
-from agents.actions import Action, Command
+from cabine.agents.contracts import actions, topics
+from cabine.agents.contracts.actions import Action, Command
+from cabine.pix.transfers import operation_key
 from cabine.service import operations
 from cabine.service.access import Principal, Problem
 from cabine.service.lane import Json, LaneService
-from pix.transfers import operation_key
-from streams.clock import wall_clock
-from streams.lane import Refused
-from streams.parking import PARKED
+from cabine.streams.clock import wall_clock
+from cabine.streams.lane import Refused
+from cabine.streams.parking import PARKED
 
 
 async def give(service: LaneService, who: Principal, action: Action, wait_s: float) -> Json:

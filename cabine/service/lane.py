@@ -10,20 +10,20 @@ from aiokafka.errors import KafkaError
 from confluent_kafka import KafkaException
 from msgspec import msgpack
 
-from agents import topics
-from agents.audit import audited
+from cabine.agents.contracts import topics
+from cabine.agents.contracts.audit import audited
 from cabine.client import OrderSigner
+from cabine.config.settings import ApiSettings, Settings
 from cabine.projection import database
 from cabine.projection.projector import Projector
 from cabine.service.access import Principal, Problem
 from cabine.service.unprojected import Unprojected
-from cabine.settings import ApiSettings, Settings
-from streams import layout, reading
-from streams.clock import wall_clock
-from streams.edge import Publisher, Receipt, cancel, vital
-from streams.errors import crash
-from streams.lane import Lane
-from streams.topic import Output
+from cabine.streams import layout, reading
+from cabine.streams.clock import wall_clock
+from cabine.streams.edge import Publisher, Receipt, cancel, spawn_or_crash
+from cabine.streams.errors import crash
+from cabine.streams.lane import Lane
+from cabine.streams.topic import Output
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +52,11 @@ class LaneService:
     async def running(self) -> AsyncIterator[Self]:
         soon = asyncio.get_running_loop().call_soon_threadsafe
         self.projector.on_change = lambda keys: soon(self._wake, keys)
-        self.projector.on_record = lambda record: soon(vital, self._publisher.publish(record))
+        self.projector.on_record = lambda record: soon(spawn_or_crash, self._publisher.publish(record))
         async with self._publisher:
             with closing(self.database):
                 self.projector.start()
-                making_room = vital(self._make_room())
+                making_room = spawn_or_crash(self._make_room())
                 try:
                     yield self
                 finally:

@@ -5,14 +5,14 @@ import io
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from cabine.pix import ids
+from cabine.pix.time import DAY, Instant, to_text
 from cabine.projection import balance
 from cabine.projection.database import WITH_THE_SPI
+from cabine.schemas import contract
 from cabine.service.access import Principal
 from cabine.service.lane import Json, LaneService
-from pix import ids
-from pix.time import DAY, Instant, to_text
-from schemas import contract
-from streams.clock import wall_clock
+from cabine.streams.clock import wall_clock
 
 MAX_ROWS = 1000
 

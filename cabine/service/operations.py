@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import closing
 
-from agents import topics
+from cabine.agents.contracts import topics
+from cabine.schemas import contract
 from cabine.service.access import Principal
 from cabine.service.lane import Json, LaneService
-from schemas import contract
-from streams import reading
+from cabine.streams import reading
 
 _MAX_FOUND = 500
 _SUMMARY = "operation_id, kind, direction, amount_cents, status, client_id, order_id, created_at"

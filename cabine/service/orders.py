@@ -3,14 +3,14 @@
 import asyncio
 from typing import NamedTuple
 
-from agents.intake import order_digest
-from agents.setup import order_key
+from cabine.agents.stages.intake import order_digest
+from cabine.agents.stages.setup import order_key
+from cabine.pix.transfers import Context, Transfer
+from cabine.schemas import orders
 from cabine.service import operations
 from cabine.service.access import Principal, Problem
 from cabine.service.lane import Json, LaneService, in_doubt
-from pix.transfers import Context, Transfer
-from schemas import orders
-from streams.clock import wall_clock
+from cabine.streams.clock import wall_clock
 
 
 class Submission(NamedTuple):

@@ -7,14 +7,14 @@ from itertools import accumulate
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from agents.link import SHOW_EVERY_S
+from cabine.agents.edges.icom.link import SHOW_EVERY_S
+from cabine.pix import codes
+from cabine.pix.service_levels import SERVICE_LEVELS
+from cabine.pix.time import HOUR, MINUTE, SECOND
 from cabine.projection.writer import BOUNDS_MS
 from cabine.service.access import Principal
 from cabine.service.lane import Json, LaneService
-from pix import codes
-from pix.service_levels import SERVICE_LEVELS
-from pix.time import HOUR, MINUTE, SECOND
-from streams.clock import wall_clock
+from cabine.streams.clock import wall_clock
 
 MINUTES = 30
 AGES = {"0s": 0, "40s": 40 * SECOND, "10m": 10 * MINUTE, "30m": 30 * MINUTE, "12h": 12 * HOUR}

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
-from streams.edge import Receipt
-from streams.reading import Place
+from cabine.streams.edge import Receipt
+from cabine.streams.reading import Place
 
 # Past this the lane is not keeping up.
 MAX_ORDERS = 200_000

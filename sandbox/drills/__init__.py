@@ -1,7 +1,7 @@
 """Named faults, each run under load and ended by the audit. A drill also checks that its fault really happened."""
 
-from sandbox.drills import controls, evidence, lanes, link, machines, products, site, soak, statement, worker
-from sandbox.drills.registry import DRILLS
+from cabine.sandbox.drills import controls, evidence, lanes, link, machines, products, site, soak, statement, worker
+from cabine.sandbox.drills.registry import DRILLS
 
 __all__ = [
     "DRILLS",

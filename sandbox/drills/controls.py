@@ -6,24 +6,24 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from agents import topics
-from agents.actions import Approve, Cancel, Refuse, RemainingLimits, Resume
-from pix import brasilia, documents
-from pix.facts import Ordered, OrderReference
-from pix.transfers import Context, Payment
-from sandbox import people
-from sandbox.desk import Desk
-from sandbox.drills.faults import lose_its_disk
-from sandbox.drills.registry import all_settle, drill, flows_again
-from sandbox.drills.worker import PATIENT, kill_at
-from sandbox.spi.switches import Switches
-from sandbox.system import Options
-from sandbox.traffic import Json, Traffic
-from streams import commit
-from streams.clock import wall_clock
-from streams.processor import AnyTopic
-from streams.seal import Seals
-from streams.topic import CHANGELOG, Output
+from cabine.agents.contracts import topics
+from cabine.agents.contracts.actions import Approve, Cancel, Refuse, RemainingLimits, Resume
+from cabine.pix import brasilia, documents
+from cabine.pix.facts import Ordered, OrderReference
+from cabine.pix.transfers import Context, Payment
+from cabine.sandbox import people
+from cabine.sandbox.bank.operators import Operators
+from cabine.sandbox.drills.faults import lose_its_disk
+from cabine.sandbox.drills.registry import all_settle, drill, flows_again
+from cabine.sandbox.drills.worker import PATIENT, kill_at
+from cabine.sandbox.simulator.switches import Switches
+from cabine.sandbox.system import Options
+from cabine.sandbox.traffic import Json, Traffic
+from cabine.streams import commit
+from cabine.streams.clock import wall_clock
+from cabine.streams.processor import AnyTopic
+from cabine.streams.seal import Seals
+from cabine.streams.topic import CHANGELOG, Output
 
 ACCOUNT: Json = {"payer_document": documents.with_check_digits("999999991"), "payer_account": "77"}
 _LIMIT_CENTS = 500_00
@@ -58,8 +58,8 @@ def limit_race(traffic: Traffic, small: bool) -> Json:
     victim.start()
     causes = _causes(traffic, names)
     traffic.expect(causes == {"settled": 500, "rule": 500}, f"500 to settle and 500 to be refused, not {dict(causes)}")
-    with Desk(traffic) as desk:
-        left = desk.do(RemainingLimits(payer_branch="1", **ACCOUNT)).get("remaining_cents", {}).get("rule race")
+    with Operators(traffic) as operators:
+        left = operators.do(RemainingLimits(payer_branch="1", **ACCOUNT)).get("remaining_cents", {}).get("rule race")
     traffic.expect(left == 0, f"nothing to be left, not {left}")
     return {"limit_cents": _LIMIT_CENTS, "spent_cents": causes["settled"] * 100}
 
@@ -96,17 +96,19 @@ def antifraud_down(traffic: Traffic, small: bool) -> None:
 def approval_race(traffic: Traffic, small: bool) -> Json:
     """Approvals, a refusal and a cancellation of each held order come at once. Each race is decided once."""
     names = [traffic.pay(context=Context("racer")) for _ in range(30 if small else 300)]
-    with Desk(traffic) as desk:
+    with Operators(traffic) as operators:
         given = {}
-        for name, key in desk.holds(len(names)).items():
+        for name, key in operators.holds(len(names)).items():
             approvals = [(Approve(name), actor) for actor in ("racer", "first", "first", "second", "third")]
             race = traffic.random.sample([*approvals, (Refuse(name, "no"), "fourth"), (Cancel(name), "fifth")], 7)
-            given[name] = [(action.name, actor, desk.give(action, actor, operation_key=key)) for action, actor in race]
+            given[name] = [
+                (action.name, actor, operators.give(action, actor, operation_key=key)) for action, actor in race
+            ]
         for outcome in map(traffic.outcome, names):
             done = [
                 (kind, actor)
                 for kind, actor, each in given[outcome["operation_id"]]
-                if desk.result(each)["state"] == "done"
+                if operators.result(each)["state"] == "done"
             ]
             approvers = [actor for kind, actor in done if kind == "approve"]
             enders = {"refuse": "not_approved", "cancel": "cancelled"}
@@ -139,8 +141,8 @@ def drain_attempt(traffic: Traffic, small: bool) -> Json:
     )
     traffic.expect(0 < left <= _CAP_CENTS, f"no more than the cap to leave, not {left}")
     traffic.expect([each["kind"] for each in traffic.read("alerts")].count("lane_stopped") == 1, "one alert")
-    with Desk(traffic) as desk:
-        traffic.expect(desk.do(Resume("the client is shut out"))["state"] == "done", "two operators to resume it")
+    with Operators(traffic) as operators:
+        traffic.expect(operators.do(Resume("the client is shut out"))["state"] == "done", "two operators to resume it")
     return {"cap_cents": _CAP_CENTS, "left_cents": left}
 
 

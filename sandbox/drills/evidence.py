@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from pix.transfers import Return
-from sandbox import people
-from sandbox.drills.faults import lose_its_disk
-from sandbox.drills.registry import drill, flows_again
-from sandbox.spi.switches import Switches
-from sandbox.system import Options
-from sandbox.traffic import Json, Traffic
-from streams.clock import wall_clock
+from cabine.pix.transfers import Return
+from cabine.sandbox import people
+from cabine.sandbox.drills.faults import lose_its_disk
+from cabine.sandbox.drills.registry import drill, flows_again
+from cabine.sandbox.simulator.switches import Switches
+from cabine.sandbox.system import Options
+from cabine.sandbox.traffic import Json, Traffic
+from cabine.streams.clock import wall_clock
 
 
 def hurried(stuck_after: str = "2s", limit_s: int = 4, **more: Any) -> Callable[[bool], Options]:

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 
 from confluent_kafka.admin import AdminClient
 
-from sandbox import rigged
-from sandbox.children import Child
-from sandbox.drills.registry import flows_again
-from sandbox.traffic import Traffic
-from streams.topic import CHANGELOG
+from cabine.sandbox import rigged
+from cabine.sandbox.drills.registry import flows_again
+from cabine.sandbox.servers.children import Child
+from cabine.sandbox.traffic import Traffic
+from cabine.streams.topic import CHANGELOG
 
 BROKER_ROLES = ("leader", "group coordinator", "transaction coordinator")
 _FULL_AT_BYTES = 6000

@@ -4,19 +4,19 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from agents.actions import Approve, RemainingLimits
-from cabine import lanes
-from pix.service_levels import SERVICE_LEVELS
-from pix.transfers import Context, Payment, Return
-from sandbox import history, people
-from sandbox.desk import Desk
-from sandbox.drills.controls import ACCOUNT, rule_for_racer
-from sandbox.drills.registry import drill, flows_again
-from sandbox.load import percentile
-from sandbox.system import ISPB, SECOND_ISPB, Options
-from sandbox.traffic import Json, Traffic
-from streams import rescale
-from streams.clock import wall_clock
+from cabine.agents.contracts.actions import Approve, RemainingLimits
+from cabine.config import lanes
+from cabine.pix.service_levels import SERVICE_LEVELS
+from cabine.pix.transfers import Context, Payment, Return
+from cabine.sandbox import history, people
+from cabine.sandbox.bank.operators import Operators
+from cabine.sandbox.drills.controls import ACCOUNT, rule_for_racer
+from cabine.sandbox.drills.registry import drill, flows_again
+from cabine.sandbox.load import percentile
+from cabine.sandbox.system import ISPB, SECOND_ISPB, Options
+from cabine.sandbox.traffic import Json, Traffic
+from cabine.streams import rescale
+from cabine.streams.clock import wall_clock
 
 # The strictest service level. The drills hold the whole of a payment to it, the simulator's part included.
 _TARGETS_MS = SERVICE_LEVELS[0].targets
@@ -54,18 +54,18 @@ def _nothing_is_forgotten(traffic: Traffic) -> Iterator[None]:
     paid, credit = traffic.order(transfer), traffic.receive(amount_cents=500)
     spent = traffic.pay(context=racer, amount_cents=70_00, **ACCOUNT)
     held = [traffic.pay(context=racer, amount_cents=200_00) for _ in range(10)]
-    with Desk(traffic) as desk:
-        holds = desk.holds(len(held))
+    with Operators(traffic) as operators:
+        holds = operators.holds(len(held))
         for name in (paid, credit, spent):
             traffic.outcome(name)
         stuck = [traffic.pay(receiver_account="LOSTANSWER") for _ in range(10)]
         yield
         traffic.client.submit(paid, transfer, wall_clock())
         for name, key in holds.items():
-            desk.give(Approve(name), operation_key=key)
+            operators.give(Approve(name), operation_key=key)
         states = {traffic.outcome(name)["state"] for name in (*held, *stuck, traffic.order(Return(500, credit)))}
         traffic.expect(states == {"settled"}, f"what was held, stuck or returned to settle, not {states}")
-        left = desk.do(RemainingLimits(payer_branch="1", **ACCOUNT)).get("remaining_cents", {}).get("rule race")
+        left = operators.do(RemainingLimits(payer_branch="1", **ACCOUNT)).get("remaining_cents", {}).get("rule race")
         traffic.expect(left == 930_00, f"the day's limit to be remembered, but {left} is left")
 
 
@@ -102,7 +102,7 @@ def rescale_crash(traffic: Traffic, small: bool) -> None:
         # The short form dies at each step of one change, and the long one finishes a change after each death.
         for number, step in enumerate(rescale.STEPS):
             partitions = 3 if small else 3 + number % 3
-            status, _ = traffic.command("sandbox.rigged_scaler", sandbox.config, traffic.ispb, partitions, step)
+            status, _ = traffic.command("cabine.sandbox.rigged_scaler", sandbox.config, traffic.ispb, partitions, step)
             traffic.expect(status == -signal.SIGKILL, f"the scaler to die after `{step}`, not to exit with {status}")
             if not small or step == rescale.STEPS[-1]:
                 scale(traffic, partitions)

@@ -2,14 +2,14 @@
 
 import signal
 
-from pix.transfers import Return
-from sandbox import rigged
-from sandbox.drills.evidence import hurried
-from sandbox.drills.registry import all_settle, drill, flows_again
-from sandbox.drills.worker import PATIENT
-from sandbox.spi.switches import Switches
-from sandbox.system import Options
-from sandbox.traffic import Traffic
+from cabine.pix.transfers import Return
+from cabine.sandbox import rigged
+from cabine.sandbox.drills.evidence import hurried
+from cabine.sandbox.drills.registry import all_settle, drill, flows_again
+from cabine.sandbox.drills.worker import PATIENT
+from cabine.sandbox.simulator.switches import Switches
+from cabine.sandbox.system import Options
+from cabine.sandbox.traffic import Traffic
 
 
 @drill(lambda small: Options(settings=PATIENT))

@@ -4,15 +4,15 @@ import signal
 from dataclasses import replace
 from typing import Any
 
-from pix.transfers import Return
-from sandbox import history
-from sandbox.drills import faults
-from sandbox.drills.registry import all_settle, drill, flows_again
-from sandbox.drills.worker import PATIENT
-from sandbox.load import percentile
-from sandbox.system import Options
-from sandbox.traffic import Json, Traffic
-from streams.clock import wall_clock
+from cabine.pix.transfers import Return
+from cabine.sandbox import history
+from cabine.sandbox.drills import faults
+from cabine.sandbox.drills.registry import all_settle, drill, flows_again
+from cabine.sandbox.drills.worker import PATIENT
+from cabine.sandbox.load import percentile
+from cabine.sandbox.system import Options
+from cabine.sandbox.traffic import Json, Traffic
+from cabine.streams.clock import wall_clock
 
 HOUR_S, YEAR_S = 3600, 365 * 86_400
 

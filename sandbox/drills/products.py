@@ -3,17 +3,17 @@
 from collections import Counter
 from datetime import timedelta
 
-from agents.actions import Cancel, FundParticipant, RegisterParticipant, SuspendParticipant
-from pix import brasilia, documents, ids
-from pix.time import HOUR, SECOND
-from pix.transfers import Context, Return
-from sandbox import people
-from sandbox.desk import Desk
-from sandbox.drills.registry import drill
-from sandbox.drills.worker import PATIENT, kill_at
-from sandbox.system import INDIRECT_ISPB, ISPB, SECOND_ISPB, Options
-from sandbox.traffic import Json, Traffic
-from streams.clock import wall_clock
+from cabine.agents.contracts.actions import Cancel, FundParticipant, RegisterParticipant, SuspendParticipant
+from cabine.pix import brasilia, documents, ids
+from cabine.pix.time import HOUR, SECOND
+from cabine.pix.transfers import Context, Return
+from cabine.sandbox import people
+from cabine.sandbox.bank.operators import Operators
+from cabine.sandbox.drills.registry import drill
+from cabine.sandbox.drills.worker import PATIENT, kill_at
+from cabine.sandbox.system import INDIRECT_ISPB, ISPB, SECOND_ISPB, Options
+from cabine.sandbox.traffic import Json, Traffic
+from cabine.streams.clock import wall_clock
 
 _FUNDS_CENTS = 100_00
 
@@ -22,11 +22,11 @@ _FUNDS_CENTS = 100_00
 def indirect(traffic: Traffic, small: bool) -> Json:
     """An indirect participant pays, is paid and returns, all at once, and a worker dies. Its position is exact."""
     count = 150 if small else 1500
-    with Desk(traffic) as desk:
-        desk.do(RegisterParticipant(INDIRECT_ISPB, documents.with_check_digits(f"{INDIRECT_ISPB}0001")))
-        registered = lambda: desk.views("participant").get(INDIRECT_ISPB, {}).get("standing") == "active"  # noqa: E731
+    with Operators(traffic) as operators:
+        operators.do(RegisterParticipant(INDIRECT_ISPB, documents.with_check_digits(f"{INDIRECT_ISPB}0001")))
+        registered = lambda: operators.views("participant").get(INDIRECT_ISPB, {}).get("standing") == "active"  # noqa: E731
         traffic.wait(registered, "the SPI to confirm the participant")
-        desk.do(FundParticipant(INDIRECT_ISPB, _FUNDS_CENTS))
+        operators.do(FundParticipant(INDIRECT_ISPB, _FUNDS_CENTS))
         credits = [traffic.receive(receiver_ispb=INDIRECT_ISPB, amount_cents=100) for _ in range(20)]
         signs = dict.fromkeys(credits, 1)
         traffic.wait(lambda: all(name in traffic.outcomes for name in credits), "its credits to settle")
@@ -46,7 +46,7 @@ def indirect(traffic: Traffic, small: bool) -> Json:
         reported = traffic.instruct("BookTransfer", settled_at=now, end_to_end_id=name, **between)
         receipt = traffic.notice(instruction_id=reported, message="camt.025")
         traffic.expect(receipt["body"]["status"] == "ACPT", "the SPI to accept the report of a book transfer")
-        desk.do(SuspendParticipant(INDIRECT_ISPB))
+        operators.do(SuspendParticipant(INDIRECT_ISPB))
         last = traffic.outcome(traffic.pay(payer_ispb=INDIRECT_ISPB, amount_cents=1))
         traffic.expect(last["cause"] == "suspended", "a suspended participant not to pay")
     moved = sum(signs[name] * each["amount_cents"] for name, each in outcomes.items() if each["state"] == "settled")
@@ -67,10 +67,10 @@ def scheduled(traffic: Traffic, small: bool) -> Json:
     """Scheduled payments wait through a worker's death, and go by the secondary channel. Cancelled ones never go."""
     send_at = wall_clock() + (10 if small else 20) * SECOND
     names = [traffic.pay(send_at, Context(send_at=send_at), priority="PAGAGD") for _ in range(60 if small else 1200)]
-    with Desk(traffic) as desk:
-        cancelled = list(desk.holds(len(names)).items())[:10]
+    with Operators(traffic) as operators:
+        cancelled = list(operators.holds(len(names)).items())[:10]
         for name, key in cancelled:
-            desk.do(Cancel(name), operation_key=key)
+            operators.do(Cancel(name), operation_key=key)
     kill_at(traffic, traffic.sandbox.workers[0], "offsets_sent")
     traffic.sandbox.workers[0].start()
     causes = Counter(each["cause"] or each["state"] for each in (traffic.outcome(name, 120) for name in names))
@@ -134,9 +134,9 @@ def automatico(traffic: Traffic, small: bool) -> None:
         # The drill cannot wait for the later one, so it only sees that the payer's lane takes its order.
         context = Context(send_at=brasilia.midnight(later_day) + 6 * HOUR)
         order_id = traffic.pay(None, context, priority="PAGAGD", initiation_form="AUTO", **customer | dropped)
-        with Desk(traffic) as desk:
-            for name, key in desk.holds(1).items():
-                desk.do(Cancel(name), operation_key=key)
+        with Operators(traffic) as operators:
+            for name, key in operators.holds(1).items():
+                operators.do(Cancel(name), operation_key=key)
         outcome = traffic.outcome(order_id)
         traffic.expect(outcome.get("cause") == "cancelled", f"it to wait for its day until cancelled: {outcome}")
 

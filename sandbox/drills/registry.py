@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sandbox.system import Options
-from sandbox.traffic import Json, Traffic
+from cabine.sandbox.system import Options
+from cabine.sandbox.traffic import Json, Traffic
 
 # Takes the traffic, and whether to run the short form. It may return figures of its own.
 Script = Callable[[Traffic, bool], Json | None]

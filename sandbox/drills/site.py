@@ -4,21 +4,22 @@ import json
 
 from confluent_kafka import Producer
 
-from agents import topics
-from agents.actions import ReleaseOrphan
-from cabine import lanes, order_file
-from pix.transfers import Payment, Return, Transfer
-from sandbox import people
-from sandbox.desk import Desk
-from sandbox.drills import faults
-from sandbox.drills.evidence import hurried
-from sandbox.drills.registry import drill, flows_again
-from sandbox.flow import Flow
-from sandbox.system import Options
-from sandbox.traffic import Json, Traffic
-from streams import commit
-from streams.clock import wall_clock
-from streams.topic import Output
+from cabine.agents.contracts import topics
+from cabine.agents.contracts.actions import ReleaseOrphan
+from cabine.config import lanes
+from cabine.pix.transfers import Payment, Return, Transfer
+from cabine.sandbox import people
+from cabine.sandbox.bank.operators import Operators
+from cabine.sandbox.drills import faults
+from cabine.sandbox.drills.evidence import hurried
+from cabine.sandbox.drills.registry import drill, flows_again
+from cabine.sandbox.flow import Flow
+from cabine.sandbox.system import Options
+from cabine.sandbox.traffic import Json, Traffic
+from cabine.streams import commit
+from cabine.streams.clock import wall_clock
+from cabine.streams.topic import Output
+from cabine.tools.order_files import order_file
 
 
 def _options(small: bool) -> Options:
@@ -125,6 +126,6 @@ def _release_orphans(traffic: Traffic, names: list[str]) -> None:
         return {each["operation_id"] for each in traffic.read("events") if each["status"] == "orphan"}
 
     traffic.wait(lambda: orphans() | traffic.outcomes.keys() >= set(names), "each missing credit to be an orphan")
-    with Desk(traffic) as desk:
+    with Operators(traffic) as operators:
         for name in orphans():
-            desk.do(ReleaseOrphan(name, "the statement has it, and the core does not"), operation_key=name)
+            operators.do(ReleaseOrphan(name, "the statement has it, and the core does not"), operation_key=name)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from random import Random
 
-from sandbox.children import Child
-from sandbox.drills import faults
-from sandbox.drills.machines import HOUR_S, YEAR_S, redundant
-from sandbox.drills.registry import drill, flows_again
-from sandbox.traffic import Json, Traffic
-from streams.clock import wall_clock
+from cabine.sandbox.drills import faults
+from cabine.sandbox.drills.machines import HOUR_S, YEAR_S, redundant
+from cabine.sandbox.drills.registry import drill, flows_again
+from cabine.sandbox.servers.children import Child
+from cabine.sandbox.traffic import Json, Traffic
+from cabine.streams.clock import wall_clock
 
 
 def _mix(traffic: Traffic, random: Random, small: bool) -> dict[str, Callable[[], object]]:

@@ -5,16 +5,16 @@ from datetime import date
 
 import httpx
 
-from agents.actions import CheckBalance, FetchStatement, ReleaseOrphan, RequestLiquidity
-from cabine.service.access import Directory
-from pix import brasilia
-from pix.transfers import Return
-from sandbox import people
-from sandbox.desk import Desk
-from sandbox.drills.registry import drill
-from sandbox.system import Options
-from sandbox.traffic import Json, Traffic
-from streams.clock import wall_clock
+from cabine.agents.contracts.actions import CheckBalance, FetchStatement, ReleaseOrphan, RequestLiquidity
+from cabine.pix import brasilia
+from cabine.pix.transfers import Return
+from cabine.sandbox import people
+from cabine.sandbox.bank.operators import Operators
+from cabine.sandbox.drills.registry import drill
+from cabine.sandbox.system import Options
+from cabine.sandbox.traffic import Json, Traffic
+from cabine.service.access import Principals
+from cabine.streams.clock import wall_clock
 
 _UNANNOUNCED_CENTS = 50_000_00
 # The treasury's deposit and withdrawal, and the remuneration.
@@ -24,12 +24,12 @@ _BY_OTHERS_CENTS = (70_000_00, -20_000_00, 1_234_56)
 class _Books:
     """Reconciliation as an operator sees it, through the API."""
 
-    def __init__(self, traffic: Traffic, desk: Desk) -> None:
+    def __init__(self, traffic: Traffic, operators: Operators) -> None:
         sandbox = traffic.sandbox
         assert sandbox.settings.api is not None
-        token = Directory(sandbox.settings, sandbox.settings.api).issue_token("operator")
+        token = Principals(sandbox.settings, sandbox.settings.api).issue_token("operator")
         self._traffic = traffic
-        self._desk = desk
+        self._desk = operators
         self._first_day = brasilia.day_of(wall_clock())
         self._api = httpx.Client(
             base_url=f"{sandbox.api_url}/v1/lanes/{traffic.ispb}/lists/",
@@ -91,7 +91,7 @@ def _return_to_us(traffic: Traffic, end_to_end_id: str, amount_cents: int) -> st
     return traffic.originate([fields])[0]
 
 
-def _ordinary_day(traffic: Traffic, desk: Desk) -> None:
+def _ordinary_day(traffic: Traffic, operators: Operators) -> None:
     """Makes every kind of entry, each way."""
     paid = _settled(traffic, traffic.pay(amount_cents=900))
     received = _settled(traffic, traffic.receive(amount_cents=900))
@@ -105,10 +105,10 @@ def _ordinary_day(traffic: Traffic, desk: Desk) -> None:
     # This one never reaches the SPI.
     _rejected(traffic, traffic.order(Return(901, received)))
 
-    desk.do(RequestLiquidity("LPI0001", 9_000_00))
-    desk.do(RequestLiquidity("LPI0004", 4_000_00))
+    operators.do(RequestLiquidity("LPI0001", 9_000_00))
+    operators.do(RequestLiquidity("LPI0004", 4_000_00))
     traffic.wait(
-        lambda: [each["state"] for each in desk.views("liquidity").values()] == ["settled", "settled"],
+        lambda: [each["state"] for each in operators.views("liquidity").values()] == ["settled", "settled"],
         "both transfers of ours to settle",
     )
     deposit, withdrawal, remuneration = _BY_OTHERS_CENTS
@@ -116,12 +116,12 @@ def _ordinary_day(traffic: Traffic, desk: Desk) -> None:
         traffic.sandbox.control(f"/{route}/{traffic.ispb}", {"cents": cents})
 
 
-def _plant_misprints(traffic: Traffic, desk: Desk) -> dict[str, str]:
+def _plant_misprints(traffic: Traffic, operators: Operators) -> dict[str, str]:
     """Has the SPI's statement get some rows wrong. Returns the difference that each should be."""
     left_out, other_amount, said_rejected, odd = (_settled(traffic, traffic.pay(amount_cents=700)) for _ in range(4))
     return_left_out = _settled(traffic, traffic.order(Return(50, _settled(traffic, traffic.receive(amount_cents=90)))))
     said_settled = _rejected(traffic, traffic.pay(receiver_account="REJECTAC03"))
-    transfer_left_out = next(iter(desk.views("liquidity").values()))["str_number"]
+    transfer_left_out = next(iter(operators.views("liquidity").values()))["str_number"]
     planted: dict[str, tuple[dict[str, str] | None, str]] = {
         left_out: (None, "only_ours"),
         return_left_out: (None, "only_ours"),
@@ -138,11 +138,11 @@ def _plant_misprints(traffic: Traffic, desk: Desk) -> dict[str, str]:
 @drill(lambda small: Options(api=True))
 def statement_day(traffic: Traffic, small: bool) -> Json:
     """Payments, rejections, returns and STR transfers both ways. Only the planted differences are found."""
-    with Desk(traffic) as desk, closing(_Books(traffic, desk)) as books:
-        _ordinary_day(traffic, desk)
+    with Operators(traffic) as operators, closing(_Books(traffic, operators)) as books:
+        _ordinary_day(traffic, operators)
         # Payments are in flight at each of these readings, and the lane has not been told of the treasury's transfers.
         for _ in range(3 if small else 20):
-            traffic.expect(desk.do(CheckBalance())["state"] == "done", "the balance to be read")
+            traffic.expect(operators.do(CheckBalance())["state"] == "done", "the balance to be read")
             traffic.run(0.5 if small else 1)
         traffic.wait(
             lambda: books.rows("balance")[0]["by_others_cents"] == sum(_BY_OTHERS_CENTS),
@@ -155,7 +155,7 @@ def statement_day(traffic: Traffic, small: bool) -> Json:
         traffic.expect(not false_alerts, f"no alert on an ordinary day, but got {false_alerts}")
 
         # A credit that the SPI settles without a word, and a payment whose answer is lost.
-        planted = _plant_misprints(traffic, desk)
+        planted = _plant_misprints(traffic, operators)
         unannounced = traffic.receive(payer_account="UNANNOUNCED", amount_cents=_UNANNOUNCED_CENTS)
         planted[unannounced] = "only_theirs"
         unanswered = traffic.pay(receiver_account="LOSTANSWER")
@@ -170,13 +170,13 @@ def statement_day(traffic: Traffic, small: bool) -> Json:
         traffic.outgoing = traffic.arriving = None
         traffic.wait(lambda: len(books.rows("open")) == 1, "all but the orphan to end")
         traffic.run(1)
-        desk.do(CheckBalance())
+        operators.do(CheckBalance())
         traffic.sandbox.control("/misprints", {})
         traffic.expect(books.differences() == {unannounced: "only_theirs"}, "only the orphan to be left")
         traffic.wait(lambda: books.alerts("balance_drift"), "the drift to raise an alert")
         drifts = books.alerts("balance_drift")
         traffic.expect(f"{_UNANNOUNCED_CENTS} centavos more" in "".join(drifts), f"the credit's drift, not {drifts}")
-        desk.do(ReleaseOrphan(unannounced, "the statement has it"), operation_key=unannounced)
+        operators.do(ReleaseOrphan(unannounced, "the statement has it"), operation_key=unannounced)
         traffic.wait(lambda: books.rows("balance")[1]["difference_cents"] == 0, "the balance to agree again")
 
         questions = [each for each in traffic.read("audit") if each["actor"] == "reconciliation"]

@@ -6,16 +6,16 @@ import signal
 from confluent_kafka import Producer
 from msgspec.structs import replace
 
-from pix.transfers import Payment
-from sandbox import people, rigged
-from sandbox.children import Child
-from sandbox.drills.faults import lose_its_disk
-from sandbox.drills.registry import all_settle, drill, flows_again
-from sandbox.system import Options
-from sandbox.traffic import Traffic
-from spi.xml import MAX_MESSAGE_BYTES
-from streams import commit
-from streams.clock import wall_clock
+from cabine.pix.transfers import Payment
+from cabine.sandbox import people, rigged
+from cabine.sandbox.drills.faults import lose_its_disk
+from cabine.sandbox.drills.registry import all_settle, drill, flows_again
+from cabine.sandbox.servers.children import Child
+from cabine.sandbox.system import Options
+from cabine.sandbox.traffic import Traffic
+from cabine.spi.xml import MAX_MESSAGE_BYTES
+from cabine.streams import commit
+from cabine.streams.clock import wall_clock
 
 # Long enough that a credit waits out a worker's restart, so that these drills can demand that everything settles.
 PATIENT = {"timing": {"credit_deadline": "30s"}}

@@ -4,7 +4,7 @@ from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
 
-from spi.messages.common import AnyType
+from cabine.spi.messages.common import AnyType
 
 
 @cache

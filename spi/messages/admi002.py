@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from pix.time import Instant
-from spi.layout import INSTANT, Field, Layout, text
-from spi.messages.common import MessageType
+from cabine.pix.time import Instant
+from cabine.spi.layout import INSTANT, Field, Layout, text
+from cabine.spi.messages.common import MessageType
 
 
 class Refusal(Struct):

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from spi.layout import Field, Fixed, Layout, text
-from spi.messages.common import MessageType
+from cabine.spi.layout import Field, Fixed, Layout, text
+from cabine.spi.messages.common import MessageType
 
 
 class Notice(Struct):

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from pix import documents
-from pix.time import Instant
-from spi.layout import AMOUNT, BOOLEAN, DATE, INSTANT, ByCode, Field, Fixed, Kind, Part, matching, text
-from spi.messages.common import CODE, ISPB, MEMBER, MESSAGE_ID, PERSON, Grouped
+from cabine.pix import documents
+from cabine.pix.time import Instant
+from cabine.spi.layout import AMOUNT, BOOLEAN, DATE, INSTANT, ByCode, Field, Fixed, Kind, Part, matching, text
+from cabine.spi.messages.common import CODE, ISPB, MEMBER, MESSAGE_ID, PERSON, Grouped
 
 _TAIL = "[0-9A-Z]{8}[0-9]{8}[a-zA-Z0-9]{11}"
 RECURRENCE_ID = matching("[RC][RN]" + _TAIL)

@@ -1,7 +1,7 @@
 """camt.014: a participant has joined or left."""
 
-from spi.layout import Field, Layout, text
-from spi.messages.common import CODE, ISPB, MESSAGE_HEADER, Grouped, MessageType
+from cabine.spi.layout import Field, Layout, text
+from cabine.spi.messages.common import CODE, ISPB, MESSAGE_HEADER, Grouped, MessageType
 
 
 class Member(Grouped):

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from spi.layout import Field, Layout, Many, text
-from spi.messages.common import CODE, MESSAGE_HEADER, MESSAGE_ID, OPERATION_ID, Grouped, MessageType
+from cabine.spi.layout import Field, Layout, Many, text
+from cabine.spi.messages.common import CODE, MESSAGE_HEADER, MESSAGE_ID, OPERATION_ID, Grouped, MessageType
 
 
 class Receipt(Struct):

@@ -1,9 +1,9 @@
 """camt.029: the answer to the cancellation of a charge."""
 
-from pix.time import Instant
-from spi.layout import INSTANT, Derived, Field, Fixed, Layout
-from spi.messages.automatic import ASSIGNMENT, Assigned, one_of, request_id
-from spi.messages.common import MessageType
+from cabine.pix.time import Instant
+from cabine.spi.layout import INSTANT, Derived, Field, Fixed, Layout
+from cabine.spi.messages.automatic import ASSIGNMENT, Assigned, one_of, request_id
+from cabine.spi.messages.common import MessageType
 
 
 class CancellationAnswer(Assigned, kw_only=True):

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from spi.layout import COUNT, Field, Layout, Many, text
-from spi.messages.common import GROUP_HEADER, ISPB, Grouped, MessageType
+from cabine.spi.layout import COUNT, Field, Layout, Many, text
+from cabine.spi.messages.common import GROUP_HEADER, ISPB, Grouped, MessageType
 
 
 class Report(Struct):

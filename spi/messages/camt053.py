@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from pix.time import Instant
-from spi.layout import AMOUNT, INSTANT, Field, Fixed, Layout, Many, text
-from spi.messages.common import CODE, GROUP_HEADER, ISPB, Grouped, MessageType
+from cabine.pix.time import Instant
+from cabine.spi.layout import AMOUNT, INSTANT, Field, Fixed, Layout, Many, text
+from cabine.spi.messages.common import CODE, GROUP_HEADER, ISPB, Grouped, MessageType
 
 
 class Balance(Struct):

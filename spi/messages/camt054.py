@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from pix.time import Instant
-from pix.transfers import Payment, Return, Transfer
-from spi.layout import AMOUNT, DATE, INSTANT, Field, Fixed, Layout, Many, matching, text
-from spi.messages.common import (
+from cabine.pix.time import Instant
+from cabine.pix.transfers import Payment, Return, Transfer
+from cabine.spi.layout import AMOUNT, DATE, INSTANT, Field, Fixed, Layout, Many, matching, text
+from cabine.spi.messages.common import (
     CODE,
     GROUP_HEADER,
     ISPB,

@@ -1,9 +1,9 @@
 """camt.055: either participant cancels a scheduled charge."""
 
-from pix.time import Instant
-from spi.layout import INSTANT, Field, Layout
-from spi.messages.automatic import ASSIGNMENT, DOCUMENT, Assigned, one_of, request_id
-from spi.messages.common import PERSON, MessageType
+from cabine.pix.time import Instant
+from cabine.spi.layout import INSTANT, Field, Layout
+from cabine.spi.messages.automatic import ASSIGNMENT, DOCUMENT, Assigned, one_of, request_id
+from cabine.spi.messages.common import PERSON, MessageType
 
 
 class ChargeCancellation(Assigned, kw_only=True):

@@ -1,7 +1,7 @@
 """camt.060: a question about one operation (camt.054), a balance (camt.053) or a statement (camt.052)."""
 
-from spi.layout import DATE, Field, Fixed, Layout, matching
-from spi.messages.common import GROUP_HEADER, ISPB, MEMBER, Grouped, MessageType
+from cabine.spi.layout import DATE, Field, Fixed, Layout, matching
+from cabine.spi.messages.common import GROUP_HEADER, ISPB, MEMBER, Grouped, MessageType
 
 _TIME = matching(r"[0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{3}Z")
 

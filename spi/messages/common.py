@@ -5,9 +5,9 @@ from typing import Any, Generic
 
 from msgspec import Struct
 
-from pix import ids
-from pix.time import Instant
-from spi.layout import AMOUNT, INSTANT, ByCode, Field, Fixed, Layout, Part, T, matching
+from cabine.pix import ids
+from cabine.pix.time import Instant
+from cabine.spi.layout import AMOUNT, INSTANT, ByCode, Field, Fixed, Layout, Part, T, matching
 
 ISPB = matching(ids.ISPB)
 MESSAGE_ID = matching(ids.MESSAGE_ID)

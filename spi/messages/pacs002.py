@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from pix.time import Instant
-from spi.layout import DATE, INSTANT, Field, Layout, Many, PlainText, matching
-from spi.messages.common import CODE, GROUP_HEADER, OPERATION_ID, Grouped, MessageType
+from cabine.pix.time import Instant
+from cabine.spi.layout import DATE, INSTANT, Field, Layout, Many, PlainText, matching
+from cabine.spi.messages.common import CODE, GROUP_HEADER, OPERATION_ID, Grouped, MessageType
 
 
 class Reason(Struct):

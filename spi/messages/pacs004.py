@@ -1,8 +1,8 @@
 """pacs.004: returns."""
 
-from pix.transfers import Return
-from spi.layout import AMOUNT, Derived, Field, Fixed, Layout, Many
-from spi.messages.common import GROUP_HEADER, MEMBER, URGENCY, Grouped, MessageType
+from cabine.pix.transfers import Return
+from cabine.spi.layout import AMOUNT, Derived, Field, Fixed, Layout, Many
+from cabine.spi.messages.common import GROUP_HEADER, MEMBER, URGENCY, Grouped, MessageType
 
 
 class Returns(Grouped):

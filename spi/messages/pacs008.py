@@ -1,8 +1,8 @@
 """pacs.008: payments."""
 
-from pix.transfers import URGENCY, Payment
-from spi.layout import AMOUNT, INSTANT, Derived, Field, Fixed, Layout, Many
-from spi.messages.common import (
+from cabine.pix.transfers import URGENCY, Payment
+from cabine.spi.layout import AMOUNT, INSTANT, Derived, Field, Fixed, Layout, Many
+from cabine.spi.messages.common import (
     GROUP_HEADER,
     MEMBER,
     PERSON,

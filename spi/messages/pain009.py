@@ -1,9 +1,9 @@
 """pain.009: the receiver's participant asks the payer to authorise a recurrence."""
 
-from pix.time import Instant
-from spi.layout import AMOUNT, BOOLEAN, Field, Layout, Many
-from spi.messages.automatic import Mandate, history, mandate
-from spi.messages.common import GROUP_HEADER, Grouped, MessageType
+from cabine.pix.time import Instant
+from cabine.spi.layout import AMOUNT, BOOLEAN, Field, Layout, Many
+from cabine.spi.messages.automatic import Mandate, history, mandate
+from cabine.spi.messages.common import GROUP_HEADER, Grouped, MessageType
 
 
 class MandateRequest(Mandate, kw_only=True):

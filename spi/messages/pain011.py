@@ -1,9 +1,9 @@
 """pain.011: either participant cancels a recurrence."""
 
-from pix.time import Instant
-from spi.layout import Field, Layout, Many
-from spi.messages.automatic import DOCUMENT, SENDER, FromParticipant, Mandate, history, mandate, one_of
-from spi.messages.common import GROUP_HEADER, PERSON, MessageType
+from cabine.pix.time import Instant
+from cabine.spi.layout import Field, Layout, Many
+from cabine.spi.messages.automatic import DOCUMENT, SENDER, FromParticipant, Mandate, history, mandate, one_of
+from cabine.spi.messages.common import GROUP_HEADER, PERSON, MessageType
 
 
 class MandateCancellation(Mandate, kw_only=True):

@@ -1,9 +1,9 @@
 """pain.012: the answer about a recurrence, or the news that its payer has authorised it."""
 
-from pix.time import Instant
-from spi.layout import BOOLEAN, Field, Layout, Many, matching
-from spi.messages.automatic import SENDER, FromParticipant, Mandate, history, mandate, one_of, request_id
-from spi.messages.common import GROUP_HEADER, MessageType
+from cabine.pix.time import Instant
+from cabine.spi.layout import BOOLEAN, Field, Layout, Many, matching
+from cabine.spi.messages.automatic import SENDER, FromParticipant, Mandate, history, mandate, one_of, request_id
+from cabine.spi.messages.common import GROUP_HEADER, MessageType
 
 
 class MandateAnswer(Mandate, kw_only=True):

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from pix.time import Instant
-from spi.layout import AMOUNT, DATE, INSTANT, Derived, Field, Fixed, Layout, Many
-from spi.messages.automatic import ACCOUNT, RECURRENCE_ID, debtor, one_of
-from spi.messages.common import GROUP_HEADER, MEMBER, PERSON, Grouped, MessageType
+from cabine.pix.time import Instant
+from cabine.spi.layout import AMOUNT, DATE, INSTANT, Derived, Field, Fixed, Layout, Many
+from cabine.spi.messages.automatic import ACCOUNT, RECURRENCE_ID, debtor, one_of
+from cabine.spi.messages.common import GROUP_HEADER, MEMBER, PERSON, Grouped, MessageType
 
 
 class TaxLine(Struct):

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from pix.time import Instant
-from spi.layout import INSTANT, Field, Fixed, Layout, Many
-from spi.messages.automatic import one_of
-from spi.messages.common import GROUP_HEADER, MEMBER, PERSON, Grouped, MessageType
+from cabine.pix.time import Instant
+from cabine.spi.layout import INSTANT, Field, Fixed, Layout, Many
+from cabine.spi.messages.automatic import one_of
+from cabine.spi.messages.common import GROUP_HEADER, MEMBER, PERSON, Grouped, MessageType
 
 _REASONS = "AB10 AC05 AC06 AM02 AM09 CRNC DENC DTED DTNT FCD1 FCD2 GRER IRNT MIDI MSUC NIEC NIPA NITX QUNT UDEI"
 

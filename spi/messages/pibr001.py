@@ -1,7 +1,7 @@
 """pibr.001: an echo request. It tests TLS, signing and reading without moving money."""
 
-from spi.layout import Field, Layout, text
-from spi.messages.common import GROUP_HEADER, Grouped, MessageType
+from cabine.spi.layout import Field, Layout, text
+from cabine.spi.messages.common import GROUP_HEADER, Grouped, MessageType
 
 
 class Echo(Grouped):

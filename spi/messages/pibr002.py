@@ -1,7 +1,7 @@
 """pibr.002: the echo. It repeats the request's data, but not its MsgId."""
 
-from spi.layout import Field, Layout, text
-from spi.messages.common import GROUP_HEADER, Grouped, MessageType
+from cabine.spi.layout import Field, Layout, text
+from cabine.spi.messages.common import GROUP_HEADER, Grouped, MessageType
 
 
 class EchoReply(Grouped):

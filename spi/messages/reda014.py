@@ -1,8 +1,8 @@
 """reda.014: registers an indirect participant."""
 
-from pix import documents
-from spi.layout import Field, Fixed, Layout, matching
-from spi.messages.common import MESSAGE_HEADER, Grouped, MessageType, party
+from cabine.pix import documents
+from cabine.spi.layout import Field, Fixed, Layout, matching
+from cabine.spi.messages.common import MESSAGE_HEADER, Grouped, MessageType, party
 
 
 class Registration(Grouped):

@@ -1,7 +1,7 @@
 """reda.016: the SPI's answer to a reda.014, reda.022 or reda.031."""
 
-from spi.layout import Field, Layout
-from spi.messages.common import CODE, MESSAGE_HEADER, MESSAGE_ID, Grouped, MessageType, party
+from cabine.spi.layout import Field, Layout
+from cabine.spi.messages.common import CODE, MESSAGE_HEADER, MESSAGE_ID, Grouped, MessageType, party
 
 
 class PartyStatus(Grouped):

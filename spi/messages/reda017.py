@@ -1,8 +1,8 @@
 """reda.017: the deadline by which an indirect participant's present settler must release it."""
 
-from pix.time import Instant
-from spi.layout import INSTANT, Field, Fixed, Layout
-from spi.messages.common import MESSAGE_HEADER, Grouped, MessageType, party
+from cabine.pix.time import Instant
+from cabine.spi.layout import INSTANT, Field, Fixed, Layout
+from cabine.spi.messages.common import MESSAGE_HEADER, Grouped, MessageType, party
 
 
 class Deadline(Grouped):

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from spi.layout import Field, Fixed, Layout, Many, matching, text
-from spi.messages.common import MESSAGE_HEADER, Grouped, MessageType, party
+from cabine.spi.layout import Field, Fixed, Layout, Many, matching, text
+from cabine.spi.messages.common import MESSAGE_HEADER, Grouped, MessageType, party
 
 
 class Change(Struct):

@@ -1,7 +1,7 @@
 """reda.031: removes an indirect participant."""
 
-from spi.layout import Layout
-from spi.messages.common import MESSAGE_HEADER, Grouped, MessageType, party
+from cabine.spi.layout import Layout
+from cabine.spi.messages.common import MESSAGE_HEADER, Grouped, MessageType, party
 
 
 class Removal(Grouped):

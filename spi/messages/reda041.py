@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from spi.layout import Field, Layout, Many, text
-from spi.messages.common import CODE, MESSAGE_HEADER, Grouped, MessageType, party
+from cabine.spi.layout import Field, Layout, Many, text
+from cabine.spi.messages.common import CODE, MESSAGE_HEADER, Grouped, MessageType, party
 
 
 class Change(Struct):

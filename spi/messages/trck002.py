@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from pix.time import Instant
-from spi.layout import AMOUNT, INSTANT, Derived, Field, Fixed, Layout, Many
-from spi.messages.common import GROUP_HEADER, MEMBER, PERSON, Grouped, MessageType, account
+from cabine.pix.time import Instant
+from cabine.spi.layout import AMOUNT, INSTANT, Derived, Field, Fixed, Layout, Many
+from cabine.spi.messages.common import GROUP_HEADER, MEMBER, PERSON, Grouped, MessageType, account
 
 
 class BookTransfer(Struct, kw_only=True):

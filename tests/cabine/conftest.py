@@ -9,17 +9,17 @@ from pathlib import Path
 import httpx
 import pytest
 
-from agents.actions import ROLES
-from cabine.service.access import Directory
-from pix import ids
-from sandbox import people
-from sandbox.children import HOST, wait_for
-from sandbox.system import Options, Sandbox
-from sandbox.traffic import Traffic
-from sandbox.world import signer_in
-from spi import envelope
-from spi.messages import camt054, pacs002
-from streams.clock import wall_clock
+from cabine.agents.contracts.actions import ROLES
+from cabine.pix import ids
+from cabine.sandbox import people
+from cabine.sandbox.counterparties import signer_in
+from cabine.sandbox.servers.children import HOST, wait_for
+from cabine.sandbox.system import Options, Sandbox
+from cabine.sandbox.traffic import Traffic
+from cabine.service.access import Principals
+from cabine.spi import envelope
+from cabine.spi.messages import camt054, pacs002
+from cabine.streams.clock import wall_clock
 
 CABINE = Path(sys.executable).with_name("cabine")
 
@@ -48,7 +48,7 @@ class Bank:
         self.core = self.client(sandbox.api_key(self.ispb))
 
     def token(self, operator):
-        return Directory(self.sandbox.settings, self.sandbox.settings.api).issue_token(operator)
+        return Principals(self.sandbox.settings, self.sandbox.settings.api).issue_token(operator)
 
     def client(self, token):
         headers = {"Authorization": f"Bearer {token}"} if token else {}

@@ -12,12 +12,12 @@ from pathlib import Path
 import msgspec
 from msgspec import inspect, msgpack
 
-from agents import topics
-from pix.controls import Controls, Regulatory, Rule
-from pix.transfers import Return
-from streams import changelog
-from streams.disk import RocksDisk
-from streams.seal import FORMAT_VERSION
+from cabine.agents.contracts import topics
+from cabine.pix.controls import Controls, Regulatory, Rule
+from cabine.pix.transfers import Return
+from cabine.streams import changelog
+from cabine.streams.disk import RocksDisk
+from cabine.streams.seal import FORMAT_VERSION
 from tests.harness import MemoryLane
 
 HERE = Path(__file__).parent

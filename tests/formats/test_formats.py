@@ -6,13 +6,13 @@ from contextlib import closing
 import pytest
 from msgspec import msgpack
 
-from agents import topics
-from agents.actions import Approve
-from pix.time import MINUTE
-from pix.transfers import Return
-from streams import changelog, disk, seal
-from streams.state import is_row
-from streams.topic import Kind, Record
+from cabine.agents.contracts import topics
+from cabine.agents.contracts.actions import Approve
+from cabine.pix.time import MINUTE
+from cabine.pix.transfers import Return
+from cabine.streams import changelog, disk, seal
+from cabine.streams.state import is_row
+from cabine.streams.topic import Kind, Record
 from tests.formats import sample
 from tests.harness import MemoryDisk
 

@@ -11,7 +11,7 @@ from random import Random
 import atheris
 from lxml import etree
 
-with atheris.instrument_imports(include=["agents", "cabine", "pix", "schemas", "spi", "streams", "tables"]):
+with atheris.instrument_imports(include=["cabine"]):
     from tests.fuzz.targets import TARGETS
 
 

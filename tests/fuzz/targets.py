@@ -11,17 +11,18 @@ import msgspec
 import openpyxl
 from msgspec.structs import replace
 
-from agents import topics
-from cabine import moving_in, order_file
+from cabine.agents.contracts import topics
 from cabine.errors import UserError
-from pix.transfers import Context, Return
-from sandbox.system import catalog_from_environment
-from schemas import NotAvro, contract, orders
-from spi import body, envelope, signature, xml
-from spi.body import Part
-from streams import parking
-from streams.seal import BrokenSeal
-from streams.topic import Record
+from cabine.pix.transfers import Context, Return
+from cabine.sandbox.system import catalog_from_environment
+from cabine.schemas import NotAvro, contract, orders
+from cabine.spi import body, envelope, signature, xml
+from cabine.spi.body import Part
+from cabine.streams import parking
+from cabine.streams.seal import BrokenSeal
+from cabine.streams.topic import Record
+from cabine.tools import importer
+from cabine.tools.order_files import order_file
 from tests.harness import ISPB, KEY, START, MemoryKafka, MemoryLane
 
 _runs, _SEALED = count(), MemoryKafka(1, 0, START).lane
@@ -79,7 +80,7 @@ def sheet(data):
         for order_id, transfer in order_file.read(path).items():
             orders.encode(orders.Order(ISPB, "core", order_id, START, transfer))
     with suppress(UserError):
-        for fact in moving_in.read(path, [ISPB], START, 10**13):
+        for fact in importer.read(path, [ISPB], START, 10**13):
             topics.general.encode(fact)
 
 

@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from sandbox.children import Child
+from cabine.sandbox.servers.children import Child
 
 
 def _fill(volume, folder, objects, source_of):

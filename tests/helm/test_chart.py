@@ -13,12 +13,12 @@ import httpx
 import pytest
 import yaml
 
-from sandbox import programs
-from sandbox.authority import Authority
-from sandbox.children import HOST, Child, free_port, wait_for
-from sandbox.drills.registry import flows_again
-from sandbox.system import ISPB, SECOND_ISPB, Options, Sandbox
-from sandbox.traffic import Traffic
+from cabine.sandbox.authority import Authority
+from cabine.sandbox.drills.registry import flows_again
+from cabine.sandbox.servers import programs
+from cabine.sandbox.servers.children import HOST, Child, free_port, wait_for
+from cabine.sandbox.system import ISPB, SECOND_ISPB, Options, Sandbox
+from cabine.sandbox.traffic import Traffic
 from tests.conftest import needs
 from tests.helm import pods
 

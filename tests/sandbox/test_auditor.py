@@ -4,11 +4,11 @@ import copy
 
 import pytest
 
-from agents import topics
-from sandbox import auditor
-from sandbox.system import Options, Sandbox
-from sandbox.traffic import Traffic
-from streams import commit
+from cabine.agents.contracts import topics
+from cabine.sandbox import auditor
+from cabine.sandbox.system import Options, Sandbox
+from cabine.sandbox.traffic import Traffic
+from cabine.streams import commit
 
 
 @pytest.fixture(scope="module")

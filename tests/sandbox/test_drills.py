@@ -1,8 +1,8 @@
 import pytest
 
-from sandbox.drills import DRILLS
-from sandbox.system import Sandbox
-from sandbox.traffic import Traffic
+from cabine.sandbox.drills import DRILLS
+from cabine.sandbox.system import Sandbox
+from cabine.sandbox.traffic import Traffic
 
 
 @pytest.mark.parametrize("name", DRILLS)

@@ -14,13 +14,13 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents import topics
-from pix.transfers import Context, Payment, Return
-from sandbox.children import HOST
-from sandbox.system import Options, Sandbox
-from sandbox.traffic import Traffic
-from schemas import NAMES, NotAvro, contract, orders
-from streams import reading
+from cabine.agents.contracts import topics
+from cabine.pix.transfers import Context, Payment, Return
+from cabine.sandbox.servers.children import HOST
+from cabine.sandbox.system import Options, Sandbox
+from cabine.sandbox.traffic import Traffic
+from cabine.schemas import NAMES, NotAvro, contract, orders
+from cabine.streams import reading
 from tests.harness import MemoryLane
 
 

@@ -2,15 +2,15 @@
 
 from msgspec.structs import replace
 
-from agents import topics
-from pix import documents
-from pix.codes import Rejection
-from pix.facts import CreditChecked, Screened
-from pix.time import DAY, HOUR, MINUTE, SECOND
-from pix.transfers import Context, Payment, Return
-from sandbox import people
-from sandbox.spi.ledger import Entry
-from schemas import orders
+from cabine.agents.contracts import topics
+from cabine.pix import documents
+from cabine.pix.codes import Rejection
+from cabine.pix.facts import CreditChecked, Screened
+from cabine.pix.time import DAY, HOUR, MINUTE, SECOND
+from cabine.pix.transfers import Context, Payment, Return
+from cabine.sandbox import people
+from cabine.sandbox.simulator.ledger import Entry
+from cabine.schemas import orders
 from tests.harness import INDIRECT, ISPB
 from tests.simulation.world import MIDNIGHT
 

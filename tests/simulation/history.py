@@ -11,14 +11,14 @@ This file is the worker, which aborts, replays and stalls; and the verdict, once
 
 from collections import Counter
 
-from agents import topics
-from pix.time import DAY, SECOND
-from pix.transfers import Return
-from sandbox import auditor
-from schemas import contract
-from streams.parking import PARKED
-from streams.state import NEVER
-from streams.topic import Kind
+from cabine.agents.contracts import topics
+from cabine.pix.time import DAY, SECOND
+from cabine.pix.transfers import Return
+from cabine.sandbox import auditor
+from cabine.schemas import contract
+from cabine.streams.parking import PARKED
+from cabine.streams.state import NEVER
+from cabine.streams.topic import Kind
 from tests.harness import INDIRECT, ISPB
 from tests.simulation.core import Core
 from tests.simulation.link import Link

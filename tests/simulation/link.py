@@ -7,16 +7,16 @@ loses what the SPI sends.
 from itertools import count
 from typing import get_args, get_type_hints
 
-from agents import topics
-from agents.records import LinkReport
-from pix.brake import LaneState
-from pix.facts import SendReported, Taken
-from pix.time import HOUR, MINUTE, SECOND
-from sandbox.spi.clearing import Clearing
-from sandbox.spi.mail import Mail
-from sandbox.spi.switches import Switches
-from spi import envelope
-from spi.signature import Signer, Trust
+from cabine.agents.contracts import topics
+from cabine.agents.contracts.records import LinkReport
+from cabine.pix.brake import LaneState
+from cabine.pix.facts import SendReported, Taken
+from cabine.pix.time import HOUR, MINUTE, SECOND
+from cabine.sandbox.simulator.clearing import Clearing
+from cabine.sandbox.simulator.mail import Mail
+from cabine.sandbox.simulator.switches import Switches
+from cabine.spi import envelope
+from cabine.spi.signature import Signer, Trust
 from tests.harness import INDIRECT, ISPB, NO_SUCH_ENTRY, issued
 
 PAUSES = [35 * SECOND, 20 * MINUTE, 2 * HOUR, 13 * HOUR]

@@ -5,11 +5,11 @@ They act on what they last saw, and do not talk to each other, so their commands
 
 from msgspec import convert, to_builtins
 
-from agents import actions, topics
-from agents.records import AuthenticOrder, BatchMember, BatchScreening
-from pix.controls import Controls
-from pix.facts import Ordered, Screened, Screening
-from pix.time import HOUR, MINUTE, SECOND
+from cabine.agents.contracts import actions, topics
+from cabine.agents.contracts.records import AuthenticOrder, BatchMember, BatchScreening
+from cabine.pix.controls import Controls
+from cabine.pix.facts import Ordered, Screened, Screening
+from cabine.pix.time import HOUR, MINUTE, SECOND
 from tests.harness import INDIRECT
 from tests.simulation.core import PAYERS
 from tests.simulation.world import SECOND_KEY

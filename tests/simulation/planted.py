@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from agents import treasury
-from pix import alcada, brake, codes, holds, inquiry, limits, proposals, returns
+from cabine.agents.stages.treasury import brake as treasury
+from cabine.pix import alcada, brake, codes, holds, inquiry, limits, proposals, returns
 
 
 class Bug(NamedTuple):

@@ -7,12 +7,12 @@ from random import Random
 
 from msgspec import convert
 
-from agents import topics
-from agents.records import Draft
-from pix import brasilia
-from pix.controls import Controls
-from pix.time import DAY, HOUR, MINUTE, SECOND
-from streams.state import NEVER
+from cabine.agents.contracts import topics
+from cabine.agents.contracts.records import Draft
+from cabine.pix import brasilia
+from cabine.pix.controls import Controls
+from cabine.pix.time import DAY, HOUR, MINUTE, SECOND
+from cabine.streams.state import NEVER
 from tests.harness import START, MemoryLane
 
 MIDNIGHT = brasilia.midnight(brasilia.day_of(START)) + DAY

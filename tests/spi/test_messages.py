@@ -10,17 +10,17 @@ from hypothesis import strategies as st
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from cabine.cli import main
-from pix import codes, ids, rules
-from pix.policy import Policy, Timing
-from pix.transfers import Payment, Return
-from sandbox import people
-from spi import body, envelope, messages
-from spi.body import Part
-from spi.bucket import Bucket, cost
-from spi.messages import camt060, pacs002, pacs004, pacs008
-from spi.signature import Signer
-from spi.xml import BadMessage
+from cabine.__main__ import main
+from cabine.pix import codes, ids, validation
+from cabine.pix.policy import Policy, Timing
+from cabine.pix.transfers import Payment, Return
+from cabine.sandbox import people
+from cabine.spi import body, envelope, messages
+from cabine.spi.body import Part
+from cabine.spi.bucket import Bucket, cost
+from cabine.spi.messages import camt060, pacs002, pacs004, pacs008
+from cabine.spi.signature import Signer
+from cabine.spi.xml import BadMessage
 from tests.harness import issued
 
 E2E = "E9999901012341234123412345678900"
@@ -186,8 +186,8 @@ def valid_payments(draw):
     texts = {"payer_name": "N" + draw(st.text(max_size=200)), "description": draw(st.none() | st.text(min_size=1))}
     payment = Payment(**people.payment(Random(1), amount_cents=amount, **texts, **draw(st.sampled_from(shapes))))
     policy = Policy("99999010", frozenset(), Timing(), {}, ())
-    payment = rules.completed(payment, ids.mint_operation_id("E", "99999010", NOW, bytes(11)), NOW, policy)
-    assert rules.first_fault(payment, NOW, policy) is None
+    payment = validation.completed(payment, ids.mint_operation_id("E", "99999010", NOW, bytes(11)), NOW, policy)
+    assert validation.first_fault(payment, NOW, policy) is None
     return payment
 
 

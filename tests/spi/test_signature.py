@@ -6,14 +6,15 @@ from random import Random
 import pytest
 from cryptography import x509
 
-from pix.transfers import Payment
-from sandbox import people, programs
-from sandbox.authority import Authority
-from spi import codec, envelope, signature
-from spi.messages import pacs008
-from spi.signature import Signer, Trust
-from spi.xml import BadMessage
-from streams.clock import wall_clock
+from cabine.pix.transfers import Payment
+from cabine.sandbox import people
+from cabine.sandbox.authority import Authority
+from cabine.sandbox.servers import programs
+from cabine.spi import codec, envelope, signature
+from cabine.spi.messages import pacs008
+from cabine.spi.signature import Signer, Trust
+from cabine.spi.xml import BadMessage
+from cabine.streams.clock import wall_clock
 
 AWKWARD = 'Conceição & <Filhos> "ltda" ]]> \r\n\t100%s'
 MESSAGE_ID = "M" + "1" * 31

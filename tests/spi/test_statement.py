@@ -4,10 +4,10 @@ import io
 
 import pytest
 
-from pix.time import to_text
-from spi import statement
-from spi.statement import Columns
-from spi.xml import BadMessage
+from cabine.pix.time import to_text
+from cabine.spi import statement
+from cabine.spi.statement import Columns
+from cabine.spi.xml import BadMessage
 from tests.statements import HEADER, PAYMENT_ID, RETURN_ID, STR_NUMBER, TRANSFER_ID, row, zipped
 
 TRANSFER = {"idFimAFim": TRANSFER_ID, "numeroControleSTR": STR_NUMBER}

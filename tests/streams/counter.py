@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from streams.app import App
-from streams.lane import Refused
-from streams.layout import LAYOUT, WARMTH
-from streams.parking import PARKED
-from streams.topic import CHANGELOG, Kind, Topic, internal
+from cabine.streams.app import App
+from cabine.streams.lane import Refused
+from cabine.streams.layout import LAYOUT, WARMTH
+from cabine.streams.parking import PARKED
+from cabine.streams.topic import CHANGELOG, Kind, Topic, internal
 
 
 class Add(Struct, array_like=True, tag=True):

@@ -2,7 +2,7 @@
 
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from sandbox.children import wait_for
+from cabine.sandbox.servers.children import wait_for
 
 
 def configure(lane, topic, settings):

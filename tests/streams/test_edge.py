@@ -7,12 +7,12 @@ import pytest
 from confluent_kafka import ElectionType, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from sandbox.children import wait_for
-from sandbox.kafka import Kafka
-from streams.edge import Edge, Publisher
-from streams.lane import Lane
-from streams.seal import Seals
-from streams.topic import Kind, internal
+from cabine.sandbox.servers.children import wait_for
+from cabine.sandbox.servers.kafka import Kafka
+from cabine.streams.edge import Edge, Publisher
+from cabine.streams.lane import Lane
+from cabine.streams.seal import Seals
+from cabine.streams.topic import Kind, internal
 
 WORK = internal("work", Kind.SINGLE, 60_000_000, int)
 

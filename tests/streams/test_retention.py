@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager
 import pytest
 from confluent_kafka import Producer
 
-from sandbox.children import wait_for
-from sandbox.kafka import Kafka
-from streams import admin, commit, inputs, reading
-from streams.edge import Edge, Publisher
-from streams.errors import Misconfigured
-from streams.lane import Lane
-from streams.rescale import Scaler
-from streams.seal import Seals
+from cabine.sandbox.servers.children import wait_for
+from cabine.sandbox.servers.kafka import Kafka
+from cabine.streams import admin, commit, inputs, reading
+from cabine.streams.edge import Edge, Publisher
+from cabine.streams.errors import Misconfigured
+from cabine.streams.lane import Lane
+from cabine.streams.rescale import Scaler
+from cabine.streams.seal import Seals
 from tests.streams import counter
 from tests.streams.counter import ADDS, ONES, TOTALS, Add
 from tests.streams.retention import configure, expire

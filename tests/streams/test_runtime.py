@@ -11,17 +11,17 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from msgspec import structs
 
-from sandbox.children import wait_for
-from streams import admin, changelog, commit, disk
-from streams.clock import wall_clock
-from streams.cluster import Cluster
-from streams.errors import Misconfigured
-from streams.inputs import Inputs
-from streams.lane import Lane
-from streams.parking import PARKED
-from streams.processor import Processor
-from streams.seal import Seals
-from streams.topic import CHANGELOG, MAX_RECORD_BYTES
+from cabine.sandbox.servers.children import wait_for
+from cabine.streams import admin, changelog, commit, disk
+from cabine.streams.clock import wall_clock
+from cabine.streams.cluster import Cluster
+from cabine.streams.errors import Misconfigured
+from cabine.streams.inputs import Inputs
+from cabine.streams.lane import Lane
+from cabine.streams.parking import PARKED
+from cabine.streams.processor import Processor
+from cabine.streams.seal import Seals
+from cabine.streams.topic import CHANGELOG, MAX_RECORD_BYTES
 from tests.streams import counter
 from tests.streams.counter import ADDS, TOTALS, Add
 

@@ -1,0 +1,53 @@
+"""Every kind of alert. docs/runbook.md says what to do about each."""
+
+from hashlib import sha256
+from typing import Any
+
+from cabine.agents.contracts import topics
+from cabine.pix.time import Instant
+from cabine.streams.parking import Parked
+from cabine.streams.topic import Topic
+
+SEVERITIES = {
+    "parked": "critical",
+    "reconciliation_break": "critical",
+    "orphan": "critical",
+    "changelog_tampered": "critical",
+    "message_refused": "critical",
+    "icom_refused": "critical",
+    "icom_unreachable": "critical",
+    "unknown_signing_certificate": "critical",
+    "low_balance": "critical",
+    "lane_stopped": "critical",
+    "signing_failing": "critical",
+    "antifraud_failing": "critical",
+    "approval_needed": "warning",
+    "batch_incomplete": "warning",
+    "report_refused": "warning",
+    "deadline_near": "warning",
+    "participant_changed": "warning",
+    "participant_unanswered": "critical",
+    "liquidity_unanswered": "critical",
+    "spi_notice": "warning",
+    "statement_differs": "critical",
+    "balance_drift": "critical",
+    "statement_unreadable": "warning",
+    "conta_pi_unknown": "warning",
+    "message_id_reused": "warning",
+    "operations_ageing": "warning",
+    "credit_check_failing": "warning",
+}
+
+Alert = tuple[Topic[dict[str, Any]], str, dict[str, Any]]
+
+
+def alert(ispb: str, now: Instant, kind: str, text: str, subject: str | None = None) -> Alert:
+    """The arguments with which to emit or publish it."""
+    event_id = sha256(f"{ispb} {now} {kind} {subject} {text}".encode()).hexdigest()[:32]
+    record = {"event_id": event_id, "lane": ispb, "raised_at": now, "kind": kind, "text": text, "subject": subject}
+    return topics.alerts, kind, record | {"severity": SEVERITIES[kind]}
+
+
+def about_parked(ispb: str, parked: Parked) -> Alert:
+    text = f"A record of {parked.topic} was parked as {parked.cause}: {parked.text}."
+    return alert(ispb, parked.parked_at, "parked", text, parked.id)

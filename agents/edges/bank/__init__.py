@@ -1,0 +1,1 @@
+"""The edges that call the bank's own services."""

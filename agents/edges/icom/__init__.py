@@ -1,0 +1,1 @@
+"""The edges that talk to BCB: ICOM's two channels, and ARQ's files."""

@@ -1,0 +1,58 @@
+"""What every edge is given: a way to write to its lane, and to raise alerts without flooding it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
+
+from cabine.agents.contracts import alerts
+from cabine.pix.time import MINUTE, Instant
+from cabine.streams.clock import wall_clock
+from cabine.streams.edge import Edge, Publisher
+from cabine.streams.parking import Parked
+from cabine.streams.topic import T, Topic
+
+log = logging.getLogger(__name__)
+
+
+class EdgeRunner:
+    def __init__(self, ispb: str, publisher: Publisher, stopping: asyncio.Event) -> None:
+        self.ispb, self.publisher, self.publish = ispb, publisher, publisher.publish
+        self._stopping = stopping
+        self._edges: list[Edge[Any]] = []
+        self._raised_at: dict[str, Instant] = {}
+
+    async def serve(
+        self,
+        role: str,
+        topics: Iterable[Topic[T]],
+        handler: Callable[[Topic[T], str, T], Awaitable[None]],
+        concurrency: int,
+        while_active: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
+        urgent: bool = True,
+    ) -> None:
+        """Runs an edge until the process is told to stop."""
+        edge = Edge(self.publisher, role, list(topics), handler, concurrency, self._on_parked, while_active, urgent)
+        self._edges.append(edge)
+        await edge.run(self._stopping)
+
+    @property
+    def joined(self) -> int:
+        """How many of the edges are in their groups, active or in reserve."""
+        return sum(edge.joined for edge in self._edges)
+
+    async def alert(self, kind: str, text: str, subject: str | None = None) -> None:
+        """At most one a minute of each kind: an outage fails every request in the same way."""
+        now = wall_clock()
+        if abs(now - self._raised_at.get(kind, 0)) >= MINUTE:
+            self._raised_at[kind] = now
+            log.warning("%s: %s", kind, text)
+            await self.publish(alerts.alert(self.ispb, now, kind, text, subject))
+
+    async def _on_parked(self, parked: Parked) -> None:
+        await self.publish(alerts.about_parked(self.ispb, parked))
+
+
+def backoff_s(failures: int) -> float:
+    return min(0.05 * 2.0 ** min(failures, 10), 2.0)

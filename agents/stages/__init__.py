@@ -1,0 +1,1 @@
+"""The Faust agents. They run inside Kafka transactions, and touch no network."""

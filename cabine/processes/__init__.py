@@ -1,0 +1,1 @@
+"""The long-running processes: the worker, the link, the edges and the API."""

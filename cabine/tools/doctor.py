@@ -1,0 +1,175 @@
+"""Checks all that a lane depends on, and says how to mend what is wrong."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException
+
+from cabine.agents.contracts import topics
+from cabine.config import credentials, lanes
+from cabine.config.settings import Settings
+from cabine.errors import UserError
+from cabine.processes import edges
+from cabine.spi import messages
+from cabine.spi.icom import IcomError
+from cabine.spi.xml import BadMessage
+from cabine.streams import admin
+from cabine.streams.errors import Misconfigured
+from cabine.tools import echo
+
+_CERTIFICATE_NOTICE = timedelta(days=30)
+# BCB deactivates a certificate this long before it expires.
+_DEACTIVATED_BEFORE = timedelta(hours=24)
+_MAX_CLOCK_ERROR_MS = 1000
+_SENT = ("pacs.008", "pacs.004", "pacs.002", "camt.060", "pibr.001")
+
+
+class Finding(NamedTuple):
+    check: str
+    state: str  # ok, warning or failed
+    text: str
+    mend: str | None = None
+
+
+Findings = Iterator[Finding]
+
+
+def examine(settings: Settings, ispb: str, timeout_s: float) -> Findings:
+    checks: dict[str, Callable[[], Findings]] = {
+        "topics": lambda: _topics(settings, ispb),
+        "brokers": lambda: _brokers(settings),
+        "certificates": lambda: _certificates(settings, ispb),
+        "catalogue": lambda: _catalogue(settings, ispb),
+        "statement": lambda: _statement(settings, ispb),
+        "echo": lambda: _echo(settings, ispb, timeout_s),
+    }
+    for name, check in checks.items():
+        try:
+            yield from check()
+        except (UserError, Misconfigured, KafkaException) as error:
+            yield Finding(name, "failed", str(error), "Correct the settings, or what they name.")
+        except (IcomError, BadMessage) as error:
+            yield Finding(name, "failed", f"ICOM: {error}", "Check `icom.url`, `icom.tls` and the network to BCB.")
+
+
+def _topics(settings: Settings, ispb: str) -> Findings:
+    lane = lanes.attached(settings, ispb)
+    drift = admin.drift(lane, topics.ALL, settings.kafka.replicas)
+    for name, key, wanted, found in drift:
+        mend = f"kafka-configs --alter --topic {name} --add-config {key}={wanted}"
+        yield Finding(
+            "topics", "failed", f"{name} has {key}={found}", mend if key != "replicas" else "Reassign its partitions."
+        )
+    if not drift:
+        yield Finding("topics", "ok", f"all {len(topics.ALL)} exist, with the right partitions, replicas and retention")
+
+
+def _brokers(settings: Settings) -> Findings:
+    try:
+        slow = admin.slow_broker_settings(lanes.cluster(settings))
+    except KafkaException as error:
+        if error.args[0].code() != KafkaError.CLUSTER_AUTHORIZATION_FAILED:
+            raise
+        yield Finding("brokers", "warning", "this user may not see their settings", "Run it once as Kafka's admin.")
+        return
+    if slow:
+        advice = ", ".join(f"{key}={value}" for key, value in slow.items())
+        yield Finding(
+            "brokers",
+            "warning",
+            "a failure will pause payments for longer than it need",
+            f"On the brokers, set {advice}.",
+        )
+    else:
+        yield Finding("brokers", "ok", "they are set to fail over quickly")
+
+
+def _certificates(settings: Settings, ispb: str) -> Findings:
+    lane, now = settings.lanes[ispb], datetime.now(UTC)
+    credentials.signers(lane.signing)
+    ours = {"signing": lane.signing[0].certificate, "TLS": lane.icom.tls.certificate}
+    found = {name: credentials.certificates(path)[0] for name, path in ours.items()}
+    if found["signing"] == found["TLS"]:
+        yield Finding(
+            "certificates", "failed", "one certificate is used for both TLS and signing", "BCB wants one for each."
+        )
+    theirs = [each for path in lane.icom.spi_certificates for each in credentials.certificates(path)]
+    found["BCB's newest"] = max(theirs, key=lambda each: each.not_valid_after_utc)
+    for name, certificate in found.items():
+        left = certificate.not_valid_after_utc - _DEACTIVATED_BEFORE - now
+        state = (
+            "failed"
+            if left < timedelta() or certificate.not_valid_before_utc > now
+            else "warning"
+            if left < _CERTIFICATE_NOTICE
+            else "ok"
+        )
+        period = f"{certificate.not_valid_before_utc:%Y-%m-%d} to {certificate.not_valid_after_utc:%Y-%m-%d}"
+        mend = (
+            None if state == "ok" else "Rotate it, as docs/settings.md says. BCB can take 7 days to activate a new one."
+        )
+        yield Finding("certificates", state, f"the {name} certificate is valid from {period}", mend)
+
+
+def _catalogue(settings: Settings, ispb: str) -> Findings:
+    lane = settings.lanes[ispb]
+    setup = lanes.stage_setup(settings, ispb)
+
+    async def ask() -> tuple[list[str], list[str]]:
+        async with edges.icom_client(ispb, lane, lane.icom.url) as icom:
+            return await icom.versions("in"), await icom.versions("out")
+
+    taken, sent = asyncio.run(ask())
+    problems = []
+    for name in _SENT:
+        if (ours := f"{name}.spi.{setup.version(messages.types()[name])}") not in taken:
+            offered = ", ".join(each for each in taken if each.startswith(name))
+            problems.append(
+                Finding("catalogue", "failed", f"the SPI does not take {ours}", f"Set `versions` to one of: {offered}.")
+            )
+    if lane.icom.secondary is None:
+        text = "the secondary channel is not read, so scheduled Pix to this lane time out"
+        problems.append(Finding("catalogue", "warning", text, "Set `icom.secondary.url`."))
+    if setup.catalog is None:
+        problems.append(
+            Finding("catalogue", "warning", "no XSD is checked", "Set `catalog` to a folder of BCB's XSDs.")
+        )
+    elif absent := [each for each in sent if each not in setup.catalog.files]:
+        problems.append(
+            Finding("catalogue", "failed", f"the SPI may send {', '.join(absent)}", "Add those XSDs to `catalog`.")
+        )
+    yield from problems or [
+        Finding("catalogue", "ok", "the SPI takes what we send, and we have an XSD for all that it sends")
+    ]
+
+
+def _statement(settings: Settings, ispb: str) -> Findings:
+    if settings.lanes[ispb].conta_pi.statement is None:
+        text = "no statement is fetched, so the lane is never reconciled, and cannot recover from the loss of a site"
+        yield Finding("statement", "failed", text, "Set `conta_pi.statement.url` to ARQ's address.")
+    else:
+        yield Finding("statement", "ok", "ARQ's address is set; `fetch-statement` tries it")
+
+
+def _echo(settings: Settings, ispb: str, timeout_s: float) -> Findings:
+    heard = echo.listen(settings, ispb, timeout_s)
+    if heard is None:
+        yield Finding(
+            "echo",
+            "failed",
+            "no pibr.002 came, so the clock is unchecked too",
+            "Start the worker and the link, and read `alerts`.",
+        )
+        return
+    yield Finding("echo", "ok", f"the SPI answered in {heard.round_trip_ms} ms")
+    if abs(heard.clock_error_ms) > _MAX_CLOCK_ERROR_MS:
+        yield Finding(
+            "clock",
+            "failed",
+            f"ours is at least {heard.clock_error_ms:+} ms from the SPI's",
+            "Synchronise it with NTP.",
+        )
+    else:
+        yield Finding("clock", "ok", "it agrees with the SPI's")

@@ -1,0 +1,146 @@
+"""`events` as Parquet by accounting date, with control totals from `settled`. It goes on where it last stopped."""
+
+import csv
+import fcntl
+import json
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import closing
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+
+from cabine.agents.contracts import topics
+from cabine.errors import UserError
+from cabine.schemas import contract
+from cabine.streams import admin, markers, reading
+from cabine.streams.lane import Lane
+from cabine.streams.seal import BrokenSeal
+
+Json = dict[str, Any]
+
+ROWS_PER_STEP = 100_000
+# What has not settled has no accounting date. This is the folder name that Parquet's readers take for null.
+_NO_DATE = "__HIVE_DEFAULT_PARTITION__"
+_TYPES = {"string": pyarrow.string(), "long": pyarrow.int64(), "timestamp-millis": pyarrow.timestamp("ms", "UTC")}
+
+
+def _schema() -> pyarrow.Schema:
+    columns = []
+    for field in contract("events").schema["fields"]:
+        kind = field["type"][-1] if isinstance(field["type"], list) else field["type"]
+        if field["name"] != "accounting_date":
+            columns.append((field["name"], _TYPES[kind["logicalType"] if isinstance(kind, dict) else kind]))
+    return pyarrow.schema(columns)
+
+
+def _day(days: int | None) -> str:
+    return _NO_DATE if days is None else str(date(1970, 1, 1) + timedelta(days))
+
+
+def _label(place: reading.Place) -> str:
+    return "{} {}".format(*place)
+
+
+def _labelled(positions: dict[reading.Place, int]) -> dict[str, int]:
+    return {_label(place): offset for place, offset in positions.items()}
+
+
+def _replace(path: Path, write: Callable[[Path], object]) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write(partial)
+    with partial.open("rb") as file:
+        os.fsync(file.fileno())
+    partial.rename(path)
+
+
+class Export:
+    """A step writes its files, and then the checkpoint. Files of a step that no checkpoint records are deleted."""
+
+    def __init__(self, lane: Lane, folder: Path) -> None:
+        self._lane, self._folder, self._checkpoint = lane, folder, folder / "checkpoint.json"
+        self._topics = {lane.name(topic): topic for topic in (topics.events, topics.settled)}
+
+    def run(self, on_progress: Callable[[int, int], None]) -> Json:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / ".lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(f"another export is writing to {self._folder}") from None
+            return self._export(on_progress)
+
+    def _export(self, on_progress: Callable[[int, int], None]) -> Json:
+        lane, found = self._lane, admin.describe(self._lane.cluster, list(self._topics))
+        fresh = {"topics": [each.id for each in found.values()], "step": 0, "positions": {}, "totals": {}}
+        state: Json = json.loads(self._checkpoint.read_bytes()) if self._checkpoint.exists() else fresh
+        if state["topics"] != fresh["topics"]:
+            raise UserError(f"{self._folder} holds the export of another lane, or of topics since made anew")
+        stale = [path for path in self._folder.glob("events/*/step-*.parquet") if int(path.stem[5:]) >= state["step"]]
+        if stale and not self._checkpoint.exists():
+            raise UserError(f"{self._folder} has an export but no checkpoint.json: choose an empty folder")
+        for path in stale:
+            path.unlink()
+
+        ends = lane.ends(*self._topics.values())
+        starts = {place: self._start(place, state["positions"], low) for place, (low, _) in ends.items()}
+        state["positions"] = _labelled(starts)
+        self._save(state)
+        counts = {"events": 0, "settled": 0, "unsealed": 0}
+        with closing(lane.reader(starts, wait_ms=10)) as reader:
+            while not reader.reached(ends):
+                days: dict[str, list[Json]] = defaultdict(list)
+                while not reader.reached(ends) and sum(map(len, days.values())) < ROWS_PER_STEP:
+                    self._read(reader, days, state["totals"], counts)
+                    on_progress(
+                        sum(reader.positions.values()) - sum(starts.values()),
+                        sum(h for _, h in ends.values()) - sum(starts.values()),
+                    )
+                for day, rows in days.items():
+                    table = pyarrow.Table.from_pylist(rows, _schema())
+                    path = self._folder / "events" / f"accounting_date={day}" / f"step-{state['step']:08d}.parquet"
+                    _replace(path, lambda to: pyarrow.parquet.write_table(table, to, compression="zstd"))  # noqa: B023
+                state["step"] += 1
+                state["positions"] = _labelled(reader.positions)
+                self._save(state)
+        return counts
+
+    def _start(self, place: reading.Place, positions: dict[str, int], first_offset: int) -> int:
+        name, partition = place
+        stored = positions.get(_label(place), first_offset)
+        topic = self._topics[name]
+        if not markers.nothing_lost(self._lane, topic, partition, position=stored, first_offset=first_offset):
+            raise UserError("Kafka has dropped records that were not yet exported: start a new folder")
+        return max(stored, first_offset)
+
+    def _read(self, reader: reading.Reader, days: dict[str, list[Json]], totals: Json, counts: dict[str, int]) -> None:
+        for name, message in reader.read(1, min(ROWS_PER_STEP, 5000)):
+            topic = self._topics[name]
+            try:
+                record = self._lane.open(topic, reading.record_of(message))
+            except BrokenSeal:
+                counts["unsealed"] += 1
+                continue
+            counts[topic.name] += 1
+            day = _day(record["accounting_date"])
+            if topic is topics.events:
+                days[day].append(record)
+            else:
+                total = totals.setdefault(f"{day.replace(_NO_DATE, '')} {record['direction']} {record['kind']}", [0, 0])
+                total[:] = total[0] + 1, total[1] + record["amount_cents"]
+
+    def _save(self, state: Json) -> None:
+        def write_totals(path: Path) -> None:
+            with path.open("w", newline="") as file:
+                header = ["accounting_date", "direction", "kind", "operations", "amount_cents"]
+                csv.writer(file).writerows(
+                    [header, *([*key.split(" "), *sums] for key, sums in sorted(state["totals"].items()))]
+                )
+
+        _replace(self._checkpoint, lambda path: path.write_text(json.dumps(state)))
+        _replace(self._folder / "totals.csv", write_totals)

@@ -1,0 +1,120 @@
+"""What `cabine lanes` does."""
+
+import secrets
+import time
+import tomllib
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from cabine.agents.contracts import topics
+from cabine.config import lanes
+from cabine.config import settings as settings_file
+from cabine.config.settings import Settings
+from cabine.errors import UserError
+from cabine.pix import ids
+from cabine.streams import reading
+from cabine.streams.rescale import Scaler
+from cabine.streams.topic import CHANGELOG, Kind
+
+Json = dict[str, Any]
+_INPUTS = {topic.name: topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSIDE)}
+# What belongs to no one institution. Keys, certificates and the core's addresses are never copied.
+_SHARED = ("catalog", "timing", "controls", "pay_without_cap")
+_SHARED_ICOM = ("url", "ca", "spi_certificates", "secondary", "versions", "no_such_entry")
+
+
+def summary(settings: Settings, ispb: str) -> Json:
+    found = lanes.layout_of(lanes.declared(settings, ispb))
+    phase = "draining" if found.draining and found.phase == "running" else found.phase
+    return {"lane": ispb, "partitions": found.partitions, "generation": found.generation, "phase": phase}
+
+
+def partitions(settings: Settings, ispb: str, seconds: float) -> list[Json]:
+    """Lag counts offsets, transaction markers among them, on every input that a partition's owner reads."""
+    lane = lanes.attached(settings, ispb)
+    before = lane.ends(CHANGELOG)
+    time.sleep(seconds)
+    after = lane.ends(CHANGELOG)
+    lag: Counter[int] = Counter()
+    for (_, number), behind in reading.lag(lane.cluster, lane.workers_group, lane.places(*_INPUTS.values())).items():
+        lag[number % lane.partitions] += behind
+    return [
+        {"partition": n, "lag": lag[n], "writes_per_second": round((after[place][1] - before[place][1]) / seconds)}
+        for n, place in enumerate(after)
+    ]
+
+
+def changelog_records(settings: Settings, ispb: str) -> int:
+    return sum(high for _, high in lanes.current(settings, ispb).ends(CHANGELOG).values())
+
+
+def scaler(settings: Settings, ispb: str, on_progress: Callable[[int, int], None] = lambda n, of: None) -> Scaler:
+    found = Scaler(lanes.declared(settings, ispb), topics.ALL)
+    found.on_progress, found.on_created = on_progress, partial(lanes.grant, settings, ispb)
+    return found
+
+
+def drain(settings: Settings, ispb: str, draining: bool) -> None:
+    # Announcing would fence a scaler that is at work.
+    if summary(settings, ispb)["phase"] in ("copying", "switching"):
+        raise UserError("the lane is being scaled: finish that first")
+    scaler(settings, ispb).announce(draining=draining)
+
+
+def skip_expired(settings: Settings, ispb: str, topic: str) -> None:
+    """Lets the lane go on without what Kafka has deleted of an input. `topic` is its full name, or its short one."""
+    short_name = topic.rpartition(".")[2]
+    if short_name not in _INPUTS:
+        raise UserError(f"choose one of these topics: {', '.join(_INPUTS)}")
+    scaler(settings, ispb).skip_expired(_INPUTS[short_name])
+
+
+def key_pair(ispb: str, name: str) -> Json:
+    return {"certificate": f"{ispb}-{name}.pem", "key": {"file": f"{ispb}-{name}.key"}}
+
+
+def add(config: Path, ispb: str, like: str, partitions: int) -> list[str]:
+    """Returns the files that someone must still provide."""
+    settings, folder = settings_file.load(config), config.absolute().parent
+    if not ids.ISPB.fullmatch(ispb) or ispb in settings.lanes:
+        raise UserError(f"{ispb} is not an ISPB of eight characters, or is a lane already")
+    if config.suffix == ".json":
+        raise UserError("these settings are generated: add the lane where they come from, such as the chart's values")
+    text = config.read_text("utf-8-sig")
+    model = tomllib.loads(text)["lanes"][settings.pick(like)]
+
+    def key(name: str) -> Json:
+        path = folder / f"{ispb}-{name}.key"
+        if not path.exists():
+            path.touch(0o600)
+            path.write_text(secrets.token_hex(32))
+        return {"file": path.name}
+
+    pair = partial(key_pair, ispb)
+    lane = {name: model[name] for name in _SHARED if name in model} | {
+        "partitions": partitions,
+        "seal": {"active": "1", "keys": {"1": key("seal")}},
+        "clients": {"core": {"keys": {"1": key("core")}, "api_keys": [key("api")]}},
+        "signing": [pair("signing")],
+        "icom": {name: model["icom"][name] for name in _SHARED_ICOM if name in model["icom"]} | {"tls": pair("tls")},
+        # Until it is given its own core's address, no credit is accepted.
+        "credit_check": {"url": "https://127.0.0.1:1/credit-check"},
+    }
+    if statement := model.get("conta_pi", {}).get("statement"):
+        # A path with the other lane's ISPB written into it would name that lane's files.
+        lane["conta_pi"] = {"statement": statement | {"url": statement["url"].replace(settings.pick(like), "{ispb}")}}
+    draft = config.with_name(config.name + ".new")
+    try:
+        draft.touch(config.stat().st_mode)
+        draft.write_text(f"{text}\n{tomli_w.dumps({'lanes': {ispb: lane}})}", "utf-8")
+        lanes.create(settings_file.load(draft), ispb)
+        draft.replace(config)
+    finally:
+        draft.unlink(missing_ok=True)
+    files = [f"{ispb}-{name}.{ending}" for name in ("tls", "signing") for ending in ("pem", "key")]
+    return [name for name in files if not (folder / name).exists()]

@@ -1,0 +1,1 @@
+"""Fetches, starts and ends the local programs that a sandbox needs."""

@@ -1,0 +1,140 @@
+"""Apache Kafka in KRaft mode, on free loopback ports."""
+
+import base64
+import os
+import secrets
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any, Self
+
+from confluent_kafka.admin import AdminClient, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
+
+from cabine.config import credentials
+from cabine.config.settings import KafkaSettings, SaslSettings, Secret
+from cabine.sandbox.authority import Authority
+from cabine.sandbox.servers import programs
+from cabine.sandbox.servers.children import HOST, Child, free_port, wait_for
+from cabine.streams.admin import QUICK_FAILOVER
+from cabine.streams.cluster import Cluster
+
+ADMIN = "admin"
+# The quick compiler and the simplest collector: on two shared cores they leave the most for everything else.
+_JVM = ["-Xms256m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+_QUICK_RETENTION = {"log.initial.task.delay.ms": 0, "log.retention.check.interval.ms": 200}
+
+
+class Kafka:
+    def __init__(self, folder: Path, brokers: int = 1, secure: bool = False, quick_retention: bool = False) -> None:
+        """A secure one takes clients over TLS alone, by SCRAM or by certificate, and allows only what ACLs do.
+
+        With `quick_retention`, it looks for expired records several times a second, instead of every five minutes.
+        """
+        self.folder, self.replicas, self.secure = folder, brokers, secure
+        self._quick_retention = quick_retention
+        self._ports = [(free_port(), free_port()) for _ in range(brokers)]
+        self.bootstrap = ",".join(f"{HOST}:{port}" for port, _ in self._ports)
+        self.ca, self.mutual_tls_bootstrap = folder / "kafka-ca.pem", f"{HOST}:{free_port()}"
+        if secure:
+            self.authority = Authority()
+            self.authority.root.save(folder, self.ca.stem)
+            self.password_file(ADMIN).write_text(secrets.token_hex(16))
+        self._java = [programs.java(), *_JVM, "-cp", programs.kafka_class_path()]
+        self.brokers = [
+            Child(f"kafka-{node}", [*self._java, "kafka.Kafka", str(self._configure(node))], folder, "Server started")
+            for node in range(brokers)
+        ]
+
+    def __enter__(self) -> Self:
+        """Starts as a new, empty cluster."""
+        cluster_id = base64.urlsafe_b64encode(b"\0" + os.urandom(15)).decode().rstrip("=")
+        command = [*self._java, "kafka.tools.StorageTool", "format", "-t", cluster_id]
+        if self.secure:
+            command += ["--add-scram", f"SCRAM-SHA-512=[name={ADMIN},password={self.password_file(ADMIN).read_text()}]"]
+        try:
+            for broker in self.brokers:
+                shutil.rmtree(self.folder / broker.name, ignore_errors=True)
+                subprocess.run([*command, "-c", broker.command[-1]], check=True, capture_output=True)
+                broker.start()
+            for broker in self.brokers:
+                broker.wait_until_ready()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for broker in self.brokers:
+            broker.stop()
+
+    def password_file(self, user: str) -> Path:
+        return self.folder / f"kafka-{user}.password"
+
+    def settings(self, user: str = ADMIN) -> KafkaSettings:
+        sasl = SaslSettings(user=user, password=Secret(file=self.password_file(user)))
+        security: dict[str, Any] = {"ca": self.ca, "sasl": sasl} if self.secure else {}
+        return KafkaSettings(bootstrap=self.bootstrap, replicas=self.replicas, **security)
+
+    def cluster(self, user: str = ADMIN) -> Cluster:
+        return Cluster(self.bootstrap, credentials.kafka_security(self.settings(user)))
+
+    def add_users(self, users: list[str]) -> None:
+        admin, scram = AdminClient(self.cluster().client()), ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
+        for user in users:
+            self.password_file(user).write_text(password := secrets.token_hex(16))
+            upsertion = UserScramCredentialUpsertion(user, scram, password.encode())
+            admin.alter_user_scram_credentials([upsertion])[user].result()
+        wait_for(lambda: admin.describe_user_scram_credentials().result().keys() >= set(users), 15)  # type: ignore[union-attr]
+
+    def _configure(self, node: int) -> Path:
+        client_port, controller_port = self._ports[node]
+        properties = {
+            "process.roles": "broker,controller",
+            "node.id": node,
+            "controller.quorum.voters": ",".join(f"{n}@{HOST}:{port}" for n, (_, port) in enumerate(self._ports)),
+            "listeners": f"PLAINTEXT://{HOST}:{client_port},CONTROLLER://{HOST}:{controller_port}",
+            "controller.listener.names": "CONTROLLER",
+            "log.dirs": self.folder / f"kafka-{node}",
+            "auto.create.topics.enable": "false",
+            "group.initial.rebalance.delay.ms": 0,
+            "num.network.threads": 1,
+            "num.io.threads": 2,
+            "offsets.topic.num.partitions": 1,
+            "offsets.topic.replication.factor": self.replicas,
+            "transaction.state.log.num.partitions": 1,
+            "transaction.state.log.replication.factor": self.replicas,
+            "transaction.state.log.min.isr": min(2, self.replicas),
+            **QUICK_FAILOVER,
+            **(_QUICK_RETENTION if self._quick_retention else {}),
+            **(self._security(node) if self.secure else {}),
+        }
+        path = self.folder / f"kafka-{node}.properties"
+        path.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
+        return path
+
+    def _security(self, node: int) -> dict[str, object]:
+        """The brokers speak to each other in plaintext, as the anonymous user."""
+        self.authority.issue("broker").save(self.folder, "broker")
+        store = self.folder / f"kafka-{node}.pem"
+        store.write_text("".join((self.folder / f"broker.{ending}").read_text() for ending in ("key", "pem")))
+        (client_port, controller_port), mutual = self._ports[node], self.mutual_tls_bootstrap
+        addresses = {
+            "SASL_SSL": f"{HOST}:{client_port}",
+            "SSL": f"{HOST}:{free_port()}" if node else mutual,
+            "PLAINTEXT": f"{HOST}:{free_port()}",
+            "CONTROLLER": f"{HOST}:{controller_port}",
+        }
+        module = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+        return {
+            "listeners": ",".join(f"{name}://{address}" for name, address in addresses.items()),
+            "listener.security.protocol.map": "SASL_SSL:SASL_SSL,SSL:SSL,PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": store,
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": self.ca,
+            "listener.name.ssl.ssl.client.auth": "required",
+            "sasl.enabled.mechanisms": "SCRAM-SHA-512",
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": module,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": f"User:{ADMIN};User:ANONYMOUS",
+        }

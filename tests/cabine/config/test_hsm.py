@@ -1,0 +1,43 @@
+"""Signing through PKCS#11, on SoftHSM."""
+
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+from cabine.sandbox.system import Options, Sandbox
+from cabine.sandbox.traffic import Traffic
+from tests.conftest import needs
+
+
+def test_an_hsm_signs_and_its_outage_delays_messages_and_loses_none(kafka, new_ispb, tmp_path, monkeypatch):
+    library = needs(next(Path("/usr/lib").glob("softhsm/libsofthsm2.so"), None), "SoftHSM: Debian's softhsm2")
+    tokens, away = tmp_path / "tokens", tmp_path / "away"
+    tokens.mkdir(), away.mkdir()
+    (tmp_path / "softhsm.conf").write_text(f"directories.tokendir = {tokens}\nlog.level = ERROR\n")
+    monkeypatch.setenv("SOFTHSM2_CONF", str(tmp_path / "softhsm.conf"))
+    monkeypatch.setenv("PIN", "1234")
+
+    with Sandbox(Options((new_ispb(),)), kafka) as sandbox, Traffic(sandbox) as traffic:
+        key = sandbox.folder / f"{traffic.ispb}-signing.key"
+        for arguments in (
+            ["--init-token", "--free", "--label", "cabine", "--so-pin", "4321"],
+            ["--import", key, "--token", "cabine", "--label", "signing", "--id", "01"],
+        ):
+            subprocess.run(["softhsm2-util", *arguments, "--pin", "1234"], check=True, capture_output=True)
+        key.unlink()
+        hsm = {"library": str(library), "token": "cabine", "label": "signing", "pin": {"env": "PIN"}}
+        sandbox.reconfigure(traffic.ispb, {"signing": [{"certificate": f"{traffic.ispb}-signing.pem", "hsm": hsm}]})
+        [link] = sandbox.links
+        link.stop(signal.SIGTERM)
+        link.start()
+        assert traffic.outcome(traffic.pay())["state"] == "settled"
+
+        [token] = tokens.iterdir()
+        shutil.move(token, away)
+        names = [traffic.pay() for _ in range(5)] + [traffic.receive()]
+        traffic.wait(lambda: any(each["kind"] == "signing_failing" for each in traffic.read("alerts")), "an alert", 15)
+        assert not any(name in traffic.outcomes for name in names)
+        shutil.move(away / token.name, tokens)
+        assert [traffic.outcome(name, 20)["state"] for name in names] == ["settled"] * 6, link.last_words()
+        assert (traffic.finish()["problems"], link.starts) == ([], 2)
