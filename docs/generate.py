@@ -2,17 +2,24 @@
 
 import json
 import re
+import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+# Run as a script, this has only its own folder on the path, and the samples need the tests' harness.
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
 from cabine.agents.contracts import acls, topics
 from cabine.pix.lifecycle import CLASSES, TRANSITIONS, Status, StatusClass
 from cabine.schemas import contract, orders
-from cabine.streams.topic import Topic
+from cabine.streams.topic import Kind, Topic
+from docs.samples import samples
 
 DOCS = Path(__file__).parent
+# What stands between `<!-- generated: NAME -->` and `<!-- end -->` is replaced by the part of that name.
+MARKED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
 def lifecycle() -> str:
@@ -33,7 +40,8 @@ def lifecycle() -> str:
 def asyncapi() -> str:
     channels, operations = {}, {}
     for topic in topics.PUBLIC:
-        name, incoming = topic.name, topic is topics.orders
+        name = topic.name
+        incoming = topic.kind is Kind.OUTSIDE
         schema = {
             "schemaFormat": "application/vnd.apache.avro;version=1.9.0",
             "schema": {"$ref": f"../schemas/{name}.avsc"},
@@ -70,11 +78,18 @@ def roles() -> str:
     return "\n".join(lines)
 
 
+def parts() -> dict[str, str]:
+    return samples() | {"lifecycle": lifecycle(), "roles": roles()}
+
+
 def current() -> dict[Path, str]:
-    marked = r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end -->)"
-    parts = {DOCS / "lifecycle.md": lifecycle(), DOCS / "production.md": roles()}
-    pages = {page: re.sub(marked, text + "\n", page.read_text()) for page, text in parts.items()}
-    return pages | {DOCS / "asyncapi.json": asyncapi()}
+    """Each file that has a generated part, as it should be."""
+    named, files = parts(), {DOCS / "asyncapi.json": asyncapi()}
+    for page in DOCS.glob("*.md"):
+        text, count = MARKED.subn(lambda match: f"{match[1]}{named[match[2]]}\n", page.read_text())
+        if count:
+            files[page] = text
+    return files
 
 
 if __name__ == "__main__":

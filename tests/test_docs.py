@@ -24,6 +24,16 @@ def test_what_is_generated_is_up_to_date():
     assert [path.name for path, text in generate.current().items() if path.read_text() != text] == [], "run `make docs`"
 
 
+def test_each_generated_part_is_shown_once():
+    shown = [name for page in PAGES for _, name in generate.MARKED.findall(page.read_text())]
+    assert sorted(shown) == sorted(generate.parts())
+
+
+def test_the_readme_leads_to_every_page():
+    readme = Path("README.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"({page})" not in readme] == []
+
+
 def test_every_alert_drill_command_and_setting_is_documented():
     sections = [
         each for each in vars(settings).values() if isinstance(each, type) and issubclass(each, settings.Section)
