@@ -1,64 +1,67 @@
-"""A lane's stages, top to bottom.
+"""A lane's whole graph. Each stage is one Faust agent, on one topic. (Edges) call the network, in another process.
 
-     core      (antifraud) [limits] [treasury]         ICOM
-      |                 ^     ^     ^                 ^    |
-    orders              |     |     |          (sender)    (reader)
-      v                 v     v     v                 |    v
-   [intake] --------> [    operations    ] -----> outboxes [inbox] --> [general] <-- commands
-                        |     ^     ^                        |
-    settled, rejected,  |     v     +------------------------+
-    events, alerts  <---+  (credit check)
+    core ──> orders ──> intake ──> operations ──> outboxes ──> (link) ──> SPI
+                                    │   ↕   ↑                              │
+    core <── settled, rejected <────┘   │   └───── inbox <──── (link) <────┘
+                              limits, treasury, (antifraud), (credit check)
 
-[Stages] are Faust agents in a worker, and touch no network. (Edges) run in the link's process.
+To follow a payment, read stages/intake.py, stages/operations/agent.py, pix/funnel.py and stages/inbox/agent.py.
+What a stage takes is declared beside its code in stages/, as in `@topology.intake.on(AuthenticOrder)`.
+Any stage may also emit to itself, raise alerts, show views and obey commands.
 """
 
-from cabine.agents.contracts import alerts, topics
-from cabine.agents.stages.general.ageing import Ageing
-from cabine.agents.stages.general.automatic import Exchanges
-from cabine.agents.stages.general.conta_pi import Requests
-from cabine.agents.stages.general.directory import Directory
-from cabine.agents.stages.general.liquidity import LiquidityDesk
-from cabine.agents.stages.inbox.agent import Inbox
-from cabine.agents.stages.intake import Intake
-from cabine.agents.stages.limits.batches import RollCall
-from cabine.agents.stages.limits.customer_limits import CustomerLimits
-from cabine.agents.stages.limits.holds import Holds
-from cabine.agents.stages.operations.agent import Operations
-from cabine.agents.stages.operations.commands import Commands
-from cabine.agents.stages.operations.queues import Queues
-from cabine.agents.stages.setup import Setup
-from cabine.agents.stages.stage import Wiring
-from cabine.agents.stages.treasury.brake import Treasury
-from cabine.agents.stages.treasury.participants import Participants
-from cabine.streams.app import App
-from cabine.tables import Tables
+from cabine.agents.base.stage import Stage
+from cabine.agents.contracts import topics as t
+from cabine.tables import Tables as T
 
-_SLIVER = 0.1
+# What others write. Each of these authenticates a record, and passes it on under its key.
+orders = Stage(t.orders, emits=[t.intake])
+commands = Stage(t.commands, emits=[t.operations])
+instructions = Stage(t.instructions, emits=[t.general], is_background=True)
+str_replies = Stage(t.str_replies, emits=[t.general], is_background=True)
 
+intake = Stage(t.intake, keyed_by="client and order id", tables=[T.orders], emits=[t.operations])
+operations = Stage(
+    t.operations,
+    keyed_by="the payment's EndToEndId",
+    tables=[T.operations, T.early_evidence, T.query_queue, T.breaks, T.commands, T.lane_state],
+    emits=[
+        *(t.settled, t.rejected, t.events, *t.ALL_OUTBOXES),
+        *(t.limits, t.treasury, t.fraud_checks, t.credit_checks, t.inbox, t.intake, t.general),
+    ],
+)
+limits = Stage(
+    t.limits,
+    keyed_by="the payer's account",
+    tables=[T.accounts, T.holds, T.batches, T.rolls, T.roll_members],
+    emits=[t.operations, t.treasury],
+)
+treasury = Stage(
+    t.treasury,
+    keyed_by="one key for the whole lane",
+    tables=[T.lane_state, T.outflow, T.drawn, T.participants, T.positions, T.party_requests],
+    emits=[t.operations, t.positions, t.lane_state, t.general_outbox, t.inbox],
+)
+inbox = Stage(
+    t.inbox,
+    keyed_by="MsgId or PI-ResourceId",
+    tables=[T.seen_messages, T.references],
+    emits=[t.operations, t.treasury, t.general, t.archive],
+)
+# The inbox of ICOM's secondary channel.
+bulk = Stage(
+    t.bulk, keyed_by=inbox.keyed_by, tables=[T.seen_messages], emits=[*inbox.emits, t.inbox], is_background=True
+)
+general = Stage(
+    t.general,
+    keyed_by="the subject: a request, an instruction, a participant",
+    tables=[
+        *(T.instructions, T.exchanges, T.requests, T.schedules, T.downloads),
+        *(T.liquidity, T.members, T.ages, T.age_count, T.commands),
+    ],
+    emits=[t.notices, t.positions, t.str_requests, t.downloads, *t.ALL_OUTBOXES, t.inbox, t.operations, t.treasury],
+    is_background=True,
+)
 
-def build(app: App, setup: Setup) -> Tables:
-    processor, tables, wiring = app.processor, Tables(app, setup.policy.timing), Wiring()
-    given = processor, tables, setup, wiring
-    intake, commands = Intake(*given), Commands(*given)
-    exchanges, liquidity = Exchanges(*given), LiquidityDesk(*given)
-    Queues(*given, Operations(*given))
-    for stage in (RollCall, Holds, CustomerLimits, Treasury, Participants, Directory, Inbox, Ageing, Requests):
-        stage(*given)
-
-    # Served in this order, so that a burst going out never times out the Pix coming in.
-    app.stage(topics.operations, wiring.dispatcher(topics.operations))
-    app.stage(topics.inbox, wiring.dispatcher(topics.inbox))
-    app.stage(topics.commands, commands.receive)
-    app.stage(topics.treasury, wiring.dispatcher(topics.treasury))
-    app.stage(topics.limits, wiring.dispatcher(topics.limits))
-    app.stage(topics.intake, wiring.dispatcher(topics.intake))
-    app.stage(topics.orders, intake.receive)
-    # These fill only a sliver of each batch, so that no flood of them makes a payment's transaction slow.
-    app.stage(topics.bulk, wiring.dispatcher(topics.bulk), _SLIVER)
-    app.stage(topics.general, wiring.dispatcher(topics.general), _SLIVER)
-    app.stage(topics.str_replies, liquidity.receive, _SLIVER)
-    app.stage(topics.instructions, exchanges.receive, _SLIVER)
-
-    processor.on_parked = lambda parked: processor.emit(*alerts.about_parked(setup.policy.ispb, parked))
-    processor.on_tampering = lambda text: intake.alert("changelog_tampered", f"In the changelog, {text}.")
-    return tables
+# A worker serves them in this order, so that a burst of orders never delays the Pix coming in, nor a `stop`.
+STAGES = (operations, inbox, commands, treasury, limits, intake, orders, bulk, general, str_replies, instructions)

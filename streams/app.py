@@ -56,7 +56,8 @@ class _Consumer(base.Consumer):
         app.finished.set()
 
     async def _loop_until_stopped(self, app: "App") -> None:
-        processor, kafka_thread = app.processor, ThreadPoolExecutor(1, "kafka")
+        processor = app.processor
+        kafka_thread = ThreadPoolExecutor(1, "kafka")
 
         def blocking(function: Callable[..., R], *arguments: Any) -> "asyncio.Future[R]":
             return self.loop.run_in_executor(kafka_thread, function, *arguments)
@@ -82,11 +83,26 @@ class _Consumer(base.Consumer):
         await blocking(inputs.close)
 
     async def _deliver(self, batch: RecordsByInput) -> None:
+        """Gives each agent its part of the batch, and waits until all have handled theirs."""
         app = self.app
-        app.undelivered, app.delivered = len(batch), self.loop.create_future()
+        app.undelivered = len(batch)
+        app.delivered = self.loop.create_future()
         for (topic, partition), items in batch.items():
             name = app.processor.lane.name(topic)
-            message = Message(name, partition, 0, 0, 0, None, None, cast(bytes, items), None, 0, 0, generation_id=0)
+            message = Message(
+                topic=name,
+                partition=partition,
+                offset=0,
+                timestamp=0,
+                timestamp_type=0,
+                headers=None,
+                key=None,
+                value=cast(bytes, items),
+                checksum=None,
+                serialized_key_size=0,
+                serialized_value_size=0,
+                generation_id=0,
+            )
             await self.callback(message)
         await app.delivered
 
@@ -147,9 +163,11 @@ class App(faust.App):
             # Faust's web server would show every table to anyone.
             web_enabled=False,
         )
-        self.processor, self.after_step = processor, after_step
+        self.processor = processor
+        self.after_step = after_step
         self.transport = _Transport(self.conf.broker, self)
-        self.agents_started, self.finished = asyncio.Event(), asyncio.Event()
+        self.agents_started = asyncio.Event()
+        self.finished = asyncio.Event()
         self.undelivered = 0
 
     def table(self, name: str, row_type: type[Row], due_at: Callable[[Row], int | None]) -> Table[Row]:
@@ -157,9 +175,13 @@ class App(faust.App):
         self.tables.add(table)
         return table
 
+    def table_named(self, name: str) -> Table[Any]:
+        return cast(Table[Any], self.tables[name])
+
     def stage(self, topic: AnyTopic, handler: Callable[[str, Any], None], share: float = 1) -> None:
         """A Faust agent that calls `handler(key, value)` for each record. Earlier stages are served first."""
-        self.processor.handlers[topic], self.processor.shares[topic] = handler, share
+        self.processor.handlers[topic] = handler
+        self.processor.shares[topic] = share
         schema = _Batches(key_serializer="raw", value_serializer="raw", allow_empty=True)
         channel = self.topic(self.processor.lane.name(topic), schema=schema, acks=False, allow_empty=True)
 
@@ -176,7 +198,9 @@ class App(faust.App):
 
     async def serve(self, worker_name: str, data_dir: Path, stopping: asyncio.Event) -> None:
         """Works until `stopping` is set. Faust's own runner is not used: it opens a debugger on SIGUSR2."""
-        self.worker_name, self.data_dir, self.stopping = worker_name, data_dir, stopping
+        self.worker_name = worker_name
+        self.data_dir = data_dir
+        self.stopping = stopping
         self.conf.datadir = self.conf.tabledir = data_dir
         await self.start()
         await self.finished.wait()

@@ -57,7 +57,7 @@ class _Timers:
 
 
 class Processor:
-    """Handlers use `now`, `partition`, `entropy`, `emit`, `belongs_here`, `is_retrying`, `park` and `redrive`."""
+    """A transaction is made of rounds: the records taken from Kafka, then those that they handed over, and so on."""
 
     state: State
 
@@ -86,8 +86,12 @@ class Processor:
         self.outputs: list[Output] = []
         self._handed: list[tuple[AnyTopic, int, HandOver]] = []
         self._timers: dict[str, _Timers] = {}
+        # Called after each round, for whatever handlers have gathered in memory to be handed over.
+        self.on_round_end: Callable[[], None] = lambda: None
+        self._undo_actions: list[Callable[[], None]] = []
 
     def emit(self, topic: Topic[T], key: str, value: T | None) -> None:
+        """Adds a record to the transaction. It must not be changed afterwards. No value is a tombstone."""
         if topic.kind is not _STAGE or not self.belongs_here(key):
             self.outputs.append(self.lane.output(topic, key, value))
             return
@@ -96,7 +100,16 @@ class Processor:
             others = (number for number in range(self.lane.partitions) if number != self.partition)
             self.outputs += [self.lane.output(topic, key, value, number) for number in others]
 
+    def hand_over(self, stage: AnyTopic, partition: int, key: str, value: object) -> None:
+        """Emits, between two rounds, to a stage on the key's own partition."""
+        self._handed.append((stage, partition, HandOver(key, value)))
+
+    def on_undo(self, action: Callable[[], None]) -> None:
+        """Has `action` called if the record at hand fails, for a change that no savepoint knows of."""
+        self._undo_actions.append(action)
+
     def belongs_here(self, key: str) -> bool:
+        """Whether the key is of the partition at hand."""
         partitions = self.lane.partitions
         return partitions == 1 or key.startswith(EVERYWHERE) or partition_of(key.encode(), partitions) == self.partition
 
@@ -126,6 +139,7 @@ class Processor:
         self._timers[table] = _Timers(stage, handler, per_second and per_second / self.lane.partitions)
 
     def own(self, states: dict[int, State]) -> None:
+        """Starts on these partitions, in place of any others."""
         self.states = states
         for timers in self._timers.values():
             timers.in_flight.clear()
@@ -135,7 +149,8 @@ class Processor:
 
     def run(self, topic: AnyTopic, partition: int, items: Iterable[Record | HandOver]) -> None:
         """Each item runs under a savepoint: an exception undoes its writes and emits, and parks it."""
-        self.partition, self.now = partition, self.clock()
+        self.partition = partition
+        self.now = self.clock()
         self.state = self.states[partition]
         for item in items:
             self._run_one(topic, item)
@@ -149,19 +164,27 @@ class Processor:
         self.state.keep()
 
     def _attempt(self, work: Callable[[AnyTopic, Any], None], topic: AnyTopic, subject: Any) -> Exception | None:
-        outputs, handed = len(self.outputs), len(self._handed)
+        """Does the work. If it fails, undoes it and returns the error."""
+        outputs = len(self.outputs)
+        handed = len(self._handed)
+        undo_actions = len(self._undo_actions)
         try:
             work(topic, subject)
         except (DiskFailure, NewerFormat, MemoryError):
             raise
         except Exception as error:
             self.state.undo()
-            del self.outputs[outputs:], self._handed[handed:]
+            del self.outputs[outputs:]
+            del self._handed[handed:]
+            while len(self._undo_actions) > undo_actions:
+                self._undo_actions.pop()()
             return error
         return None
 
     def handed_over(self) -> RecordsByInput:
         """The next round of the transaction. It may commit once a round is empty."""
+        self.on_round_end()
+        self._undo_actions.clear()
         batch: RecordsByInput = {}
         for topic, partition, item in self._handed:
             batch.setdefault((topic, partition), []).append(item)
@@ -170,7 +193,8 @@ class Processor:
 
     def tick(self) -> int:
         """Emits a tick for each table with timers due, and returns when to call again."""
-        now, again_at = self.clock(), NEVER
+        now = self.clock()
+        again_at = NEVER
         for table, timers in self._timers.items():
             for partition, state in self.states.items():
                 if partition in timers.in_flight:
@@ -205,9 +229,11 @@ class Processor:
     def _retry(self, topic: AnyTopic, key: str, retry: Retry) -> None:
         """Handles a redriven record, and says what came of it. If it is only passed on, the next stage will say."""
         value = msgpack.decode(retry.value, type=Record) if topic.kind is _OUTSIDE else topic.decode(retry.value)
-        item, outputs, handed = HandOver(key, value), len(self.outputs), len(self._handed)
-        self.is_retrying, self._last_parked = True, None
-        self._run_one(topic, item)
+        outputs = len(self.outputs)
+        handed = len(self._handed)
+        self.is_retrying = True
+        self._last_parked = None
+        self._run_one(topic, HandOver(key, value))
         self.is_retrying = False
         emitted = len(self.outputs) - outputs + len(self._handed) - handed
         if emitted == 1 and len(self._handed) > handed:
@@ -223,7 +249,9 @@ class Processor:
         return next((topic for topic in self.handlers if topic.kind is _STAGE and self.lane.name(topic) == name), None)
 
     def _close_timers(self, stage: AnyTopic, tick: Tick) -> None:
-        timers, limit = self._timers[tick.table], _TIMERS_PER_TICK
+        """Emits a `Due` for each row whose time has come, up to the limit of one tick."""
+        timers = self._timers[tick.table]
+        limit = _TIMERS_PER_TICK
         timers.in_flight.discard(self.partition)
         if timers.per_second:
             elapsed_ms = min(abs(self.now - timers.ticked_at.get(self.partition, 0)), 1000)
@@ -235,6 +263,7 @@ class Processor:
                 self.emit(stage, key, due)
 
     def _is_due(self, table: str, key: str, as_of: int) -> bool:
+        """A row whose time has moved gets its timer again."""
         row = self.state.get(row_key(table, key))
         due_at = due_of(row) if row else NEVER
         if due_at > as_of:

@@ -23,7 +23,9 @@ class _Store(base.Store[str, Row], Generic[Row]):
 
     def __init__(self, table: "Table[Row]") -> None:
         super().__init__("rocksdb://", table.app, table, table_name=table.name)
-        self._code, self._processor, self._due_at = table.name, table.processor, table.due_at
+        self._code = table.name
+        self._processor = table.processor
+        self._due_at = table.due_at
         self._decode = msgpack.Decoder(table.row_type).decode
 
     def find(self, key: str) -> Row | None:
@@ -43,7 +45,8 @@ class _Store(base.Store[str, Row], Generic[Row]):
         processor = self._processor
         if processor.lane.partitions > 1 and not processor.belongs_here(key):
             raise ValueError("the key belongs to another partition")
-        value, due_at = _encode(row), self._due_at(row)
+        value = _encode(row)
+        due_at = self._due_at(row)
         if len(value) > MAX_RECORD_BYTES:
             raise too_large()
         processor.state.put(self._code, key, value, NEVER if due_at is None else max(due_at, 0), processor.now)
@@ -80,7 +83,9 @@ class Table(faust.Table[str, Row], Generic[Row]):
         self, app: faust.App, processor: Processor, name: str, row_type: type[Row], due_at: Callable[[Row], int | None]
     ) -> None:
         super().__init__(app, name=name)
-        self.processor, self.row_type, self.due_at = processor, row_type, due_at
+        self.processor = processor
+        self.row_type = row_type
+        self.due_at = due_at
         self._data = self._rows = _Store(self)
         self.find = self._rows.find
 

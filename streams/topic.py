@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import reduce
-from operator import or_
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from msgspec import Struct, msgpack
@@ -62,6 +60,24 @@ class Retry(Struct, array_like=True, tag=True):
     value: bytes
 
 
+class RecordTypes:
+    """The types of record that a stage's topic carries: the runtime's own, and each that is added."""
+
+    def __init__(self) -> None:
+        self.union: Any = Tick | Due | Retry
+        self._decoder: msgpack.Decoder[Any] | None = None
+
+    def add(self, record_type: type) -> None:
+        """It must be a tagged msgspec struct."""
+        self.union |= record_type
+        self._decoder = msgpack.Decoder(self.union)
+
+    def decode(self, data: bytes) -> Any:
+        if self._decoder is None:
+            raise LookupError("this process has not imported the handlers of that stage")
+        return self._decoder.decode(data)
+
+
 @dataclass(frozen=True, eq=False)
 class Topic(Generic[T]):
     name: str
@@ -69,12 +85,20 @@ class Topic(Generic[T]):
     retention_ms: int
     encode: Callable[[T], bytes] = msgpack.Encoder().encode
     decode: Callable[[bytes], T] = msgpack.decode
+    record_types: RecordTypes | None = None
 
 
-def internal(name: str, kind: Kind, retention_ms: int, records: Any) -> Topic[Any]:
-    """A topic that only the lane reads. `records` is a msgspec struct, or a union of tagged ones."""
-    accepted = reduce(or_, (Tick, Due, Retry), records) if kind is Kind.STAGE else records
-    return Topic(name, kind, retention_ms, decode=msgpack.Decoder(accepted).decode)
+def stage_input(name: str, retention_ms: int, *record_types: type) -> Topic[Any]:
+    """A stage's topic. More types can be added to its `record_types` later."""
+    types = RecordTypes()
+    for record_type in record_types:
+        types.add(record_type)
+    return Topic(name, Kind.STAGE, retention_ms, decode=types.decode, record_types=types)
+
+
+def internal(name: str, kind: Kind, retention_ms: int, record_type: type[T]) -> Topic[T]:
+    """A topic that only the lane reads, with one type of record: a msgspec struct."""
+    return Topic(name, kind, retention_ms, decode=msgpack.Decoder(record_type).decode)
 
 
 CHANGELOG: Topic[bytes] = Topic("changelog", Kind.CHANGELOG, FOR_EVER)

@@ -3,7 +3,7 @@
 import re
 import secrets
 from datetime import date
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from msgspec import Meta, Struct, convert, to_builtins
 
@@ -14,8 +14,8 @@ from cabine.pix.time import Instant
 from cabine.pix.transfers import Stored
 from cabine.streams.parking import Parked
 
-ROLES = ("view", "operate", "approve", "administer")
-
+OperatorRole = Literal["view", "operate", "approve", "administer"]
+ROLES: tuple[OperatorRole, ...] = get_args(OperatorRole)
 
 OperationId = Annotated[str, shaped(ids.OPERATION_ID.pattern)]
 Handle = Annotated[str, shaped("[0-9a-f]{20}")]
@@ -28,7 +28,7 @@ class Action(Struct, forbid_unknown_fields=True):
     """A subclass's name, in kebab case, is the action's; its docstring is the help. One with none is only a base."""
 
     name: ClassVar[str]
-    role: ClassVar[str] = "operate"
+    role: ClassVar[OperatorRole] = "operate"
     # Whether it waits, as a proposal, for a second operator with the same role to confirm it.
     takes_two: ClassVar[bool] = False
     # Whether a core may ask for it too.
@@ -63,7 +63,8 @@ class Dismiss(Action):
 class AttachOrder(Action):
     """Give a parked order the operation that the SPI already has under its id, with that operation's outcome."""
 
-    role, takes_two = "approve", True
+    role = "approve"
+    takes_two = True
     parked_id: Handle
     statement: Words
 
@@ -71,7 +72,8 @@ class AttachOrder(Action):
 class ReleaseOrphan(Action):
     """Publish an orphan's outcome, as the SPI reported it."""
 
-    role, takes_two = "approve", True
+    role = "approve"
+    takes_two = True
     operation_id: OperationId
     statement: Words
 
@@ -79,7 +81,8 @@ class ReleaseOrphan(Action):
 class Close(Action):
     """End an operation that no answer will end, from the SPI's statement."""
 
-    role, takes_two = "approve", True
+    role = "approve"
+    takes_two = True
     operation_id: OperationId
     settled: bool
     statement: Words
@@ -152,7 +155,8 @@ class SetCustomerLimit(OnAccount, kw_only=True):
 class SetControls(Action):
     """Replace the lane's rules, limits and brake."""
 
-    role, takes_two = "administer", True
+    role = "administer"
+    takes_two = True
     controls: Controls
 
 
@@ -171,7 +175,8 @@ class Resume(Action):
 
 
 class OnParticipant(Action):
-    role, takes_two = "administer", True
+    role = "administer"
+    takes_two = True
     ispb: Ispb
 
 
@@ -203,13 +208,15 @@ class AdjustParticipant(OnParticipant):
 class SuspendParticipant(OnParticipant):
     """Stop an indirect participant from paying. It still receives."""
 
-    role, takes_two = "operate", False
+    role = "operate"
+    takes_two = False
 
 
 class UpdateContacts(Action, kw_only=True):
     """Send BCB the institution's own contacts."""
 
-    role, takes_two = "administer", True
+    role = "administer"
+    takes_two = True
     phone: Words
     mobile: Words | None = None
     fax: Words | None = None
@@ -225,7 +232,8 @@ class UpdateContacts(Action, kw_only=True):
 class RequestLiquidity(Action):
     """Move money into the Conta PI (LPI0001, LPI0002) or out of it (LPI0003, LPI0004), through the STR."""
 
-    role, takes_two = "approve", True
+    role = "approve"
+    takes_two = True
     code: Literal["LPI0001", "LPI0002", "LPI0003", "LPI0004"]
     amount_cents: Cents
     institution_ispb: Ispb | None = None
@@ -275,5 +283,5 @@ class Command(Stored, tag=True):
         return cls(secrets.token_hex(10), action.name, to_builtins(action), actor, roles, now, **attached)
 
     @property
-    def action(self) -> Any:
+    def action(self) -> Action:
         return convert(self.arguments, ACTIONS[self.name])

@@ -1,9 +1,9 @@
 """Every kind of alert. docs/runbook.md says what to do about each."""
 
-from hashlib import sha256
 from typing import Any
 
 from cabine.agents.contracts import topics
+from cabine.agents.contracts.event_ids import event_id
 from cabine.pix.time import Instant
 from cabine.streams.parking import Parked
 from cabine.streams.topic import Topic
@@ -43,9 +43,16 @@ Alert = tuple[Topic[dict[str, Any]], str, dict[str, Any]]
 
 def alert(ispb: str, now: Instant, kind: str, text: str, subject: str | None = None) -> Alert:
     """The arguments with which to emit or publish it."""
-    event_id = sha256(f"{ispb} {now} {kind} {subject} {text}".encode()).hexdigest()[:32]
-    record = {"event_id": event_id, "lane": ispb, "raised_at": now, "kind": kind, "text": text, "subject": subject}
-    return topics.alerts, kind, record | {"severity": SEVERITIES[kind]}
+    record = {
+        "event_id": event_id(f"{ispb} {now} {kind} {subject} {text}".encode()),
+        "lane": ispb,
+        "raised_at": now,
+        "kind": kind,
+        "text": text,
+        "subject": subject,
+        "severity": SEVERITIES[kind],
+    }
+    return topics.alerts, kind, record
 
 
 def about_parked(ispb: str, parked: Parked) -> Alert:

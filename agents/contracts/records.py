@@ -13,10 +13,12 @@ from cabine.spi.statement import Line, kind_of_id
 
 
 class _Record(Stored, tag=True):
-    pass
+    """A record is stored as its class's name and its fields in order. So neither changes, and new fields go last."""
 
 
 class AuthenticOrder(_Record):
+    """An order whose signature has been checked."""
+
     order: OrderReference
     transfer: Transfer
     context: Context | None = None
@@ -25,11 +27,11 @@ class AuthenticOrder(_Record):
 
 
 class OperationForgotten(_Record):
-    pass
+    """An order's operation has expired, so its order id may too."""
 
 
 class Draft(_Record):
-    """A message that a batch is filling."""
+    """The transactions of one message about operations, packed and not yet written as XML."""
 
     message_id: str
     role: Role
@@ -64,11 +66,15 @@ class Arrived(_Record):
 
 
 class LinkReport(_Record):
+    """What the link has done with a message of ours."""
+
     report: SendReported
     operation_keys: list[str]
 
 
 class CreditCheck(_Record):
+    """Has an edge ask the core whether it takes an incoming Pix."""
+
     request: dict[str, Any]
     deadline_at: Instant
     validator: str
@@ -153,6 +159,8 @@ class Spent(_Record):
 
 
 class Instructed(_Record):
+    """An instruction whose signature has been checked."""
+
     client_id: str
     instruction_id: str
     issued_at: Instant
@@ -160,7 +168,7 @@ class Instructed(_Record):
     fields: dict[str, Any]
 
 
-class Said(_Record):
+class ExchangeItem(_Record, tag="Said"):
     """One item of a message that moves no money. It has a MsgId if it came in, and an origin if it is to go out."""
 
     message: str
@@ -169,7 +177,9 @@ class Said(_Record):
     origin: tuple[str, str] | None = None
 
 
-class Bundle(_Record):
+class ExchangeDraft(_Record, tag="Bundle"):
+    """The items of one message that moves no money, packed and not yet written as XML."""
+
     message: str
     message_id: str
     keys: list[str] = []
@@ -177,6 +187,8 @@ class Bundle(_Record):
 
 
 class LiquidityReply(_Record):
+    """The STR gateway's reply, with its signature checked."""
+
     settled: bool
     str_number: str | None
     situation: str
@@ -184,15 +196,19 @@ class LiquidityReply(_Record):
 
 
 class OrderImported(_Record):
-    pass
+    """An order id was used under the previous cabine."""
 
 
 class RequestFailed(_Record):
+    """The SPI did not take a request that belongs to no operation."""
+
     no_such_entry: bool
     reason: str
 
 
 class CommandReceived(_Record):
+    """A command whose seal has been checked."""
+
     command: Command
 
 

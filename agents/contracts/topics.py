@@ -5,13 +5,12 @@ from typing import Any
 from cabine.agents.contracts import records as r
 from cabine.agents.contracts.actions import Command
 from cabine.pix.brake import LaneState
-from cabine.pix.facts import Fact, Imported, Screening
+from cabine.pix.facts import Screening
 from cabine.pix.time import DAY
 from cabine.schemas import contract
 from cabine.streams.layout import LAYOUT, WARMTH
 from cabine.streams.parking import PARKED
-from cabine.streams.topic import CHANGELOG, FOR_EVER, Kind, Record, Topic, internal
-from cabine.tables.rows import Age, Refusal, Request, SentMessage
+from cabine.streams.topic import CHANGELOG, FOR_EVER, Kind, Record, Topic, internal, stage_input
 
 _INTERNAL_MS = 14 * DAY
 _PUBLIC_MS = 120 * DAY
@@ -50,24 +49,15 @@ PUBLIC: tuple[Topic[Any], ...] = (
 )
 
 
-def _stage(name: str, records: Any) -> Topic[Any]:
-    return internal(name, Kind.STAGE, _INTERNAL_MS, records | Command)
-
-
-intake = _stage("intake", r.AuthenticOrder | r.OperationForgotten | r.OrderImported)
-limits = _stage("limits", Screening | r.GiveBack | r.Spent | r.BatchMember | r.BatchFailed)
-treasury = _stage(
-    "treasury", Screening | r.BatchScreening | r.GiveBack | r.Booked | r.Start | r.Delivered | r.Unanswerable
-)
-operations = _stage("operations", Fact | r.Draft | LaneState | r.CommandReceived | r.ProposalChecked)
-inbox = _stage("inbox", r.Arrived | SentMessage | r.LinkReport | Refusal | r.DownloadEnded)
+# The stages' inputs. Each carries the types of record that its stage has handlers for.
+intake = stage_input("intake", _INTERNAL_MS)
+limits = stage_input("limits", _INTERNAL_MS)
+treasury = stage_input("treasury", _INTERNAL_MS)
+operations = stage_input("operations", _INTERNAL_MS)
+inbox = stage_input("inbox", _INTERNAL_MS)
 # What the secondary channel brings, apart, so that its bulk never queues ahead of a payment.
-bulk = _stage("bulk", r.Arrived)
-_ASKING = r.Start | Request | r.Reply | r.RequestFailed | r.Reschedule | r.DownloadEnded
-_EXCHANGING = r.Instructed | r.Said | r.Bundle | r.Unanswerable
-general = _stage(
-    "general", Age | r.Unread | r.CommandReceived | r.Announced | r.LiquidityReply | Imported | _ASKING | _EXCHANGING
-)
+bulk = stage_input("bulk", _INTERNAL_MS)
+general = stage_input("general", _INTERNAL_MS)
 
 commands: Topic[Command] = internal("commands", Kind.OUTSIDE, _INTERNAL_MS, Command)
 credit_checks: Topic[r.CreditCheck] = internal("credit-checks", Kind.OUTPUT, DAY, r.CreditCheck)
@@ -90,20 +80,8 @@ OUTBOXES: dict[str, tuple[Topic[r.Outgoing], ...]] = {
 ALL_OUTBOXES = (*OUTBOXES["primary"], *OUTBOXES["secondary"])
 answers_outbox, payments_outbox, general_outbox = OUTBOXES["primary"]
 
-_STAGES: tuple[Topic[Any], ...] = intake, limits, treasury, operations, inbox, bulk, general
-_INTERNAL: tuple[Topic[Any], ...] = (
-    commands,
-    credit_checks,
-    fraud_checks,
-    lane_state,
-    downloads,
-    statements,
-    views,
-    *ALL_OUTBOXES,
-    LAYOUT,
-    WARMTH,
-    PARKED,
-    CHANGELOG,
-)
-ALL: tuple[Topic[Any], ...] = (*PUBLIC, *_STAGES, *_INTERNAL)
+_RUNTIME = (LAYOUT, WARMTH, PARKED, CHANGELOG)
+_DECLARED = [value for value in list(globals().values()) if isinstance(value, Topic) and value not in _RUNTIME]
+# A topic that is declared above is created, sized and checked with the rest.
+ALL: tuple[Topic[Any], ...] = tuple(dict.fromkeys([*PUBLIC, *_DECLARED, *ALL_OUTBOXES, *_RUNTIME]))
 BY_NAME = {topic.name: topic for topic in ALL}

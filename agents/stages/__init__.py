@@ -1,1 +1,1 @@
-"""The Faust agents. They run inside Kafka transactions, and touch no network."""
+"""The stages' handlers. They run inside Kafka transactions, and touch no network."""

@@ -1,13 +1,17 @@
-"""Intake: authenticates an order, absorbs its repeats, mints its id and checks it."""
+"""Intake: authenticates an order, absorbs its repeats, mints its id and checks it.
+
+Each new order goes on to operations/agent.py as `Ordered`, even an invalid one, which is rejected there.
+"""
 
 import re
-from hashlib import sha256
 
 from msgspec.structs import replace
 
-from cabine.agents.contracts import topics
+from cabine.agents import topology
+from cabine.agents.base.task import Task
+from cabine.agents.contracts import keys, topics
 from cabine.agents.contracts.records import AuthenticOrder, OperationForgotten, OrderImported
-from cabine.agents.stages.stage import Stage
+from cabine.agents.stages import dedup
 from cabine.pix import ids, validation
 from cabine.pix.codes import Rejection, invalid
 from cabine.pix.facts import Ordered, OrderReference
@@ -16,98 +20,93 @@ from cabine.pix.time import DAY
 from cabine.pix.transfers import Context, Payment, Return, Transfer, key_of
 from cabine.schemas import orders
 from cabine.spi.messages import pacs008
-from cabine.streams.lane import Refused
-from cabine.streams.seal import Seals
 from cabine.streams.topic import Record
-from cabine.tables.rows import OrderRow
+from cabine.tables import Tables
+from cabine.tables.inbound_dedup import OrderRow
 
 _ORDER_ID = re.compile(r"[ -~]{1,128}")
 _FURTHEST_MS = 731 * DAY
 
-
-def order_digest(seals: Seals, body: bytes, key_id: str) -> str:
-    """For `events`, where an unkeyed hash would let anyone confirm a guess at the personal data in the order."""
-    return f"{key_id}:{seals.derive('order digest', body, key_id)[:12].hex()}"
+topology.intake.expires(Tables.orders)
 
 
-def id_entropy(seals: Seals, key: str) -> bytes:
-    """Derived from the order and not drawn at random, so a transaction that aborts and runs again gives the same id."""
-    return seals.derive("operation id", key.encode())
+@topology.orders.on(Record)
+def authenticate(task: Task, _: str, record: Record) -> None:
+    """Checks the core's signature. What fails is parked, and never rejected: it may forge a real order's id."""
+    key, order = task.setup.authenticate(record)
+    task.emit(topics.intake, key, order)
 
 
-class Intake(Stage):
-    def register(self) -> None:
-        self.takes(topics.intake, AuthenticOrder, self._order)
-        self.takes(topics.intake, OperationForgotten, self._forgotten)
-        self.takes(topics.intake, OrderImported, self._imported)
-        self.tables.orders.expire(topics.intake)
+@topology.intake.on(AuthenticOrder)
+def take_order(task: Task, key: str, record: AuthenticOrder) -> None:
+    """Passes on the first copy of an order, under the key of its operation."""
+    issued_at = record.order.issued_at
+    if record.fault and (key in task.tables.orders or dedup.is_too_old(task, issued_at)):
+        return  # Operators have dismissed it, but its order id has had an outcome, or may have.
+    body = orders.body(record.transfer, record.context)
+    if dedup.is_first_copy(task, task.tables.orders, key, body, issued_at):
+        order = replace(record.order, digest=keys.order_digest(task.seals, body, task.seals.active))
+        ordered = _complete(task, key, record, order)
+        task.emit(topics.operations, key_of(ordered.transfer), ordered)
 
-    def receive(self, _: str, record: Record) -> None:
-        """What fails here is parked, and never rejected: the core would release the hold of a real order."""
-        self.emit(topics.intake, *self.setup.authenticate(record))
 
-    def _imported(self, key: str, _: OrderImported) -> None:
-        """Its body is not known, so any order under this id is parked as a reuse."""
-        if key not in self.tables.orders:
-            self.tables.orders[key] = OrderRow(b"", self.now)
+@topology.intake.on(OrderImported)
+def remember_imported(task: Task, key: str, _: OrderImported) -> None:
+    """Marks an order id as used. Its body is not known, so any order under it is parked as a reuse."""
+    if key not in task.tables.orders:
+        task.tables.orders[key] = OrderRow(body_digest=b"", issued_at=task.now)
 
-    def _forgotten(self, key: str, _: OperationForgotten) -> None:
-        if row := self.tables.orders.find(key):
-            self.tables.orders[key] = replace(row, forgotten=True)
 
-    def _order(self, key: str, record: AuthenticOrder) -> None:
-        row, issued_at = self.tables.orders.find(key), record.order.issued_at
-        too_old = abs(self.now - issued_at) >= self.timing.retention_ms
-        if record.fault and (row or too_old):
-            return  # Dismissed, but its order id has had an outcome, or may have.
-        if too_old:
-            raise Refused("too_old", "issued_at is further from now than orders are remembered; it is in milliseconds")
-        body, seals = orders.body(record.transfer, record.context), self.processor.lane.seals
-        digest = sha256(body).digest()[:16]
-        if row is None:
-            self.tables.orders[key] = OrderRow(digest, issued_at)
-            self._admit(key, record, replace(record.order, digest=order_digest(seals, body, seals.active)))
-        elif row.body_digest != digest:
-            raise Refused("order_id_reused", "the client has already used this order id, for another body")
-        elif issued_at > row.issued_at:
-            self.tables.orders[key] = replace(row, issued_at=issued_at)
+@topology.intake.on(OperationForgotten)
+def let_expire(task: Task, key: str, _: OperationForgotten) -> None:
+    if row := task.tables.orders.find(key):
+        task.tables.orders[key] = replace(row, forgotten=True)
 
-    def _admit(self, key: str, record: AuthenticOrder, order: OrderReference) -> None:
-        entropy = id_entropy(self.processor.lane.seals, key)
-        prefix = "D" if isinstance(record.transfer, Return) else "E"
-        context, policy = record.context or Context(), self.policy
-        # A scheduled order's id carries its planned time.
-        planned_at = context.send_at if self.now < (context.send_at or 0) < self.now + _FURTHEST_MS else None
-        minted_id = ids.mint_operation_id(prefix, self.ispb, planned_at or order.issued_at, entropy)
-        transfer, only = record.transfer, self.setup.client_participants.get(order.client_id)
-        transfer = validation.completed(
-            replace(transfer, payer_ispb=transfer.payer_ispb or only or ""), minted_id, order.issued_at, policy
-        )
-        fault = (
-            record.fault
-            or self._fault(order, record.transfer, context, only)
-            or validation.first_fault(transfer, self.now, policy, planned_at)
-            or validation.context_fault(transfer, context)
-        )
-        # An invalid payment does not use up an EndToEndId that it supplied, which may not even be one.
-        if fault and (isinstance(transfer, Payment) or not ids.END_TO_END_ID.fullmatch(transfer.end_to_end_id)):
-            transfer = replace(transfer, end_to_end_id="E" + minted_id[1:])
-        self.emit(topics.operations, key_of(transfer), Ordered(order, transfer, minted_id, fault, record.context))
 
-    def _fault(self, order: OrderReference, transfer: Transfer, context: Context, only: str | None) -> Rejection | None:
-        if not _ORDER_ID.fullmatch(order.order_id):
-            return invalid("order_id", "must be 1 to 128 printable ASCII characters")
-        if order.issued_at > self.now + CLOCK_SKEW_MS:
-            return invalid("issued_at", "is in the future: check the core's clock", "DT02")
-        if only and transfer.payer_ispb not in ("", only):
-            return invalid("payer_ispb", "must be the client's own participant", "AGNT")
-        if (context.send_at or 0) >= self.now + _FURTHEST_MS:
-            return invalid("send_at", "must be within two years, in milliseconds since 1970", "DT02")
-        if isinstance(transfer, Payment):
-            if transfer.priority == "PAGAGD" and not self.setup.policy.has_secondary:
-                return invalid("priority", "PAGAGD needs the secondary channel, which this lane does not have")
-            if transfer.initiation_form == "AUTO" and not transfer.end_to_end_id:
-                return invalid("end_to_end_id", "is required with AUTO: it is that of the pain.013")
-            if transfer.root_id and not pacs008.TYPE.has("root_id", self.setup.version(pacs008.TYPE)):
-                return invalid("root_id", "is not in the version of pacs.008 that this lane sends")
-        return None
+def _complete(task: Task, key: str, record: AuthenticOrder, order: OrderReference) -> Ordered:
+    """Gives an order its id and its defaults, and finds its first fault, if it has one."""
+    context = record.context or Context()
+    policy = task.policy()
+    # Set if the client acts for one indirect participant alone.
+    own_participant = task.setup.client_participants.get(order.client_id)
+
+    # A scheduled order's id carries its planned time.
+    is_scheduled = task.now < (context.send_at or 0) < task.now + _FURTHEST_MS
+    planned_at = context.send_at if is_scheduled else None
+    prefix = "D" if isinstance(record.transfer, Return) else "E"
+    minted_id = ids.mint_operation_id(prefix, task.ispb, planned_at or order.issued_at, keys.id_entropy(task.seals, key))
+
+    transfer = replace(record.transfer, payer_ispb=record.transfer.payer_ispb or own_participant or "")
+    transfer = validation.completed(transfer, minted_id, order.issued_at, policy)
+    fault = (
+        record.fault
+        or _fault_as_given(task, order, record.transfer, context, own_participant)
+        or validation.first_fault(transfer, task.now, policy, planned_at)
+        or validation.context_fault(transfer, context)
+    )
+    # An invalid payment does not use up an EndToEndId that it supplied, which may not even be one.
+    if fault and (isinstance(transfer, Payment) or not ids.END_TO_END_ID.fullmatch(transfer.end_to_end_id)):
+        transfer = replace(transfer, end_to_end_id="E" + minted_id[1:])
+    return Ordered(order, transfer, minted_id, fault, record.context)
+
+
+def _fault_as_given(
+    task: Task, order: OrderReference, transfer: Transfer, context: Context, own_participant: str | None
+) -> Rejection | None:
+    """The checks that need the order as the core sent it, or this lane's settings. pix/validation.py has the rest."""
+    if not _ORDER_ID.fullmatch(order.order_id):
+        return invalid("order_id", "must be 1 to 128 printable ASCII characters")
+    if order.issued_at > task.now + CLOCK_SKEW_MS:
+        return invalid("issued_at", "is in the future: check the core's clock", "DT02")
+    if own_participant and transfer.payer_ispb not in ("", own_participant):
+        return invalid("payer_ispb", "must be the client's own participant", "AGNT")
+    if (context.send_at or 0) >= task.now + _FURTHEST_MS:
+        return invalid("send_at", "must be within two years, in milliseconds since 1970", "DT02")
+    if isinstance(transfer, Payment):
+        if transfer.priority == "PAGAGD" and not task.setup.policy.has_secondary:
+            return invalid("priority", "PAGAGD needs the secondary channel, which this lane does not have")
+        if transfer.initiation_form == "AUTO" and not transfer.end_to_end_id:
+            return invalid("end_to_end_id", "is required with AUTO: it is that of the pain.013")
+        if transfer.root_id and not pacs008.TYPE.has("root_id", task.setup.version(pacs008.TYPE)):
+            return invalid("root_id", "is not in the version of pacs.008 that this lane sends")
+    return None

@@ -1,1 +1,1 @@
-"""A stage."""
+"""The general stage: all that is not a payment."""

@@ -16,7 +16,9 @@ from cabine.spi.messages.common import AnyType
 
 
 @dataclass(frozen=True)
-class Talk:
+class ExchangeType:
+    """One type of message, and the items that it carries."""
+
     kind: AnyType
     item: type[Struct]
     # The field with the item's own id, and the prefix under which Cabine mints one.
@@ -37,11 +39,15 @@ class Talk:
         return str(getattr(item, "return_id", None) or getattr(item, self.own_id or self.answers or ""))
 
     def key_of(self, item: Any) -> str:
-        """An answer lives on its request's partition."""
+        """The key of its row. An answer lives on its request's partition."""
         request_id = getattr(item, self.answers) if self.answers else None
         return f"{request_id or self.id_of(item)}/{self.kind.name}" + (f"/{self.id_of(item)}" if request_id else "")
 
+    def items_of(self, message: Any) -> list[Any]:
+        return list(message.transactions)
+
     def compose(self, message_id: str, now: Instant, items: list[Any]) -> Struct:
+        """The message that carries these items."""
         message = self.kind.layout.struct
         if message is self.item:
             return replace(items[0], message_id=message_id, created_at=now)  # type: ignore[no-any-return]
@@ -53,58 +59,58 @@ def _within(duration_ms: int, item: Any, now: Instant) -> Instant:
     return now + duration_ms
 
 
-TALKS = {
-    talk.kind.name: talk
-    for talk in (
-        Talk(
+EXCHANGE_TYPES = {
+    each.kind.name: each
+    for each in (
+        ExchangeType(
             pain009.TYPE,
             pain009.MandateRequest,
-            "request_id",
-            "SC",
+            own_id="request_id",
+            prefix="SC",
             deadline=lambda item, now: item.expires_at or now + 30 * DAY,
             faults=instruction_validation.mandate_request,
             ours=("receiver_ispb",),
         ),
         # No deadline is known for this one, so it has that of the other cancellation.
-        Talk(
+        ExchangeType(
             pain011.TYPE,
             pain011.MandateCancellation,
-            "request_id",
-            "IC",
+            own_id="request_id",
+            prefix="IC",
             deadline=partial(_within, 12 * HOUR),
             faults=instruction_validation.cancellation,
         ),
-        Talk(pain012.TYPE, pain012.MandateAnswer, "request_id", "IS", "answers", ("pain.009", "pain.011")),
-        Talk(
+        ExchangeType(pain012.TYPE, pain012.MandateAnswer, own_id="request_id", prefix="IS", answers="answers", requests=("pain.009", "pain.011")),
+        ExchangeType(
             pain013.TYPE,
             pain013.Charge,
-            "end_to_end_id",
-            "E",
+            own_id="end_to_end_id",
+            prefix="E",
             deadline=partial(_within, 2 * HOUR),
             faults=instruction_validation.charge,
             ours=("receiver_ispb",),
         ),
-        Talk(pain014.TYPE, pain014.ChargeAnswer, answers="end_to_end_id", requests=("pain.013",), ours=()),
-        Talk(
+        ExchangeType(pain014.TYPE, pain014.ChargeAnswer, answers="end_to_end_id", requests=("pain.013",), ours=()),
+        ExchangeType(
             camt055.TYPE,
             camt055.ChargeCancellation,
-            "request_id",
-            "CA",
+            own_id="request_id",
+            prefix="CA",
             deadline=partial(_within, 12 * HOUR),
             faults=instruction_validation.cancellation,
         ),
-        Talk(camt029.TYPE, camt029.CancellationAnswer, answers="answers", requests=("camt.055",)),
-        Talk(
+        ExchangeType(camt029.TYPE, camt029.CancellationAnswer, answers="answers", requests=("camt.055",)),
+        ExchangeType(
             trck002.TYPE,
             trck002.BookTransfer,
-            "end_to_end_id",
-            "E",
+            own_id="end_to_end_id",
+            prefix="E",
             deadline=lambda item, now: item.settled_at + 300 * SECOND,
             faults=instruction_validation.book_transfer,
             ours=("payer_ispb", "receiver_ispb"),
             per_message=500,
         ),
-        Talk(camt025.TYPE, camt025.Receipt, answers="operation_id", requests=("trck.002",)),
+        ExchangeType(camt025.TYPE, camt025.Receipt, answers="operation_id", requests=("trck.002",)),
     )
 }
-BY_RECORD = {f"cabine.{talk.item.__name__}": talk for talk in TALKS.values()}
+BY_RECORD = {f"cabine.{each.item.__name__}": each for each in EXCHANGE_TYPES.values()}

@@ -1,60 +1,99 @@
-"""What the treasury's concerns share: the lane's state, the indirect participants, and their positions."""
+"""Indirect participants' rows and positions, and how operators fund, cap and suspend them."""
 
-from hashlib import sha256
-from typing import Any
+from msgspec.structs import asdict
 
-import msgspec
-
-from cabine.agents.contracts import topics
-from cabine.agents.stages.stage import LANE_STATE, Stage
-from cabine.pix.brake import LaneState
+from cabine.agents import topology
+from cabine.agents.base.stage import Result
+from cabine.agents.base.task import Task
+from cabine.agents.contracts import actions, keys
+from cabine.agents.contracts.actions import Action, Command
+from cabine.agents.contracts.positions import position_line
 from cabine.pix.participants import Participant, Position
-from cabine.pix.time import Instant
-
-# The one routing key of the treasury stage.
-TREASURY = "treasury"
+from cabine.streams.lane import Refused
 
 
-def entry(lane: str, participant: str, at: Instant, kind: str, reference: str, cents: int, balance: int | None) -> Any:
-    """A line of a participant's statement, to emit."""
-    event_id = sha256(f"{participant} {kind} {reference} {cents}".encode()).hexdigest()[:32]
-    record = {"event_id": event_id, "lane": lane, "participant": participant, "occurred_at": at, "kind": kind}
-    return (
-        topics.positions,
-        participant,
-        record | {"reference": reference, "amount_cents": cents, "balance_cents": balance},
+def command_key(task: Task, action: Action, command: Command) -> str:
+    return keys.treasury_key(command.id)
+
+
+def participant_version(task: Task, key: str, action: Action) -> str:
+    """The version of the participant that an action names. The lane's own contacts are counted under its own ISPB."""
+    ispb = action.ispb if isinstance(action, actions.OnParticipant) else task.ispb
+    return str(participant_of(task, ispb).version)
+
+
+@topology.treasury.obeys(actions.FundParticipant, key=command_key)
+def fund(task: Task, _: str, action: actions.FundParticipant, command: Command) -> Result:
+    """Adds to a position, or takes from it. It can always be brought to zero, whatever has become of its owner."""
+    position = position_of(task, action.ispb)
+    if not action.amount_cents:
+        raise Refused("not_allowed", "amount_cents must be more than zero")
+    if action.withdrawal and action.amount_cents > position.balance_cents:
+        raise Refused("not_allowed", f"the participant has only {position.balance_cents} centavos")
+    if not action.withdrawal and position.balance_cents + action.amount_cents > 0:
+        _registered(task, action.ispb)
+    cents = -action.amount_cents if action.withdrawal else action.amount_cents
+    book(task, action.ispb, position, cents, kind="funding", reference=command.id)
+    return {"balance_cents": position.balance_cents}
+
+
+@topology.treasury.obeys(actions.AdjustParticipant, key=command_key, version=participant_version)
+def adjust(task: Task, key: str, action: actions.AdjustParticipant, _: Command) -> Result:
+    participant = _registered(task, action.ispb)
+    participant.suspended = action.suspended
+    participant.daily_cap_cents = action.daily_cap_cents
+    store_participant(task, action.ispb, participant)
+    return {}
+
+
+@topology.treasury.obeys(actions.SuspendParticipant, key=command_key)
+def suspend(task: Task, key: str, action: actions.SuspendParticipant, _: Command) -> Result:
+    participant = _registered(task, action.ispb)
+    participant.suspended = True
+    store_participant(task, action.ispb, participant)
+    return {}
+
+
+def participant_of(task: Task, ispb: str) -> Participant:
+    """A participant's row. Those in the settings were registered before this lane was, so they start as active."""
+    is_listed = ispb in task.setup.policy.indirect_ispbs
+    row = task.tables.participants.find(keys.treasury_key(ispb))
+    return row or Participant("active" if is_listed else "unregistered")
+
+
+def store_participant(task: Task, ispb: str, participant: Participant) -> None:
+    participant.version += 1
+    participant.changed_at = task.now
+    task.tables.participants[keys.treasury_key(ispb)] = participant
+    show_participant(task, ispb, participant)
+
+
+def show_participant(task: Task, ispb: str, participant: Participant) -> None:
+    task.show("participant", ispb, {"at": participant.changed_at or task.now} | asdict(participant))
+
+
+def position_of(task: Task, ispb: str) -> Position:
+    return task.tables.positions.find(keys.treasury_key(ispb)) or Position()
+
+
+def book(task: Task, ispb: str, position: Position, cents: int, *, kind: str, reference: str) -> None:
+    """Moves a position, and adds the line to its participant's statement."""
+    position.balance_cents += cents
+    task.tables.positions[keys.treasury_key(ispb)] = position
+    line = position_line(
+        lane=task.ispb,
+        participant=ispb,
+        at=task.now,
+        kind=kind,
+        reference=reference,
+        cents=cents,
+        balance_cents=position.balance_cents,
     )
+    task.emit(*line)
 
 
-class Bookkeeping(Stage):
-    def participant(self, ispb: str) -> Participant:
-        """Those in the settings were registered before this lane was, so they start as active."""
-        listed = ispb in self.setup.policy.indirect_ispbs
-        return self.tables.participants.find(f"{TREASURY}/{ispb}") or Participant(
-            "active" if listed else "unregistered"
-        )
-
-    def position(self, ispb: str) -> Position:
-        return self.tables.positions.find(f"{TREASURY}/{ispb}") or Position()
-
-    def book(self, ispb: str, position: Position, cents: int, kind: str, reference: str) -> None:
-        position.balance_cents += cents
-        self.tables.positions[f"{TREASURY}/{ispb}"] = position
-        self.emit(*entry(self.ispb, ispb, self.now, kind, reference, cents, position.balance_cents))
-
-    def change(self, state: LaneState, **changes: object) -> LaneState:
-        state = msgspec.structs.replace(state, version=state.version + 1, **changes)
-        self.tables.lane_state[LANE_STATE] = state
-        self.emit(topics.operations, LANE_STATE, state)
-        self.emit(topics.lane_state, "state", state)
-        self.show_state(state)
-        return state
-
-    def show_state(self, state: LaneState) -> None:
-        changed_at = state.braked_at if state.stopped else max(state.braked_at, state.controls_set_at)
-        view = {"at": changed_at or self.now, "state": "stopped" if state.stopped else "running", "text": state.reason}
-        source = {"source": "operators" if state.controls else "settings"}
-        self.show("lane", "state", view | source | {"controls": msgspec.to_builtins(self.controls(state))})
-
-    def show_participant(self, ispb: str, participant: Participant) -> None:
-        self.show("participant", ispb, {"at": participant.changed_at or self.now} | msgspec.structs.asdict(participant))
+def _registered(task: Task, ispb: str) -> Participant:
+    participant = participant_of(task, ispb)
+    if participant.standing == "unregistered":
+        raise Refused("not_allowed", "this lane does not settle for that participant")
+    return participant

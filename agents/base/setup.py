@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote
 
+from cabine.agents.contracts.keys import order_key
 from cabine.agents.contracts.records import AuthenticOrder
 from cabine.pix.controls import Controls
 from cabine.pix.facts import OrderReference
@@ -17,12 +17,10 @@ from cabine.streams.lane import Refused
 from cabine.streams.topic import Record
 
 
-def order_key(client_id: str, order_id: str) -> str:
-    return f"{client_id}:{quote(order_id, safe='')}"
-
-
 @dataclass(frozen=True)
 class ContaPi:
+    """How the lane watches its Conta PI."""
+
     balance_every_ms: int | None = None
     low_balance_cents: int = 0
     # How long after midnight in Brasília to fetch the statement of the day before, if at all.
@@ -47,6 +45,7 @@ class Setup:
     str_gateway: str | None = None
 
     def version(self, kind: AnyType) -> str:
+        """The version in which the lane sends that type of message."""
         return self.versions.get(kind.name, kind.versions[-1])
 
     def signed(self, record: Record, name: str) -> tuple[str, dict[str, Any]]:

@@ -1,0 +1,73 @@
+"""What a handler works with."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from msgspec import json
+
+from cabine.agents.base.packer import Packer
+from cabine.agents.base.setup import Setup
+from cabine.agents.contracts import alerts, keys, topics
+from cabine.pix import ids
+from cabine.pix.brake import LaneState
+from cabine.pix.controls import Controls
+from cabine.pix.policy import Policy
+from cabine.pix.time import Instant
+from cabine.streams.processor import Processor
+from cabine.tables import Tables
+
+_UNTOUCHED = LaneState()
+_decode_controls = lru_cache(maxsize=2)(json.Decoder(Controls).decode)
+
+
+class Task:
+    """The tables, the clock, the settings and the outputs, on the partition of the record at hand."""
+
+    def __init__(self, processor: Processor, tables: Tables, setup: Setup) -> None:
+        self.processor = processor
+        self.tables = tables
+        self.setup = setup
+        self.ispb = setup.policy.ispb
+        self.timing = setup.policy.timing
+        self.seals = processor.lane.seals
+        self.packer = Packer(processor, self.mint_message_id)
+        # As `emit(topic, key, record)`.
+        self.emit = processor.emit
+
+    @property
+    def now(self) -> Instant:
+        return self.processor.now
+
+    def lane_state(self) -> LaneState:
+        """What operators have changed: the brake, the controls and the indirect participants."""
+        return self.tables.lane_state.find(keys.LANE_STATE) or _UNTOUCHED
+
+    def policy(self, state: LaneState | None = None) -> Policy:
+        """The settings' policy, with the indirect participants that have been registered or removed since."""
+        policy = self.setup.policy
+        changes = (state or self.lane_state()).indirects
+        if not changes:
+            return policy
+        settled_for = dict.fromkeys(policy.indirect_ispbs, True) | changes
+        return replace(policy, indirect_ispbs=frozenset(ispb for ispb, active in settled_for.items() if active))
+
+    def controls(self, state: LaneState | None = None) -> Controls:
+        """Those that operators have set, or else the settings'. A lane that needs a cap is never without one."""
+        encoded = (state or self.lane_state()).controls
+        if not encoded:
+            return self.setup.controls
+        controls = _decode_controls(encoded)
+        if self.setup.policy.needs_cap and not controls.bounds_outflow:
+            return controls.with_caps_of(self.setup.controls)
+        return controls
+
+    def alert(self, kind: str, text: str, subject: str | None = None) -> None:
+        self.emit(*alerts.alert(self.ispb, self.now, kind, text, subject))
+
+    def show(self, kind: str, name: str, view: dict[str, Any] | None) -> None:
+        """Sets, or with None removes, something that the API and the console display."""
+        self.emit(topics.views, f"{kind}/{name}", None if view is None else {"at": self.now} | view)
+
+    def mint_message_id(self) -> str:
+        return ids.mint_message_id(self.ispb, self.now, self.processor.entropy(11))

@@ -1,0 +1,50 @@
+"""How a table is declared."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+
+from cabine.pix.policy import Timing
+from cabine.pix.time import Instant
+from cabine.pix.transfers import Stored
+
+if TYPE_CHECKING:
+    from cabine.streams.app import App
+    from cabine.streams.table import Table
+
+Row = TypeVar("Row")
+
+
+def _never(row: Any, timing: Timing) -> None:
+    return None
+
+
+@dataclass(eq=False)
+class DeclaredTable(Generic[Row]):
+    """A table, before it belongs to any app.
+
+    `name` is the prefix of its keys in RocksDB and in the changelog, so it never changes. `due_at` says when a row
+    next needs the table's `on_due` handler, if ever. A row with no such time stays until a handler deletes it.
+    """
+
+    name: str
+    row_type: type[Row]
+    due_at: Callable[[Row, Timing], Instant | None] = _never
+
+    def create(self, app: "App", timing: Timing) -> "Table[Row]":
+        due_at = self.due_at
+        return app.table(self.name, self.row_type, lambda row: due_at(row, timing))
+
+    if TYPE_CHECKING:
+        # The class `Tables` has the declarations, and an instance of it has the tables.
+        @overload
+        def __get__(self, tables: None, owner: type) -> Self: ...
+        @overload
+        def __get__(self, tables: object, owner: type) -> "Table[Row]": ...
+        def __get__(self, tables: object, owner: type) -> Any: ...
+
+
+class Trace(Stored):
+    """A row that shows that a record has been handled, for as long as a replay of it could be."""
+
+    expires_at: Instant
