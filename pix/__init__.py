@@ -1,1 +1,1 @@
-"""The rules of Pix. No I/O: time is always an argument."""
+"""Every decision about a Pix. No I/O: time is always an argument."""

@@ -1,4 +1,4 @@
-"""How an operation begins: an order up to the lane's controls, and a credit up to our answer."""
+"""How an operation begins: an order up to its screening, a credit up to our pacs.002, and an import."""
 
 from msgspec.structs import replace
 
@@ -7,55 +7,38 @@ from cabine.pix.codes import Rejection
 from cabine.pix.facts import Imported, Ordered, Received
 from cabine.pix.lifecycle import Status, Trigger
 from cabine.pix.operation import MAX_IDS
+from cabine.pix.policy import Validator
 from cabine.pix.step import OperationStep
 from cabine.pix.transfers import Payment, Return, key_of
 
-_SILENT_CORE = Rejection("cabine", "core_silent", "AB09", "the core gave no verdict by the deadline")
-_NOT_OURS = Rejection("cabine", "unknown_participant", "AC03", "this lane does not settle for receiver_ispb")
+_SILENT_CORE = Rejection(
+    by="cabine", cause="core_silent", code="AB09", detail="the core gave no verdict by the deadline"
+)
+_NOT_OURS = Rejection(
+    by="cabine", cause="unknown_participant", code="AC03", detail="this lane does not settle for receiver_ispb"
+)
 
 
 def order(step: OperationStep, fact: Ordered) -> None:
-    operation, fault = step.operation, fact.fault
+    """Starts an outgoing operation. A return first takes its participants from its payment, and is checked by it."""
+    operation = step.operation
     operation.context = fact.context
+    fault = fact.fault
     if isinstance(operation.transfer, Return) and fault is None:
-        # A client that is held to one participant has its name here, and may return only what that one received.
-        if step.payment is not None and operation.transfer.payer_ispb in ("", step.payment.transfer.receiver_ispb):
-            original = step.payment.transfer
-            reversed_parties = {"payer_ispb": original.receiver_ispb, "receiver_ispb": original.payer_ispb}
-            operation.transfer = replace(operation.transfer, **reversed_parties)
+        original = step.payment.transfer if step.payment else None
+        # A client that is held to one participant has its ISPB here, and may return only what that one received.
+        if original and operation.transfer.payer_ispb in ("", original.receiver_ispb):
+            operation.transfer = replace(
+                operation.transfer, payer_ispb=original.receiver_ispb, receiver_ispb=original.payer_ispb
+            )
         fault = returns.fault(operation, step.payment, step.now)
     screening.begin(step, fault, fact.order.issued_at)
 
 
-def imported(step: OperationStep, fact: Imported) -> None:
-    operation, incoming = step.operation, fact.direction == "incoming"
-    if operation.status is not Status.NEW:
-        return
-    operation.created_at, operation.accounting_date = fact.created_at, fact.accounting_date
-    if incoming:
-        operation.received_at, operation.answer = fact.created_at, "DS04" if fact.outcome == "rejected" else "ACSP"
-    if fact.outcome is None:
-        # Nothing is known of the other cabine's attempts, so only the id's 12 hours end them.
-        operation.deadline_at, operation.takers, operation.ask_at = (
-            inquiry.id_expires_at(operation),
-            {"imported": None},
-            step.now,
-        )
-        operation.visited = [] if incoming or isinstance(operation.transfer, Return) else ["limits"]
-        step.move(Trigger.IMPORTED_ANSWERED if incoming else Trigger.IMPORTED_SENT)
-        returns.reserve(step)
-    elif fact.outcome == "settled":
-        operation.settled_at = fact.created_at
-        step.move(Trigger.IMPORTED_SETTLED)
-    else:
-        step.move(Trigger.IMPORTED_REJECTED, rejection=Rejection("spi", "imported"))
-    if operation.final:
-        operation.published = fact.published
-    step.imported = True
-
-
 def credit(step: OperationStep, fact: Received) -> None:
-    operation, payment = step.operation, step.payment
+    """Starts an incoming operation. A return whose payment is not final here waits for it, until the deadline."""
+    operation = step.operation
+    payment = step.payment
     operation.received_at = fact.received_at
     operation.deadline_at = step.now + step.policy.timing.credit_deadline_ms
     if isinstance(operation.transfer, Return) and (payment is None or not payment.final):
@@ -69,6 +52,7 @@ def credit(step: OperationStep, fact: Received) -> None:
 
 
 def check(step: OperationStep, message_id: str | None = None, resource_id: str | None = None) -> None:
+    """Refuses a credit that cannot be ours, and has the core check any other. With no validator for it, accepts it."""
     operation = step.operation
     if not step.move(Trigger.RECEIVED, message_id, resource_id):
         return
@@ -80,35 +64,69 @@ def check(step: OperationStep, message_id: str | None = None, resource_id: str |
         answer(step, fault)
         return
     returns.reserve(step)
-    credited = _credited_account(step)
-    validator = next((each for each in step.policy.validators if each.fits(*credited)), None)
+    validator = _validator_for(step)
     if validator is None:
-        answer(step, None)
+        answer(step, rejection=None)
     else:
-        step.checks_credit, operation.deadline_at = validator.name, step.now + validator.deadline_ms
+        step.checks_credit = validator.name
+        operation.deadline_at = step.now + validator.deadline_ms
 
 
-def _credited_account(step: OperationStep) -> tuple[str, str | None, str]:
+def _validator_for(step: OperationStep) -> Validator | None:
+    """The first that fits the account to be credited. A return credits the account that paid."""
     payment = (step.payment or step.operation).transfer
     assert isinstance(payment, Payment)
     if step.payment:
-        return payment.payer_ispb, payment.payer_branch, payment.payer_account_type
-    return payment.receiver_ispb, payment.receiver_branch, payment.receiver_account_type
+        account = payment.payer_ispb, payment.payer_branch, payment.payer_account_type
+    else:
+        account = payment.receiver_ispb, payment.receiver_branch, payment.receiver_account_type
+    return next((validator for validator in step.policy.validators if validator.fits(*account)), None)
 
 
 def answer(step: OperationStep, rejection: Rejection | None) -> None:
     """Decides our pacs.002. The first verdict wins, and our own RJCT is final at once."""
     operation = step.operation
-    trigger = Trigger.REFUSED_HERE if rejection else Trigger.CREDIT_ACCEPTED
     if operation.status not in lifecycle.UNANSWERED:
         return
     operation.answer = rejection.code if rejection else "ACSP"
     received_at = operation.received_at or step.now
     operation.ask_at = received_at + step.policy.stuck_after_ms(operation.transfer.priority)
+    trigger = Trigger.REFUSED_HERE if rejection else Trigger.CREDIT_ACCEPTED
     step.move(trigger, step.send("answer"), rejection=rejection)
 
 
 def on_time(step: OperationStep) -> None:
+    """Refuses a credit that is still unanswered at its deadline."""
     operation = step.operation
     if operation.status in lifecycle.UNANSWERED and step.now >= operation.deadline_at:
         answer(step, _SILENT_CORE if operation.status is Status.CHECKING else returns.NO_SUCH_PAYMENT)
+
+
+def imported(step: OperationStep, fact: Imported) -> None:
+    """Takes over an operation of the cabine that this one replaced. The SPI is asked at once about an open one."""
+    operation = step.operation
+    if operation.status is not Status.NEW:
+        return
+    operation.created_at = fact.created_at
+    operation.accounting_date = fact.accounting_date
+    is_incoming = fact.direction == "incoming"
+    if is_incoming:
+        operation.received_at = fact.created_at
+        operation.answer = "DS04" if fact.outcome == "rejected" else "ACSP"
+    if fact.outcome is None:
+        # Nothing is known of the other cabine's attempts, so only the id's 12 hours end them.
+        operation.deadline_at = inquiry.id_expires_at(operation)
+        operation.takers = {"imported": None}
+        operation.ask_at = step.now
+        counts_against_limits = not is_incoming and isinstance(operation.transfer, Payment)
+        operation.visited = ["limits"] if counts_against_limits else []
+        step.move(Trigger.IMPORTED_ANSWERED if is_incoming else Trigger.IMPORTED_SENT)
+        returns.reserve(step)
+    elif fact.outcome == "settled":
+        operation.settled_at = fact.created_at
+        step.move(Trigger.IMPORTED_SETTLED)
+    else:
+        step.move(Trigger.IMPORTED_REJECTED, rejection=Rejection(by="spi", cause="imported"))
+    if operation.final:
+        operation.published = fact.published
+    step.imported = True

@@ -1,8 +1,11 @@
-"""Which rule applies to an order, and what it allows."""
+"""Alçadas, the institution's rules on who may pay how much: which one applies to an order, and what it allows."""
 
 from collections.abc import Collection
 from datetime import date
+from functools import lru_cache
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from cabine.pix import brasilia, calendar
 from cabine.pix.controls import Controls, Rule
@@ -10,8 +13,24 @@ from cabine.pix.facts import Screening
 from cabine.pix.time import Instant
 
 
+class LimitPeriod(Struct, frozen=True):
+    """One day of one cumulative limit. Spending is stored under its text, such as `daily 2027-01-05`."""
+
+    limit: str
+    day: date
+
+    def __str__(self) -> str:
+        return f"{self.limit} {self.day.isoformat()}"
+
+    @classmethod
+    @lru_cache(maxsize=1024)
+    def parse(cls, text: str) -> "LimitPeriod":
+        limit, _, day = text.rpartition(" ")
+        return cls(limit, date.fromisoformat(day))
+
+
 class Allowance(NamedTuple):
-    """A cumulative limit in one period. `counter` ends in the period's date."""
+    """What an order would take from a cumulative limit. `counter` is the text of a `LimitPeriod`."""
 
     counter: str
     limit_cents: int | None
@@ -44,8 +63,8 @@ def ruling(controls: Controls, order: Screening, spent: dict[str, int], at: Inst
     amount_cents = order.transfer.amount_cents
     return Ruling(
         rule,
-        allowance(rule, amount_cents, at, controls.holidays),
-        breach(rule, amount_cents, spent, at, controls.holidays),
+        allowance=allowance(rule, amount_cents, at, controls.holidays),
+        breach=breach(rule, amount_cents, spent, at, controls.holidays),
     )
 
 
@@ -74,25 +93,27 @@ def same_name(one: str, other: str | None) -> bool:
 
 
 def precedence(rule: Rule) -> tuple[bool | int, ...]:
-    """The greatest wins: the more particular about who, then about what, then about when."""
+    """A sort key by which the greatest rule is the most particular: about who, then about what, then about when."""
     chosen_by = rule.user, rule.group, rule.client, rule.institution, rule.kind
     return *(each is not None for each in chosen_by), rule.days != "every", -rule.minutes
 
 
-def _extended(day: date | None, usual: int | None, extended: int | None, holidays: Collection[date]) -> int | None:
+def _limit_on(day: date | None, holidays: Collection[date], *, usual: int | None, extended: int | None) -> int | None:
+    """The extended limit on a business day, if the rule has one, and otherwise the usual one."""
     return extended if extended is not None and day and calendar.is_business_day(day, holidays) else usual
 
 
 def allowance(rule: Rule, amount_cents: int, at: Instant, holidays: Collection[date]) -> Allowance:
-    """A window that crosses midnight is one period, dated by the day on which it opened."""
+    """The rule's daily limit. A window that crosses midnight is one period, dated by the day on which it opened."""
     day = rule.day_of(at)
-    limit_cents = _extended(day, rule.daily_cents, rule.business_day_daily_cents, holidays)
-    return Allowance(f"rule {rule.name} {day or brasilia.day_of(at)}", limit_cents, amount_cents)
+    limit_cents = _limit_on(day, holidays, usual=rule.daily_cents, extended=rule.business_day_daily_cents)
+    period = LimitPeriod(f"rule {rule.name}", day or brasilia.day_of(at))
+    return Allowance(str(period), limit_cents, amount_cents)
 
 
 def breach(rule: Rule, amount_cents: int, spent: dict[str, int], at: Instant, holidays: Collection[date]) -> str | None:
     """How the order is outside the rule, or None if it is within it."""
-    maximum = _extended(rule.day_of(at), rule.maximum_cents, rule.business_day_maximum_cents, holidays)
+    maximum = _limit_on(rule.day_of(at), holidays, usual=rule.maximum_cents, extended=rule.business_day_maximum_cents)
     counter, daily, _ = allowance(rule, amount_cents, at, holidays)
     if amount_cents < rule.minimum_cents:
         return f"it is under the minimum of the rule {rule.name}, {rule.minimum_cents} centavos"

@@ -19,10 +19,10 @@ KEPT_MS = DAY
 # A core sends a batch at once, so one that still lacks members after this long needs a person.
 INCOMPLETE_AFTER_MS = 10 * MINUTE
 
-FAILED = Rejection("cabine", "batch", None, "another order of its batch failed")
-CLOSED = Rejection("cabine", "batch", None, "its batch has failed, or has all of its orders already")
-MIXED = Rejection("cabine", "batch", None, "the orders of its batch are not all from one payer account")
-UNEVEN = Rejection("cabine", "batch", None, "the orders of its batch differ in batch_size or send_at")
+FAILED = Rejection(by="cabine", cause="batch", detail="another order of its batch failed")
+CLOSED = Rejection(by="cabine", cause="batch", detail="its batch has failed, or has all of its orders already")
+MIXED = Rejection(by="cabine", cause="batch", detail="the orders of its batch are not all from one payer account")
+UNEVEN = Rejection(by="cabine", cause="batch", detail="the orders of its batch differ in batch_size or send_at")
 
 State: TypeAlias = Literal["gathering", "full", "closed"]
 Event: TypeAlias = Literal["member_came", "member_lost", "member_failed", "all_passed"]
@@ -54,7 +54,9 @@ class Batch(Stored):
 
     @property
     def state(self) -> State:
-        return "closed" if self.over else "full" if len(self.members) >= self.size else "gathering"
+        if self.over:
+            return "closed"
+        return "full" if len(self.members) >= self.size else "gathering"
 
     @property
     def may_leave(self) -> bool:
@@ -79,7 +81,7 @@ class Member(NamedTuple):
 
 
 class Roll(Stored):
-    """The roll call of a batch's id, over all payer accounts. The first member says what the rest must agree with."""
+    """The count of a batch's members, over all payer accounts. The first member says what the rest must agree with."""
 
     expires_at: Instant
     account_key: str | None
@@ -96,7 +98,7 @@ def call(roll: Roll | None, member: Member, now: Instant) -> Roll:
         return roll
     # Once a batch has had all its members, another account may use its id.
     if roll is None or is_full:
-        roll = Roll(now + KEPT_MS, member.account_key, member.size, member.send_at)
+        roll = Roll(expires_at=now + KEPT_MS, account_key=member.account_key, size=member.size, send_at=member.send_at)
     roll.count += 1
     roll.failure = roll.failure or _failure(roll, member, now)
     return roll

@@ -10,7 +10,7 @@ _SLOTS = 60
 # These windows are kept whatever the caps are, so that a cap with a new window finds what has already left.
 _STANDING_WINDOWS_SECONDS = (3600, 86_400, LONGEST_WINDOW_SECONDS)
 
-STOPPED = Rejection("cabine", "stopped", "DS02", "the lane's outgoing payments are stopped")
+STOPPED = Rejection(by="cabine", cause="stopped", code="DS02", detail="the lane's outgoing payments are stopped")
 
 
 class LaneState(Stored, tag=True):
@@ -36,14 +36,21 @@ def closure(brake: Brake | None, stopped: bool, now: Instant) -> Rejection | Non
     if stopped:
         return STOPPED
     if brake and brake.day_of(now) is None:
-        return Rejection("cabine", "brake", "DS02", f"the lane pays only from {brake.start} to {brake.end}")
+        return Rejection(
+            by="cabine", cause="brake", code="DS02", detail=f"the lane pays only from {brake.start} to {brake.end}"
+        )
     return None
 
 
 def fault(brake: Brake | None, stopped: bool, amount_cents: int, now: Instant) -> Rejection | None:
     """Why this amount may not leave now. The caps are the treasury's to check."""
     if not stopped and brake and brake.largest_cents is not None and amount_cents > brake.largest_cents:
-        return Rejection("cabine", "brake", "DS02", f"the lane's largest payment is {brake.largest_cents} centavos")
+        return Rejection(
+            by="cabine",
+            cause="brake",
+            code="DS02",
+            detail=f"the lane's largest payment is {brake.largest_cents} centavos",
+        )
     return closure(brake, stopped, now)
 
 
@@ -77,6 +84,7 @@ class Outflow(Stored):
         return None
 
     def add(self, caps: list[Cap], amounts_cents: list[int], now: Instant) -> None:
+        """Counts payments that leave now, in every window."""
         self._keep_windows_for(caps, now)
         for seconds, slots in self.windows.items():
             slot = _slot(seconds, now)
@@ -87,6 +95,7 @@ class Outflow(Stored):
             slots[slot] = count + len(amounts_cents), cents + sum(amounts_cents)
 
     def give_back(self, amount_cents: int, added_at: Instant) -> None:
+        """Takes a payment that has failed out of the windows that counted it."""
         for seconds, slots in self.windows.items():
             slot = _slot(seconds, added_at)
             if slot in slots and added_at >= self.opened_at.get(seconds, 0):
@@ -94,6 +103,7 @@ class Outflow(Stored):
                 slots[slot] = max(0, count - 1), max(0, cents - amount_cents)
 
     def _since(self, seconds: int, start: Instant) -> tuple[int, int]:
+        """The count and the centavos in one window, from `start` on."""
         first = _slot(seconds, start)
         slots = [each for slot, each in self.windows[seconds].items() if slot >= first]
         return sum([count for count, _ in slots]), sum([cents for _, cents in slots])

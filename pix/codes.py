@@ -65,6 +65,8 @@ Rejecter: TypeAlias = Literal["cabine", "core", "spi", "receiver", "operators", 
 
 
 class Rejection(Stored):
+    """Who rejected an operation, and why: Cabine's word for the cause, the SPI's code, and a sentence."""
+
     by: Rejecter
     cause: str
     code: str | None = None
@@ -73,14 +75,15 @@ class Rejection(Stored):
 
 
 def needs_confirming(code: str | None) -> bool:
+    """Whether a RJCT with this code may not be the operation's outcome, so that the SPI must be asked."""
     return code in _ABOUT_A_COPY or code not in MEANINGS
 
 
 def reported(code: str | None, detail: str | None) -> Rejection:
     """A rejection that the SPI told us of, whether it or the receiver's participant raised it."""
-    return Rejection("receiver" if code in RAISED_BY_RECEIVER else "spi", "refused", code, detail)
+    return Rejection(by="receiver" if code in RAISED_BY_RECEIVER else "spi", cause="refused", code=code, detail=detail)
 
 
 def invalid(field: str, reason: str, code: str = "CH16") -> Rejection:
     """Our own refusal of an order, under the code that the SPI would have given it."""
-    return Rejection("cabine", "invalid_order", code, f"{field} {reason}", field)
+    return Rejection(by="cabine", cause="invalid_order", code=code, detail=f"{field} {reason}", field=field)

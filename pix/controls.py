@@ -25,7 +25,7 @@ Ispb = Annotated[str, shaped(ids.ISPB.pattern)]
 
 
 class Written(Struct, forbid_unknown_fields=True, kw_only=True, omit_defaults=True):
-    pass
+    """What people write by hand, so a misspelt field is an error."""
 
 
 class Hours(Written, kw_only=True):
@@ -37,9 +37,10 @@ class Hours(Written, kw_only=True):
     def day_of(self, instant: Instant) -> date | None:
         """The day on which the window around `instant` opened, or None if it is outside."""
         day, clock = brasilia.day_and_clock(instant)
-        if self.start <= clock and (clock < self.end or self.end <= self.start):
+        ends_next_day = self.end <= self.start
+        if self.start <= clock and (ends_next_day or clock < self.end):
             return day
-        return day - timedelta(days=1) if clock < self.end <= self.start else None
+        return day - timedelta(days=1) if ends_next_day and clock < self.end else None
 
     @property
     def minutes(self) -> int:
@@ -128,7 +129,8 @@ class Controls(Written, kw_only=True):
 
     def with_caps_of(self, other: "Controls") -> "Controls":
         """These controls, with the other's bound on the money that can leave added to their brake."""
-        own, theirs = self.brake or Brake(), other.brake or Brake()
+        own = self.brake or Brake()
+        theirs = other.brake or Brake()
         largest_cents = theirs.largest_cents if own.largest_cents is None else own.largest_cents
         return replace(self, brake=replace(own, caps=own.caps + theirs.caps, largest_cents=largest_cents))
 

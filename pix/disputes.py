@@ -61,29 +61,35 @@ def verdict_in_words(operation: Operation) -> str:
 
 
 def resolve_dispute(step: OperationStep) -> None:
-    """Settles a disputed order if the SPI's entry is its payment. If not, each goes its own way."""
-    operation, evidence = step.operation, step.operation.dispute
+    """Settles a disputed order if the SPI's entry is its payment. If not, rejects the order."""
+    operation = step.operation
+    evidence = operation.dispute
     if evidence is None or evidence.entry is None:
         raise Inadmissible("not_allowed", "the SPI has not said whose payment this is: `ask` it first")
     if _settles_it(operation.transfer, evidence):
-        operation.settled_at = evidence.settled_at
-        operation.accounting_date = evidence.accounting_date
+        operation.keep_dates(evidence)
         step.move(Trigger.SETTLED_BY_OPERATORS, evidence.message_id, evidence.resource_id)
     elif evidence.verdict == "undecided":
         raise Inadmissible("not_allowed", "the SPI has not decided the other payment: `ask` it again")
     else:
-        _part_ways(step, evidence, evidence.entry)
+        _reject_and_orphan(step, evidence, evidence.entry)
 
 
-def _part_ways(step: OperationStep, evidence: Evidence, entry: Transfer) -> None:
+def _reject_and_orphan(step: OperationStep, evidence: Evidence, entry: Transfer) -> None:
     """Rejects the order under an id of its own, and leaves this id to the SPI's operation, as an orphan."""
     operation = step.operation
     assert operation.order is not None
     # As issued now, since the order may have waited for longer than new ones are remembered.
-    order = Ordered(replace(operation.order, issued_at=step.now), operation.transfer, operation.transfer.operation_id)
+    order = Ordered(
+        order=replace(operation.order, issued_at=step.now),
+        transfer=operation.transfer,
+        minted_id=operation.transfer.operation_id,
+    )
     _reject_under_own_id(step, order, ID_TAKEN)
     returns.conclude(step)
-    operation.order = operation.context = operation.dispute = None
+    operation.order = None
+    operation.context = None
+    operation.dispute = None
     operation.transfer = entry
     operation.direction = evidence.direction or operation.direction
     discover(step, evidence)
@@ -91,8 +97,7 @@ def _part_ways(step: OperationStep, evidence: Evidence, entry: Transfer) -> None
 
 def discover(step: OperationStep, evidence: Evidence) -> None:
     """Makes an orphan of an operation that is known only from the SPI."""
-    step.operation.settled_at = evidence.settled_at
-    step.operation.accounting_date = evidence.accounting_date
+    step.operation.keep_dates(evidence)
     step.move(Trigger.DISCOVERED, evidence.message_id, evidence.resource_id, rejection=evidence.rejection)
     step.alerts.append(("orphan", f"The SPI reports as {evidence.verdict} an operation that this lane never saw."))
 
@@ -107,12 +112,13 @@ def _settles_it(order: Transfer, evidence: Evidence) -> bool:
 
 
 def claim(step: OperationStep, fact: Ordered) -> None:
-    """An order has come under the id of an operation that is not its own."""
+    """Parks or rejects an order that has come under the id of an operation that is not its own."""
     operation = step.operation
     # Not the order's own id, which a core may make of anything, and this text is logged.
     order = f"an order of {fact.order.client_id} for {fact.transfer.amount_cents} centavos"
     taken_id = operation.transfer.operation_id
-    if operation.status is Status.DISPUTED or (operation.order is None and operation.direction == "outgoing"):
+    was_sent_from_elsewhere = operation.order is None and operation.direction == "outgoing"
+    if operation.status is Status.DISPUTED or was_sent_from_elsewhere:
         step.parks = "matches_orphan", f"{order} has the id {taken_id}, which the SPI already has as ours"
     elif fact.minted_id == fact.transfer.operation_id:
         step.parks = "id_collision", f"{order} was minted the id {taken_id}, which belongs to another operation"
@@ -133,7 +139,8 @@ def attach(step: OperationStep, fact: Ordered, statement: str) -> None:
         operation.order = fact.order
         step.note("order_attached", detail=statement)
         if operation.final and not operation.outcome_is_published:
-            operation.published = step.publishes_late = True
+            operation.published = True
+            step.publishes_late = True
 
 
 def dismiss(step: OperationStep, fact: Ordered, rejection: Rejection) -> None:
@@ -157,7 +164,7 @@ def _is_shown_to_be_another(operation: Operation, fact: Ordered) -> bool:
 
 
 def _reject_under_own_id(step: OperationStep, fact: Ordered, rejection: Rejection) -> None:
-    """Under an id that nothing else has, so that no outcome shares the other operation's."""
+    """Rejects an order under an id that nothing else has, so that its outcome is not taken for the other's."""
     own_id = fact.minted_id
     if own_id == fact.transfer.operation_id:
         entropy = sha256(f"{own_id} {_name(fact.order)}".encode()).digest()

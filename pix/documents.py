@@ -6,13 +6,17 @@ from operator import mul
 CNPJ = re.compile(r"[0-9A-Z]{12}[0-9]{2}")
 DOCUMENT = re.compile(r"[0-9]{11}|" + CNPJ.pattern)
 
-_WEIGHTS = {11: (11, 10, 9, 8, 7, 6, 5, 4, 3, 2), 14: (6, 5, 4, 3, 2, 9, 8, 7, 6, 5, 4, 3, 2)}
+CPF_LENGTH = 11
+CNPJ_LENGTH = 14
+
+_WEIGHTS = {CPF_LENGTH: (11, 10, 9, 8, 7, 6, 5, 4, 3, 2), CNPJ_LENGTH: (6, 5, 4, 3, 2, 9, 8, 7, 6, 5, 4, 3, 2)}
+_ZERO = ord("0")
 
 
 def with_check_digits(base: str) -> str:
     """Completes the first 9 characters of a CPF, or the first 12 of a CNPJ."""
     weights = _WEIGHTS[len(base) + 2]
-    values = [code - 48 for code in base.encode()]
+    values = [code - _ZERO for code in base.encode()]
     for row in (weights[1:], weights):
         remainder = sum(map(mul, values, row)) % 11
         values.append(0 if remainder < 2 else 11 - remainder)

@@ -9,8 +9,7 @@ from cabine.pix.transfers import Context, Stored, Transfer
 Direction: TypeAlias = Literal["outgoing", "incoming"]
 # What one of our messages was to the operations in it.
 Role: TypeAlias = Literal["transfer", "answer", "query", "request", "exchange", "party"]
-
-
+# A check that an order must pass before it is sent: see pix/screening.py.
 Gate: TypeAlias = Literal["antifraud", "limits", "treasury"]
 
 
@@ -23,6 +22,8 @@ class _Fact(Stored, tag=True):
 
 
 class OrderReference(Stored):
+    """The order that an operation came from, as its client knows it."""
+
     client_id: str
     order_id: str
     issued_at: Instant
@@ -34,7 +35,9 @@ class Ordered(_Fact):
 
     order: OrderReference
     transfer: Transfer
+    # The id that intake derived for the order. The transfer has it too, unless the order brought its own.
     minted_id: str
+    # Why the order is invalid, if it is. It still becomes an operation, so that its rejection is published.
     fault: Rejection | None = None
     context: Context | None = None
 
@@ -53,6 +56,8 @@ class Imported(_Fact):
 
 
 class Party(Stored):
+    """A payer's or a receiver's account."""
+
     ispb: str
     document: str
     branch: str | None
@@ -60,7 +65,7 @@ class Party(Stored):
 
 
 class Screening(_Fact):
-    """Not a fact, but the question that each gate answers with one: may this order go?"""
+    """An order as it is put to a gate, which answers with `Screened` or `Held`. The funnel never takes one."""
 
     operation_key: str
     transfer: Transfer
@@ -72,6 +77,7 @@ class Screening(_Fact):
 
     @property
     def kind(self) -> str:
+        """`payment` or `return`."""
         return type(self.transfer).__name__.lower()
 
 
@@ -81,13 +87,14 @@ class Screened(_Fact):
     gate: Gate
     rejection: Rejection | None = None
     released_at: Instant | None = None
+    # Whether approvers have released it.
     approved: bool = False
     # The treasury has counted the order too, together with the rest of its batch.
     drawn: bool = False
 
 
 class Held(_Fact):
-    """The order waits: for approvers, for the rest of its batch, or for its date. `number` counts such news."""
+    """The order waits: for approvers, for the rest of its batch, or for its date. `number` rises with each."""
 
     why: str
     number: int
@@ -111,6 +118,7 @@ class CreditChecked(_Fact):
 class Evidence(_Fact):
     """The SPI's word on an operation, from a pacs.002 or a camt.054."""
 
+    # `doubtful` is a rejection that may be about a resent copy, and so must be confirmed.
     verdict: Literal["settled", "rejected", "doubtful", "undecided"]
     message_id: str
     resource_id: str
@@ -127,6 +135,7 @@ class Evidence(_Fact):
 class Taken(_Fact):
     """A link is about to post the operation. It checks `send_by` only after Kafka has this."""
 
+    # Names this link's round of attempts, here and in `SendReported`.
     taker: str
 
 
@@ -145,8 +154,10 @@ class SendReported(_Fact):
 class MessageRefused(_Fact):
     """An admi.002 about a message of ours that carried the operation."""
 
+    # The MsgId of our message, and what it was to the operation.
     refused_id: str
     role: Role
+    # The ids of the admi.002 itself.
     message_id: str
     resource_id: str
     no_such_entry: bool

@@ -53,8 +53,10 @@ TRANSITIONS: tuple[tuple[tuple[State, ...], Event, State], ...] = (
 _NEXT = {(source, event): target for sources, event, target in TRANSITIONS for source in sources}
 
 _EXPIRED = {
-    "held": Rejection("cabine", "expired", None, "it was not approved in time"),
-    "ready": Rejection("cabine", "expired", None, "the rest of its batch did not come, or was not approved, in time"),
+    "held": Rejection(by="cabine", cause="expired", detail="it was not approved in time"),
+    "ready": Rejection(
+        by="cabine", cause="expired", detail="the rest of its batch did not come, or was not approved, in time"
+    ),
 }
 _NOT_WAITING = "the order is not waiting for that: it has been decided, or has expired"
 
@@ -105,13 +107,13 @@ class HoldStep:
 
 
 def screen(step: HoldStep, key: str, order: Screening) -> None:
-    """An order comes to the gate."""
+    """Judges an order that comes to the gate."""
     if known := step.find_hold(key):
         # Either a replay, or its operation has ended first and its batch can no longer be whole.
         if known.state == "ended":
             lose_member(step, batches.FAILED)
         return
-    hold = step.holds[key] = Hold("new", 0, order=order)
+    hold = step.holds[key] = Hold("new", due_at=0, order=order)
     if step.batch and not step.batch.move("member_came"):
         _end(step, hold, "rejected", batches.CLOSED)
         return
@@ -124,6 +126,7 @@ def screen(step: HoldStep, key: str, order: Screening) -> None:
 
 
 def approve(step: HoldStep, key: str, approver: str) -> Hold:
+    """Counts one approval. The last one that the order needs has it judged again."""
     hold = _waiting_for(step, key, "approved")
     order = hold.waiting_order
     if alcada.same_name(approver, order.context.user):
@@ -142,13 +145,13 @@ def approve(step: HoldStep, key: str, approver: str) -> Hold:
 
 
 def give_up(step: HoldStep, key: str, event: Literal["refused", "cancelled"], rejection: Rejection) -> None:
-    """Someone ends an order that waits."""
+    """Ends a waiting order that someone has refused or cancelled."""
     _fail(step, _waiting_for(step, key, event), event, rejection)
 
 
 def give_back(step: HoldStep, key: str) -> None:
-    """The order's operation has failed. If the order has yet to come, it will find that it has ended."""
-    hold = step.find_hold(key) or Hold("new", 0)
+    """Gives back the charge of an order whose operation has failed. One yet to come will find that it has ended."""
+    hold = step.find_hold(key) or Hold("new", due_at=0)
     if (hold.state, "failed") in _NEXT:
         step.holds[key] = hold
         _fail(step, hold, "failed", None)
@@ -166,12 +169,12 @@ def count_spent(step: HoldStep, key: str, order: Screening, at: Instant) -> None
     if step.find_hold(key):
         return
     counted = list(limits.allowances(order, step.account, step.controls.customer_limits, leaves_at=at, asked_at=at))
-    hold = step.holds[key] = Hold("cleared", step.now + KEPT_MS)
+    hold = step.holds[key] = Hold("cleared", due_at=step.now + KEPT_MS)
     _charge(step, hold, counted, alcada.ruling(step.controls, order, step.account.spent, at))
 
 
 def on_time(step: HoldStep, key: str, hold: Hold) -> None:
-    """A scheduled order's date has come, or another wait is over."""
+    """Releases a scheduled order whose date has come, or rejects one whose other wait has run out."""
     step.holds[key] = hold
     if hold.state != "scheduled":
         _fail(step, hold, "rejected", _EXPIRED[hold.state])
@@ -181,6 +184,7 @@ def on_time(step: HoldStep, key: str, hold: Hold) -> None:
 
 
 def _waiting_for(step: HoldStep, key: str, event: Event) -> Hold:
+    """The hold, now part of the step. Raises unless it is still waiting for such an event."""
     hold = step.find_hold(key)
     if hold is None or (hold.state, event) not in _NEXT:
         raise Inadmissible("not_allowed", _NOT_WAITING)
@@ -193,7 +197,10 @@ def _waiting_for(step: HoldStep, key: str, event: Event) -> Hold:
 
 def _judge_and_go_on(step: HoldStep, key: str, hold: Hold) -> None:
     """Lets an order that has just come, or been approved, go as far as it can."""
-    if rejection := _judge(step, key, hold) or (_brake_fault(step, hold) if hold.approvers else None):
+    rejection = _judge(step, key, hold)
+    if rejection is None and hold.approvers:
+        rejection = _brake_fault(step, hold)
+    if rejection:
         _fail(step, hold, "rejected", rejection)
     elif hold.state == "held" or (step.batch and not step.batch.may_leave):
         _wait(step, hold)
@@ -231,7 +238,7 @@ def _judge(step: HoldStep, key: str, hold: Hold) -> Rejection | None:
     leaves_at = max(step.now, order.context.send_at or 0)
     ruling = alcada.ruling(step.controls, order, step.account.spent, leaves_at)
     if ruling and ruling.rejects:
-        return Rejection("cabine", "rule", "AM02", ruling.breach)
+        return Rejection(by="cabine", cause="rule", code="AM02", detail=ruling.breach)
     asked_at = _asked_at(step, hold)
     counted = list(limits.allowances(order, step.account, regulatory, leaves_at=leaves_at, asked_at=asked_at))
     if rejection := limits.breach(order, counted, step.account, regulatory):
@@ -275,6 +282,7 @@ def _is_due(step: HoldStep, hold: Hold) -> bool:
 
 
 def _wait(step: HoldStep, hold: Hold) -> None:
+    """Tells the operation what its order waits for. The first wait sets when it expires."""
     if not hold.due_at:
         last_at = ids.expires_at(hold.waiting_order.transfer.operation_id) - _TIME_TO_SEND_MS
         hold.due_at = min(step.now + step.controls.hold_minutes * MINUTE, last_at)
@@ -341,11 +349,11 @@ def _charge(step: HoldStep, hold: Hold, counted: list[alcada.Allowance], ruling:
     hold.charged = {each.counter: each.amount_cents for each in counted}
     if ruling:
         hold.charged[ruling.allowance.counter] = ruling.allowance.amount_cents
-    step.account.add(hold.charged, 1, step.now)
+    step.account.add(hold.charged, sign=1, now=step.now)
 
 
 def _uncharge(step: HoldStep, hold: Hold) -> None:
     """Gives back what was charged, to the periods that it was charged to."""
     if hold.charged:
-        step.account.add(hold.charged, -1, step.now)
+        step.account.add(hold.charged, sign=-1, now=step.now)
         hold.charged = {}

@@ -38,7 +38,7 @@ def mint_operation_id(prefix: str, ispb: str, at: Instant, entropy: bytes) -> st
 
 
 def mint_request_id(prefix: str, ispb: str, at: Instant, entropy: bytes) -> str:
-    """For Pix Automático, whose ids have a day and no time."""
+    """An id for Pix Automático, which has a day and no time."""
     return prefix + ispb + _stamp(at // MINUTE)[:8] + _characters(entropy, 11)
 
 

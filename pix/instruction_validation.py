@@ -1,8 +1,8 @@
-"""What makes an instruction sendable: the rules of the payment that it reports, or that it leads to.
+"""What makes an instruction sendable: the checks of the payment that it reports, or that it leads to.
 
 Each check takes the fields of an instruction that has passed its message's shapes, and yields its faults, as in
-`pix.rules`. An answer has no check, and a cancellation hardly any: they repeat what another message said, and must
-still go when that was wrong.
+pix/validation.py. An answer has no check, and a cancellation hardly any: they repeat what another message said, and
+must still go when that was wrong.
 """
 
 from collections import Counter
@@ -23,7 +23,7 @@ _RETRIES_WITHIN_MS = 7 * DAY
 
 
 def book_transfer(fields: Fields, now: Instant) -> Iterator[Rejection]:
-    """A payment's rules, as far as a trck.002 has its fields."""
+    """Checks a trck.002 as a payment, as far as it has a payment's fields."""
     yield from validation.amount_faults(fields["amount_cents"])
     yield from _documents(fields, _PARTIES)
     yield from validation.salary_account_faults(
@@ -82,7 +82,7 @@ def _noon_in_brasilia(day: date) -> Instant:
 
 
 def _id_carries_due_date(fields: Fields) -> bool:
-    """The date may be read in UTC, as the id spells it, or in Brasília."""
+    """Whether a charge's EndToEndId is of its due date, read either in UTC, as the id spells it, or in Brasília."""
     noon_at = _noon_in_brasilia(date.fromisoformat(fields["due_date"]))
     starts_in_utc_at = noon_at - 15 * HOUR
     ends_in_brasilia_at = noon_at + 12 * HOUR

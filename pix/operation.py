@@ -27,6 +27,8 @@ class Query(Stored):
 
 
 class Operation(Stored):
+    """A payment or a return, with all that is known of it. pix/funnel.py is the way to change one."""
+
     transfer: Transfer
     direction: Direction
     settler_ispb: str
@@ -34,6 +36,7 @@ class Operation(Stored):
     changed_at: Instant
     order: OrderReference | None = None
     status: Status = Status.NEW
+    # The number of its latest event.
     sequence: int = 0
     # Outgoing: `send_by`. Incoming: when we refuse it if the core has not spoken.
     deadline_at: Instant = 0
@@ -49,9 +52,10 @@ class Operation(Stored):
     # Our pacs.002 for an incoming operation: ACSP, or the code of our RJCT.
     answer: str | None = None
     rejection: Rejection | None = None
-    # Each taking of the operation by a link, and when its attempts were over.
+    # Each link that has taken it up to post it, and when its attempts ended: None if they may still go on.
     takers: dict[str, Instant | None] = {}
     query: Query | None = None
+    # How many of the ageing alert's thresholds, `AGES_MS`, it has passed.
     ages_passed: int = 0
     # A payment's returns: settled, under way, and those that came before it settled.
     returned_cents: int = 0
@@ -63,9 +67,11 @@ class Operation(Stored):
     context: Context | None = None
     gate: Gate | None = None
     verdict_by: Instant | None = None
+    # The number of the latest `Held`.
     holds: int = 0
     # The gates that must be told if it fails.
     visited: list[Gate] = []
+    # When it stopped waiting for its approvers, batch or date.
     released_at: Instant | None = None
     # The SPI's word on an order that this lane had not sent.
     dispute: Evidence | None = None
@@ -81,8 +87,15 @@ class Operation(Stored):
         return self.status in lifecycle.FINAL
 
     @property
+    def rejection_code(self) -> str | None:
+        return self.rejection.code if self.rejection else None
+
+    @property
     def outcome_is_published(self) -> bool:
-        """For a final operation. One that ended here, and has no order, has ended on some message of the SPI's."""
+        """Whether a final operation with no order has its outcome on this lane's topics.
+
+        An import says so itself. Any other has ended here, on a message of the SPI's whose id it keeps.
+        """
         return bool(self.message_ids) if self.published is None else self.published
 
     @property
@@ -95,7 +108,13 @@ class Operation(Stored):
             return 0
         return max(0, self.transfer.amount_cents - self.returned_cents - self.returning_cents)
 
+    def keep_dates(self, evidence: Evidence) -> None:
+        """Takes the SPI's word on when the operation settled, and on which day it was booked."""
+        self.settled_at = evidence.settled_at
+        self.accounting_date = evidence.accounting_date
+
     def keep_ids(self, message_id: str | None, resource_id: str | None = None) -> None:
+        """Remembers the MsgId and PI-ResourceId of a message that concerns the operation."""
         for kept, new in ((self.message_ids, message_id), (self.resource_ids, resource_id)):
             if new and new not in kept and len(kept) < MAX_IDS:
                 kept.append(new)

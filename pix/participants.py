@@ -83,6 +83,8 @@ class Participant(Stored):
 
 
 class Position(Stored):
+    """An indirect participant's prefunded balance, and what it has paid on `day`."""
+
     balance_cents: int = 0
     day: str = ""
     paid_today_cents: int = 0
@@ -91,16 +93,28 @@ class Position(Stored):
         return self.paid_today_cents if self.day == str(brasilia.day_of(instant)) else 0
 
     def fault(self, participant: Participant, amount_cents: int, now: Instant) -> Rejection | None:
+        """Why the participant may not pay this amount now, or None if it may."""
         cap_cents = participant.daily_cap_cents
         if participant.suspended or participant.standing != "active":
-            return Rejection("cabine", "suspended", "DS02", "the participant is suspended, or is being removed")
+            return Rejection(
+                by="cabine", cause="suspended", code="DS02", detail="the participant is suspended, or is being removed"
+            )
         if amount_cents > self.balance_cents:
-            return Rejection("cabine", "position", "AM04", f"the participant has {self.balance_cents} centavos")
+            return Rejection(
+                by="cabine", cause="position", code="AM04", detail=f"the participant has {self.balance_cents} centavos"
+            )
         if cap_cents is not None and self.paid_on(now) + amount_cents > cap_cents:
-            return Rejection("cabine", "position", "DS02", f"the participant's cap is {cap_cents} centavos a day")
+            return Rejection(
+                by="cabine",
+                cause="position",
+                code="DS02",
+                detail=f"the participant's cap is {cap_cents} centavos a day",
+            )
         return None
 
     def count(self, amount_cents: int, paid_at: Instant, now: Instant) -> None:
-        """Against the day's cap. A negative amount gives back, but only to the day that was charged."""
-        if (day := str(brasilia.day_of(paid_at))) == str(brasilia.day_of(now)):
-            self.day, self.paid_today_cents = day, self.paid_on(now) + amount_cents
+        """Counts a payment against the day's cap. A negative amount gives back, but only to the day it was charged."""
+        today = brasilia.day_of(now)
+        if brasilia.day_of(paid_at) == today:
+            self.paid_today_cents = self.paid_on(now) + amount_cents
+            self.day = str(today)

@@ -1,4 +1,4 @@
-"""What the rules need to know of a lane."""
+"""A lane's settings, as far as the decisions in this package need them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -44,7 +44,11 @@ class Validator:
     account_types: Collection[str] = ()
 
     def fits(self, ispb: str, branch: str | None, account_type: str) -> bool:
-        choices = (self.ispbs, ispb), (self.branches, int(branch or -1)), (self.account_types, account_type)
+        choices = (
+            (self.ispbs, ispb),
+            (self.branches, int(branch or -1)),
+            (self.account_types, account_type),
+        )
         return all(not wanted or actual in wanted for wanted, actual in choices)
 
 

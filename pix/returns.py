@@ -10,13 +10,14 @@ from cabine.pix.transfers import Payment, Return
 
 
 def _refusal(code: str, detail: str) -> Rejection:
-    return Rejection("cabine", "not_returnable", code, detail)
+    return Rejection(by="cabine", cause="not_returnable", code=code, detail=detail)
 
 
 NO_SUCH_PAYMENT = _refusal("DS04", "end_to_end_id names no settled payment that went the other way in this lane")
 
 
 def fault(operation: Operation, payment: Operation | None, now: Instant) -> Rejection | None:
+    """Why a return may not go ahead against this payment, or None if it may."""
     transfer = operation.transfer
     assert isinstance(transfer, Return)
     if payment is None or payment.status is not Status.SETTLED or payment.direction == operation.direction:
@@ -39,7 +40,8 @@ def fault(operation: Operation, payment: Operation | None, now: Instant) -> Reje
 
 def reserve(step: OperationStep) -> None:
     """Counts a return from the moment it is admitted, so that two under way cannot exceed the payment."""
-    operation, payment = step.operation, step.payment
+    operation = step.operation
+    payment = step.payment
     if payment is not None:
         operation.reserved = True
         payment.returning_cents += operation.transfer.amount_cents
@@ -47,7 +49,9 @@ def reserve(step: OperationStep) -> None:
 
 
 def conclude(step: OperationStep) -> None:
-    operation, payment = step.operation, step.payment
+    """Takes a return that has ended out of its payment's returns under way, and counts it if it settled."""
+    operation = step.operation
+    payment = step.payment
     settled = operation.status is Status.SETTLED
     if payment is None or not (settled or operation.reserved):
         return

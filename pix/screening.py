@@ -20,31 +20,41 @@ _GATES: tuple[Gate, ...] = ("antifraud", "limits", "treasury")
 # The limits gate judges the deadline of a batch's member, so that its own timer cannot take it out of a batch that is
 # leaving. That timer comes this much later, when any verdict that the gate has given has been committed.
 _BATCH_GRACE_MS = MINUTE
-STALE = Rejection("cabine", "stale", "AB11", "the order was too old to send")
-NO_VERDICT = Rejection("cabine", "antifraud_unavailable", "FRAD", "the antifraud service gave no verdict")
+STALE = Rejection(by="cabine", cause="stale", code="AB11", detail="the order was too old to send")
+NO_VERDICT = Rejection(
+    by="cabine", cause="antifraud_unavailable", code="FRAD", detail="the antifraud service gave no verdict"
+)
 
 
 def describe(operation: Operation, payment: Operation | None) -> Screening:
-    """A return is paid from the account that received its payment."""
+    """The order as a gate sees it. A return is paid from the account that received its `payment`."""
     original = (payment or operation).transfer
     assert isinstance(original, Payment)
-    payer = Party(original.payer_ispb, original.payer_document, original.payer_branch, original.payer_account)
-    receiver = Party(
-        original.receiver_ispb, original.receiver_document, original.receiver_branch, original.receiver_account
+    payer = Party(
+        ispb=original.payer_ispb,
+        document=original.payer_document,
+        branch=original.payer_branch,
+        account=original.payer_account,
     )
-    parties = (receiver, payer) if payment else (payer, receiver)
-    context, key = operation.context or Context(), key_of(operation.transfer)
+    receiver = Party(
+        ispb=original.receiver_ispb,
+        document=original.receiver_document,
+        branch=original.receiver_branch,
+        account=original.receiver_account,
+    )
     return Screening(
-        key,
-        operation.transfer,
-        *parties,
-        operation.order.client_id if operation.order else "",
-        context,
-        operation.deadline_at,
+        operation_key=key_of(operation.transfer),
+        transfer=operation.transfer,
+        payer=receiver if payment else payer,
+        receiver=payer if payment else receiver,
+        client_id=operation.order.client_id if operation.order else "",
+        context=operation.context or Context(),
+        deadline_at=operation.deadline_at,
     )
 
 
 def begin(step: OperationStep, fault: Rejection | None, issued_at: Instant) -> None:
+    """Sets a new order's deadline, and sends it to its first gate, unless it has a fault."""
     transfer = step.operation.transfer
     counts_from = transfer.accepted_at if isinstance(transfer, Payment) and transfer.priority == "PAGPRI" else issued_at
     step.operation.deadline_at = send_by(transfer, counts_from, step.policy.timing)
@@ -57,7 +67,7 @@ def begin(step: OperationStep, fault: Rejection | None, issued_at: Instant) -> N
 
 
 def on_verdict(step: OperationStep, fact: Screened) -> None:
-    """The first verdict of the gate that the order is at. Any other is late, or a repeat."""
+    """Obeys the first verdict of the gate that the order is at. Any other is late, or a repeat."""
     operation = step.operation
     if operation.final or operation.gate != fact.gate:
         if fact.drawn and "treasury" not in operation.visited:
@@ -81,29 +91,32 @@ def on_verdict(step: OperationStep, fact: Screened) -> None:
 
 
 def on_held(step: OperationStep, fact: Held) -> None:
-    """From here on it is the limits stage, and not our deadline, that ends the wait."""
+    """Records that the order waits. From here on it is the limits stage, and not the deadline, that ends the wait."""
     operation = step.operation
     if operation.gate != "limits" or operation.final or fact.number <= operation.holds:
         return
     operation.holds = fact.number
-    if not step.move(Trigger.SCHEDULED if fact.why == "scheduled" else Trigger.HELD, detail=fact.why):
+    trigger = Trigger.SCHEDULED if fact.why == "scheduled" else Trigger.HELD
+    if not step.move(trigger, detail=fact.why):
         step.note("still_held", detail=fact.why)
 
 
 def due_at(operation: Operation) -> Instant:
+    """When to stop waiting for the verdict of the gate that the order is at."""
     if operation.gate == "limits" and operation.context and operation.context.batch_id:
         return operation.deadline_at + _BATCH_GRACE_MS
     return min(operation.deadline_at, operation.verdict_by or operation.deadline_at)
 
 
 def on_time(step: OperationStep) -> None:
+    """Rejects an order that is past its deadline, or gives up on an antifraud service that has not answered."""
     operation = step.operation
     if operation.status is not Status.SCREENING or step.now < due_at(operation):
         return
     if step.now >= operation.deadline_at:
         step.move(Trigger.REFUSED_HERE, rejection=STALE)
     else:
-        on_verdict(step, Screened("antifraud", NO_VERDICT))
+        on_verdict(step, Screened(gate="antifraud", rejection=NO_VERDICT))
 
 
 def send_by(transfer: Transfer, since: Instant, timing: Timing) -> Instant:
@@ -117,33 +130,39 @@ def send_by(transfer: Transfer, since: Instant, timing: Timing) -> Instant:
     return min(since + within_ms, ids.expires_at(transfer.operation_id))
 
 
-def _uses(step: OperationStep, gate: Gate) -> bool:
-    operation, controls = step.operation, step.controls
+def _must_visit(step: OperationStep, gate: Gate) -> bool:
+    operation = step.operation
+    controls = step.controls
     if gate == "antifraud":
         return step.policy.antifraud_deadline_ms is not None
     if gate == "treasury":
-        return bool(controls.caps) or operation.transfer.payer_ispb != step.policy.ispb
-    waits = operation.context is not None and bool(operation.context.batch_id or operation.context.send_at)
-    return (
-        waits or bool(controls.rules) or (controls.customer_limits.enabled and isinstance(operation.transfer, Payment))
-    )
+        payer_is_indirect = operation.transfer.payer_ispb != step.policy.ispb
+        return payer_is_indirect or bool(controls.caps)
+    may_wait = operation.context is not None and bool(operation.context.batch_id or operation.context.send_at)
+    has_customer_limits = controls.customer_limits.enabled and isinstance(operation.transfer, Payment)
+    return may_wait or has_customer_limits or bool(controls.rules)
 
 
 def _go_on(step: OperationStep, after: Gate | None) -> None:
+    """Checks the brake and the deadline, and sends the order to its next gate or, after the last, to the SPI."""
     operation = step.operation
     context = operation.context or Context()
     # An order for a later date meets the brake when that date comes, and a batch has met it whole, at the treasury.
     # A stop holds for both.
     is_for_later = after != "limits" and (context.send_at or 0) > step.now
-    in_force = None if is_for_later or (after == "treasury" and context.batch_id) else step.controls.brake
-    fault = brake.fault(in_force, step.stopped, operation.transfer.amount_cents, step.now)
+    passed_with_its_batch = after == "treasury" and context.batch_id
+    brake_in_force = None if is_for_later or passed_with_its_batch else step.controls.brake
+    fault = brake.fault(brake_in_force, step.stopped, operation.transfer.amount_cents, step.now)
     if fault or step.now >= operation.deadline_at:
         step.move(Trigger.REFUSED_HERE, rejection=fault or STALE)
         return
-    remaining = _GATES[_GATES.index(after) + 1 :] if after else _GATES
-    operation.gate = gate = next((each for each in remaining if _uses(step, each)), None)
+
+    gates_ahead = _GATES[_GATES.index(after) + 1 :] if after else _GATES
+    gate = next((each for each in gates_ahead if _must_visit(step, each)), None)
+    operation.gate = gate
     operation.verdict_by = step.now + (step.policy.antifraud_deadline_ms or 0) if gate == "antifraud" else None
     if gate is None:
+        # The point of no return.
         operation.context = None
         operation.ask_at = step.now + step.policy.stuck_after_ms(operation.transfer.priority)
         step.move(Trigger.CLEARED if after else Trigger.ORDERED, step.send("transfer"))

@@ -15,6 +15,8 @@ from cabine.pix.time import Instant
 
 
 class Event(NamedTuple):
+    """One entry in an operation's history, for the `events` topic."""
+
     name: str
     previous_status: Status
     operation: Operation  # As it stood just then.
@@ -24,6 +26,8 @@ class Event(NamedTuple):
 
 
 class OperationStep:
+    """What the funnel may read, and the list of effects that it leaves for the operations stage to carry out."""
+
     def __init__(
         self,
         operation: Operation,
@@ -39,26 +43,38 @@ class OperationStep:
         self.payment = payment
         self.now = now
         self.policy = policy
-        self.controls, self.stopped = controls, stopped
+        self.controls = controls
+        self.stopped = stopped
         self._reserve_message = reserve_message
         self._was_final = operation.final
 
+        # What to publish.
         self.events: list[Event] = []
+        # Each is a kind and a sentence.
         self.alerts: list[tuple[str, str]] = []
-        self.follow_ups: list[tuple[str, Fact]] = []
-        self.sends: Role | None = None
-        # An imported operation's past has been published, and booked, by the cabine that it came from.
-        self.imported = False
-        # Whether the outcome of an operation that was already final is published now, and whether a new one is not.
-        self.publishes_late = False
-        self.withholds_outcome = False
-        self.visits: Gate | None = None
-        # The gates that must give back what they have counted.
-        self.gives_back: list[Gate] = []
+        # A sentence for each difference from the SPI that operators must resolve.
         self.breaks: list[str] = []
         # A cause and a sentence, if the fact must be parked while its effect on the operation stays.
         self.parks: tuple[str, str] | None = None
-        # The name of the validator to ask, if any.
+
+        # Exceptions to publishing the outcome in the step that ends the operation.
+        # An imported operation's past has been published, and booked, by the cabine that it came from.
+        self.imported = False
+        # It was final already, and its outcome is published only now.
+        self.publishes_late = False
+        # It ends now, but its outcome may have been published before.
+        self.withholds_outcome = False
+
+        # Whom to tell, or to ask.
+        # Facts for other operations, each with that operation's key.
+        self.follow_ups: list[tuple[str, Fact]] = []
+        # What the operation is to the message in which it has been given a place.
+        self.sends: Role | None = None
+        # The gate that must screen the order next.
+        self.visits: Gate | None = None
+        # The gates that must give back what they have counted.
+        self.gives_back: list[Gate] = []
+        # The name of the core's validator that must check the credit.
         self.checks_credit: str | None = None
         # Operations that join the queue for a camt.060, and whether they go to its front.
         self.asks: list[tuple[Operation, bool]] = []
@@ -81,14 +97,17 @@ class OperationStep:
         rejection: Rejection | None = None,
         detail: str | None = None,
     ) -> bool:
-        """The only place where a status changes. Says whether the lifecycle allowed it."""
+        """Changes the status if the lifecycle allows it, and says whether it did. Nothing else changes a status."""
         operation = self.operation
         previous = operation.status
         status = lifecycle.after(previous, trigger)
         if status is None:
             return False
         operation.status = status
-        operation.rejection = None if status is Status.SETTLED else rejection or operation.rejection
+        if status is Status.SETTLED:
+            operation.rejection = None
+        elif rejection:
+            operation.rejection = rejection
         if operation.final:
             operation.finished_at = max(self.now, operation.changed_at)
             operation.ask_at = None
@@ -104,7 +123,7 @@ class OperationStep:
         about: Operation | None = None,
         detail: str | None = None,
     ) -> None:
-        """An event that leaves the status as it is."""
+        """Records an event that leaves the status as it is, on the step's operation or on the one it is `about`."""
         operation = about or self.operation
         self._record(operation, name, operation.status, message_id, resource_id, detail)
 
@@ -124,11 +143,11 @@ class OperationStep:
         self,
         operation: Operation,
         name: str,
-        previous: Status,
+        previous_status: Status,
         message_id: str | None,
         resource_id: str | None,
         detail: str | None,
     ) -> None:
         operation.sequence += 1
         operation.changed_at = max(operation.changed_at, self.now)
-        self.events.append(Event(name, previous, copy(operation), message_id, resource_id, detail))
+        self.events.append(Event(name, previous_status, copy(operation), message_id, resource_id, detail))

@@ -88,7 +88,7 @@ class Context(Stored):
 
 
 def operation_key(end_to_end_id: str, operation_id: str) -> str:
-    """A return's key starts with its payment's, so that both live on one partition."""
+    """An operation's key. A return's starts with its payment's, so that both live on one partition."""
     return end_to_end_id if operation_id == end_to_end_id else f"{end_to_end_id}/{operation_id}"
 
 
@@ -97,7 +97,7 @@ def key_of(transfer: Transfer) -> str:
 
 
 def padded_branch(branch: str) -> str:
-    """A branch as it is sent: with four digits. What is not a branch is left for the rules to reject."""
+    """A branch as it is sent: with four digits. What is not a branch is left for validation to reject."""
     return branch.zfill(4) if branch.isdecimal() else branch
 
 

@@ -1,7 +1,7 @@
-"""What makes an order sendable: the shapes of its fields, and the rules between them that no XSD holds.
+"""What makes an order sendable: the shapes of its fields, and the conditions between them that no XSD holds.
 
 Each check yields its faults, and the first one rejects the order. No fault quotes a value: it may be personal data.
-The checks named `*_faults` are those that `pix.instruction_rules` shares.
+The checks named `*_faults` are those that pix/instruction_validation.py shares.
 """
 
 from collections.abc import Iterator, Mapping
@@ -28,25 +28,29 @@ from cabine.pix.transfers import (
 
 
 class _Form(NamedTuple):
+    """What an initiation form asks of a payment."""
+
     has_key: bool
     transaction_id_lengths: range  # A length of 0 stands for none.
 
 
+_NO_TRANSACTION_ID = range(1)
 _FORMS = {
-    "MANU": _Form(False, range(1)),
-    "DICT": _Form(True, range(1)),
-    "QRES": _Form(True, range(26)),
-    "APES": _Form(True, range(26)),
-    "QRDN": _Form(True, range(26, 36)),
-    "APDN": _Form(True, range(26, 36)),
-    "INIC": _Form(True, range(1, 26)),
-    "AUTO": _Form(False, range(26, 36)),
+    "MANU": _Form(has_key=False, transaction_id_lengths=_NO_TRANSACTION_ID),
+    "DICT": _Form(has_key=True, transaction_id_lengths=_NO_TRANSACTION_ID),
+    "QRES": _Form(has_key=True, transaction_id_lengths=range(26)),
+    "APES": _Form(has_key=True, transaction_id_lengths=range(26)),
+    "QRDN": _Form(has_key=True, transaction_id_lengths=range(26, 36)),
+    "APDN": _Form(has_key=True, transaction_id_lengths=range(26, 36)),
+    "INIC": _Form(has_key=True, transaction_id_lengths=range(1, 26)),
+    "AUTO": _Form(has_key=False, transaction_id_lengths=range(26, 36)),
 }
 _CASH_FIELDS = ("cash_agent_type", "cash_facilitator_ispb", "cash_cents", "purchase_cents")
 _CASH_FIELDS_BY_PURPOSE = {"OTHR": _CASH_FIELDS[:3], "GSCB": _CASH_FIELDS}
 _DOCUMENT_FIELDS = ("payer_document", "receiver_document", "initiator_cnpj")
 _TAX_FIELDS = ("tax_document", "tax_cbs_cents", "tax_ibs_cents")
 MAX_BATCH = 1000
+# The SPI's code for a malformed field, where it is not CH16.
 _CODES = {"end_to_end_id": "FF08", "payer_ispb": "RC09", "receiver_ispb": "RC10"}
 _FROM_THE_PAYMENT = ("payer_ispb", "receiver_ispb")
 _NATIONAL_TREASURY_CNPJ_ROOT = "00394460"
@@ -77,12 +81,13 @@ def completed(transfer: Transfer, minted_id: str, issued_at: Instant, policy: Po
 
 
 def first_fault(transfer: Transfer, now: Instant, policy: Policy, send_at: Instant | None = None) -> Rejection | None:
+    """Why a completed order cannot be sent, or None if it can."""
     if isinstance(transfer, Return):
         return next(chain(_return(transfer), _shapes(transfer, skip=_FROM_THE_PAYMENT)), None)
     checks = (
         _shapes(transfer),
         _parties(transfer, policy),
-        _dates(transfer, now, max(now, send_at or 0)),
+        _dates(transfer, now, send_at=max(now, send_at or 0)),
         _initiation(transfer),
         _purpose(transfer),
         _cash(transfer),
@@ -92,7 +97,9 @@ def first_fault(transfer: Transfer, now: Instant, policy: Policy, send_at: Insta
 
 
 def context_fault(transfer: Transfer, context: Context) -> Rejection | None:
-    if (context.batch_id is None) != (context.batch_size is None) or not 1 <= (context.batch_size or 1) <= MAX_BATCH:
+    """What is wrong with an order's batch or date, if anything."""
+    has_only_one = (context.batch_id is None) != (context.batch_size is None)
+    if has_only_one or not 1 <= (context.batch_size or 1) <= MAX_BATCH:
         return invalid("batch_size", f"goes with batch_id, and must be 1 to {MAX_BATCH}")
     if context.batch_size == 0 or len(context.batch_id or "") > 128:
         return invalid("batch_id", "must have at most 128 characters, and at least one order")
@@ -102,7 +109,7 @@ def context_fault(transfer: Transfer, context: Context) -> Rejection | None:
 
 
 def shape_fault(transfer: Transfer) -> Rejection | None:
-    """For what another cabine has already sent: only whether it can be stored and shown."""
+    """Why an imported transfer cannot be stored and shown. Another cabine has sent it, so nothing else is checked."""
     return next(_shapes(transfer, skip=("payer_name",)), None)
 
 
@@ -134,8 +141,8 @@ def key_faults(pix_key: str | None, *, initiation_form: str) -> Iterator[Rejecti
 def transaction_id_faults(transaction_id: str | None, *, initiation_form: str) -> Iterator[Rejection]:
     lengths = _FORMS[initiation_form].transaction_id_lengths
     if len(transaction_id or "") not in lengths:
-        rule = f"must have {lengths[0]} to {lengths[-1]} characters" if lengths[-1] else "is not allowed"
-        yield invalid("transaction_id", f"{rule} with {initiation_form}")
+        reason = f"must have {lengths[0]} to {lengths[-1]} characters" if lengths[-1] else "is not allowed"
+        yield invalid("transaction_id", f"{reason} with {initiation_form}")
 
 
 def _shapes(transfer: Transfer, skip: tuple[str, ...] = ()) -> Iterator[Rejection]:
@@ -144,8 +151,9 @@ def _shapes(transfer: Transfer, skip: tuple[str, ...] = ()) -> Iterator[Rejectio
         if value is None or name in skip:
             continue
         if shape := SHAPES.get(name):
-            if not shape[0].fullmatch(value):
-                yield invalid(name, f"must be {shape[1]}" if value else "is required", _CODES.get(name, "CH16"))
+            pattern, in_words = shape
+            if not pattern.fullmatch(value):
+                yield invalid(name, f"must be {in_words}" if value else "is required", _CODES.get(name, "CH16"))
         elif name.endswith("_cents") and not 0 <= value <= money.MAX_CENTS:
             yield invalid(name, "must not be negative, nor have more than 18 digits")
 
@@ -167,7 +175,7 @@ def _parties(payment: Payment, policy: Policy) -> Iterator[Rejection]:
 
 
 def _is_national_treasury(document: str) -> bool:
-    return len(document) == 14 and document.startswith(_NATIONAL_TREASURY_CNPJ_ROOT)
+    return len(document) == documents.CNPJ_LENGTH and document.startswith(_NATIONAL_TREASURY_CNPJ_ROOT)
 
 
 def _dates(payment: Payment, now: Instant, send_at: Instant) -> Iterator[Rejection]:
@@ -206,8 +214,8 @@ def _cash(payment: Payment) -> Iterator[Rejection]:
     required = _CASH_FIELDS_BY_PURPOSE.get(payment.purpose, ())
     for name in _CASH_FIELDS:
         if (name in required) != (getattr(payment, name) is not None):
-            rule = "required" if name in required else "not allowed"
-            yield invalid(name, f"is {rule} with purpose {payment.purpose}", "FF07")
+            reason = "is required" if name in required else "is not allowed"
+            yield invalid(name, f"{reason} with purpose {payment.purpose}", "FF07")
     if required and (payment.cash_cents or 0) + (payment.purchase_cents or 0) != payment.amount_cents:
         yield invalid("cash_cents", "and purchase_cents must add up to amount_cents", "AM12")
 
