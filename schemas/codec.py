@@ -17,6 +17,8 @@ from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 Json = dict[str, Any]
+_REGISTRY_MARKER_BYTES = 5
+_FINGERPRINT_MARKER_BYTES = 10
 _NULLABLE = [["null", kind] for kind in ("string", "long", "int")]
 
 
@@ -49,9 +51,9 @@ def _marker(schema: Json) -> bytes:
 
 
 class _Writer:
-    """fastavro spends a third of its time on finding the branch of each nullable field.
+    """Writes records faster than fastavro alone, which spends a third of its time on the branches of nullable fields.
 
-    On the wire that branch is one byte, so a schema with those bytes as fixed fields writes the same record. There is
+    On the wire a branch is one byte, so a schema with those bytes as fixed fields writes the same record. There is
     one such schema for each set of nulls, and records have few of those.
     """
 
@@ -61,12 +63,17 @@ class _Writer:
         self._shape = lru_cache(maxsize=512)(self._flatten)
 
     def write(self, buffer: BytesIO, record: Json) -> None:
-        schema, branches, last = self._shape(tuple(map(is_, map(record.get, self._nullable), repeat(None))))
+        nulls = tuple(map(is_, map(record.get, self._nullable), repeat(None)))
+        schema, branches, trailing = self._shape(nulls)
         schemaless_writer(buffer, schema, record | branches)
-        buffer.write(last)
+        buffer.write(trailing)
 
     def _flatten(self, nulls: tuple[bool, ...]) -> tuple[Any, Json, bytes]:
-        is_null, fields, branches, pending = dict(zip(self._nullable, nulls, strict=True)), [], dict[str, bytes](), b""
+        """The schema for one set of nulls, the values of its fixed fields, and the branch bytes that end the record."""
+        is_null = dict(zip(self._nullable, nulls, strict=True))
+        fields = []
+        branches: dict[str, bytes] = {}
+        pending = b""
         for field in self._fields:
             name = field["name"]
             if name in is_null:
@@ -77,60 +84,65 @@ class _Writer:
             if pending:
                 branch = f"branch_of_{name}"
                 fields.append({"name": branch, "type": {"type": "fixed", "name": branch, "size": len(pending)}})
-                branches[branch], pending = pending, b""
+                branches[branch] = pending
+                pending = b""
             fields.append(field)
-        return (
-            parse_schema({"type": "record", "name": "Flat", "namespace": "cabine", "fields": fields}),
-            branches,
-            pending,
-        )
+        schema = parse_schema({"type": "record", "name": "Flat", "namespace": "cabine", "fields": fields})
+        return schema, branches, pending
 
 
 class Contract:
+    """One public topic's schema: writes its present version, and reads every released one."""
+
     def __init__(self, name: str) -> None:
-        self.name, folder = name, files("cabine.schemas")
+        self.name = name
+        folder = files("cabine.schemas")
         self.schema: Json = json.loads(folder.joinpath(f"{name}.avsc").read_bytes())
         self.released: list[Json] = [
             json.loads(file.read_bytes())
             for file in folder.joinpath("released").iterdir()
             if file.name.startswith(f"{name}.")
         ]
-        self._current, self._marker = _parse(self.schema), _marker(self.schema)
-        self.plain, self._write = self._current.plain, _Writer(_without_logical_types(self.schema)).write
+        self._current = _parse(self.schema)
+        self._marker = _marker(self.schema)
+        self.plain = self._current.plain
+        self._write = _Writer(_without_logical_types(self.schema)).write
         self._writers = {_marker(schema): _parse(schema) for schema in self.released} | {self._marker: self._current}
 
     def use_registry(self, our_id: int, schemas: Mapping[int, Json]) -> None:
-        """`schemas` are the subject's versions by id. Those that are not a release of ours stay unreadable."""
+        """Writes under `our_id` from now on, and also reads the ids of those `schemas` that are releases of ours."""
         for schema_id, schema in schemas.items():
             if parsed := self._writers.get(_marker(schema)):
                 self._writers[b"\0" + schema_id.to_bytes(4)] = parsed
         self._marker = b"\0" + our_id.to_bytes(4)
 
     def encode(self, record: Json) -> bytes:
-        """A field left out is null, a key that the schema lacks is ignored, and a union takes (name, value)."""
+        """The record's bytes. A field left out is null, an unknown key is ignored, and a union takes (name, value)."""
         buffer = BytesIO()
         buffer.write(self._marker)
         self._write(buffer, record)
         return buffer.getvalue()
 
     def decode(self, data: bytes) -> Json:
-        """As `encode` takes it."""
-        return self._read(data, 0, return_record_name=True)
+        """The record, as `encode` takes it."""
+        return self._read(data, rich=False)
 
     def decode_rich(self, data: bytes) -> Json:
-        """With datetimes and dates, for people."""
-        return self._read(data, 1)
+        """The record with datetimes and dates, for people."""
+        return self._read(data, rich=True)
 
-    def _read(self, data: bytes, form: int, **options: Any) -> Json:
-        marker = data[: 5 if data.startswith(b"\0") else 10]
+    def _read(self, data: bytes, rich: bool) -> Json:
+        marker = data[: _REGISTRY_MARKER_BYTES if data.startswith(b"\0") else _FINGERPRINT_MARKER_BYTES]
         writer = self._writers.get(marker)
         if writer is None:
             raise NotAvro(f"it does not start with the fingerprint, or the registry's id, of {self.name}.avsc")
         buffer = BytesIO(data)
         buffer.seek(len(marker))
+        written_as = writer.rich if rich else writer.plain
+        current = self._current.rich if rich else self._current.plain
+        read_as = None if writer is self._current else current
         try:
-            reader = None if writer is self._current else self._current[form]
-            record = schemaless_reader(buffer, writer[form], reader, **options)
+            record = schemaless_reader(buffer, written_as, read_as, return_record_name=not rich)
         except (EOFError, IndexError, OverflowError, ValueError):
             raise NotAvro(f"it is not a record of {self.name}.avsc") from None
         if buffer.tell() != len(data):

@@ -14,7 +14,10 @@ from cabine.schemas.codec import contract
 # A full order is under 2 kB.
 MAX_ORDER_BYTES = 16 * 1024
 
-CLIENT_HEADER, KEY_HEADER, SIGNATURE_HEADER = "cabine-client", "cabine-key", "cabine-signature"
+CLIENT_HEADER = "cabine-client"
+KEY_HEADER = "cabine-key"
+SIGNATURE_HEADER = "cabine-signature"
+
 T = TypeVar("T", Payment, Return, Context)
 
 
@@ -34,12 +37,13 @@ def encode(order: Order) -> bytes:
 
 
 def build(kind: type[T], fields: Mapping[str, Any]) -> T:
-    """Null and empty text both leave a field at its default."""
+    """A struct from its Avro fields. Null and empty text both leave a field at its default."""
     return kind(**{name: value for name, value in fields.items() if value is not None and value != ""})
 
 
 def from_record(record: Mapping[str, Any]) -> Order:
-    (name, fields), context = record["transfer"], record["context"] and build(Context, record["context"][1])
+    name, fields = record["transfer"]
+    context = record["context"] and build(Context, record["context"][1])
     transfer: Transfer = build(Return, fields) if name == "cabine.Return" else build(Payment, fields)
     return Order(record["lane"], record["client_id"], record["order_id"], record["issued_at"], transfer, context)
 
@@ -54,6 +58,7 @@ def _signature(key: bytes, value: bytes) -> bytes:
 
 
 def sign(value: bytes, client_id: str, key_id: str, key: bytes) -> list[tuple[str, bytes]]:
+    """The headers with which a client signs an encoded order."""
     return [
         (CLIENT_HEADER, client_id.encode()),
         (KEY_HEADER, key_id.encode()),

@@ -17,11 +17,15 @@ _PARTY = ("document", "branch", "account", "account_type")
 
 @lru_cache(maxsize=16)
 def _days(day: str | None) -> int | None:
+    """An ISO date as Avro stores it: in days since 1970."""
     return None if day is None else (date.fromisoformat(day) - date(1970, 1, 1)).days
 
 
 def _common(operation: Operation) -> dict[str, Any]:
-    transfer, order, rejection = operation.transfer, operation.order, operation.rejection
+    """The fields that all three topics have."""
+    transfer = operation.transfer
+    order = operation.order
+    rejection = operation.rejection
     record = {
         "event_id": f"{transfer.operation_id}:{operation.sequence}",
         "sequence": operation.sequence,
@@ -36,16 +40,20 @@ def _common(operation: Operation) -> dict[str, Any]:
         "finished_at": operation.finished_at,
     }
     if order:
-        record["client_id"], record["order_id"] = order.client_id, order.order_id
-        record["issued_at"], record["order_digest"] = order.issued_at, order.digest
+        record["client_id"] = order.client_id
+        record["order_id"] = order.order_id
+        record["issued_at"] = order.issued_at
+        record["order_digest"] = order.digest
     if rejection:
         record.update(rejected_by=rejection.by, cause=rejection.cause, code=rejection.code)
     # The fields of an invalid order can hold anything, a name in the wrong column included.
     if not (rejection and rejection.field):
-        record["payer_ispb"], record["receiver_ispb"] = transfer.payer_ispb or None, transfer.receiver_ispb or None
+        record["payer_ispb"] = transfer.payer_ispb or None
+        record["receiver_ispb"] = transfer.receiver_ispb or None
         record["priority"] = transfer.priority
         if isinstance(transfer, Payment):
-            record["initiation_form"], record["purpose"] = transfer.initiation_form, transfer.purpose
+            record["initiation_form"] = transfer.initiation_form
+            record["purpose"] = transfer.purpose
             record["accepted_at"] = transfer.accepted_at or None
     return record
 

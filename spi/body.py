@@ -12,6 +12,7 @@ MAX_PARTS = 10
 MAX_BODY_BYTES = 24 * 1024 * 1024
 XML = "application/xml; charset=utf-8"
 
+# zlib's `wbits` for the gzip format.
 _GZIP = 31
 _BOUNDARY = re.compile(r'multipart/mixed\s*;.*?\bboundary="?([^";]{1,70})', re.IGNORECASE)
 _RESOURCE_ID = re.compile(rb"^PI-ResourceId:[ \t]*([!-~]{1,64})", re.IGNORECASE | re.MULTILINE)
@@ -36,7 +37,7 @@ def pack(parts: Sequence[Part], multipart: bool, gzip: bool = True) -> tuple[dic
         [(content, resource_id)] = parts
         headers = {"Content-Type": XML} | ({"PI-ResourceId": resource_id} if resource_id else {})
     if gzip:
-        return headers | {"Content-Encoding": "gzip"}, zlib.compress(content, 1, _GZIP)
+        return headers | {"Content-Encoding": "gzip"}, zlib.compress(content, level=1, wbits=_GZIP)
     return headers, content
 
 

@@ -2,6 +2,7 @@
 
 
 def cost(name: str, transactions: int) -> float:
+    """The tokens that a message of this type takes."""
     return {"pacs.008": transactions, "trck.002": transactions, "pacs.002": 0.2 * transactions}.get(name, 1)
 
 
@@ -23,5 +24,6 @@ class Bucket:
         self._tokens -= tokens
 
     def empty(self, now_s: float) -> None:
-        """ICOM answered 429, so its bucket is emptier than we thought."""
-        self._tokens, self._counted_at_s = 0, now_s
+        """Drops all tokens, after a 429: ICOM's bucket is emptier than we thought."""
+        self._tokens = 0
+        self._counted_at_s = now_s

@@ -50,7 +50,7 @@ class Catalog:
             raise ValueError(f"{self.files[definition]} is not a valid XSD: {error}") from None
 
     def _import(self, definition: str, namespace: str) -> str:
-        """Checks the file first. libxml2 passes over an import that it cannot open, or that is of another namespace."""
+        """An XSD's `import` element. Checks the file, since libxml2 passes over one that is unreadable or wrong."""
         path = self.files[definition]
         try:
             root = etree.fromstring(path.read_bytes(), etree.XMLParser(resolve_entities=False))

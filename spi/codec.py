@@ -16,6 +16,7 @@ class Verified(NamedTuple):
 
 
 def verify(data: bytes, at: Instant, trust: Trust, catalog: Catalog | None, sender: str, recipient: str) -> Verified:
+    """The message's header and body. Raises `BadMessage` unless it is authentic, valid and addressed as expected."""
     message = envelope.read(data)
     trust.verify(signature.examine(message), at)
     if catalog is not None:

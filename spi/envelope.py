@@ -46,7 +46,8 @@ class Unsigned(NamedTuple):
         return "https://www.bcb.gov.br/pi/" + self.definition.replace(".spi.", "/")
 
     def to_bytes(self) -> bytes:
-        header, document = f"<AppHdr>{self.header}<Sgntr/></AppHdr>", f"<Document>{self.document}</Document>"
+        header = f"<AppHdr>{self.header}<Sgntr/></AppHdr>"
+        document = f"<Document>{self.document}</Document>"
         return f'<Envelope xmlns="{self.namespace}">{header}{document}</Envelope>'.encode()
 
 
@@ -96,7 +97,7 @@ def read(data: bytes) -> Envelope:
     # The envelope itself is unsigned, so anything else in it could be a forgery beside the signed original.
     if [child.tag for child in root] != [f"{{{namespace}}}AppHdr", f"{{{namespace}}}Document"]:
         raise BadMessage("wrapped", "the envelope must hold one AppHdr, one Document and nothing else")
-    return Envelope(root, namespace, name, version, root[0], root[1])
+    return Envelope(root, namespace, name, version, header_element=root[0], document=root[1])
 
 
 def glimpse_message_id(data: bytes) -> str | None:

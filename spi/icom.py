@@ -39,7 +39,8 @@ class Delivery(NamedTuple):
 
 class Icom:
     def __init__(self, url: str, ispb: str, tls: ssl.SSLContext, timeout_s: float) -> None:
-        base, self._timeout_s = httpx.URL(url), timeout_s
+        base = httpx.URL(url)
+        self._timeout_s = timeout_s
         self._post_url = base.join(f"/api/v1/in/{ispb}/msgs")
         self.start_url = base.join(f"/api/v1/out/{ispb}/stream/start")
 
@@ -54,28 +55,30 @@ class Icom:
             )
 
         # Long polls get a pool of their own, so that they never hold up a POST.
-        self._sending, self._reading = client(MAX_POSTS, timeout_s), client(MAX_STREAMS + 1, 60)
+        self._sending = client(connections=MAX_POSTS, read_timeout_s=timeout_s)
+        self._reading = client(connections=MAX_STREAMS + 1, read_timeout_s=60)
 
     async def aclose(self) -> None:
         await self._sending.aclose()
         await self._reading.aclose()
 
     async def post(self, messages: list[bytes]) -> list[str | None]:
-        """Each message's PI-ResourceId. Success means only that the SPI has stored them."""
+        """Posts the messages, and returns each one's PI-ResourceId. That means only that the SPI has stored them."""
         headers, content = body.pack([Part(message) for message in messages], multipart=len(messages) > 1)
         request = self._sending.build_request("POST", self._post_url, headers=headers, content=content)
         try:
             # httpx times each read and write apart, so an answer that drips would hold its connection for ever.
             async with asyncio.timeout(3 * self._timeout_s):
-                response, _ = await _exchange(self._sending, request, (201,))
+                response, _ = await _exchange(self._sending, request, expected=(201,))
         except TimeoutError:
             raise IcomError(None, "Timeout") from None
         resource_ids = [each.strip()[:64] or None for each in response.headers.get("PI-ResourceId", "").split(",")]
         return resource_ids if len(resource_ids) == len(messages) else [None] * len(messages)
 
     async def pull(self, url: httpx.URL) -> Delivery:
+        """Long-polls a stream for its next messages. This acknowledges those that came with `url`."""
         request = self._reading.build_request("GET", url, headers={"Accept": "multipart/mixed"})
-        response, content = await _exchange(self._reading, request, (200, 204))
+        response, content = await _exchange(self._reading, request, expected=(200, 204))
         try:
             parts = body.unpack(response.headers, content) if response.status_code == 200 else []
         except BadMessage:
@@ -87,18 +90,20 @@ class Icom:
             return Delivery(parts, None)
 
     async def close_stream(self, url: httpx.URL) -> None:
-        await _exchange(self._reading, self._reading.build_request("DELETE", url), (200, 204, 410))
+        await _exchange(self._reading, self._reading.build_request("DELETE", url), expected=(200, 204, 410))
 
     async def versions(self, direction: str) -> list[str]:
         """The messages that the SPI takes (`in`) or sends (`out`), such as pacs.008.spi.1.16."""
         request = self._sending.build_request("GET", self._post_url.join(f"/api/v1/{direction}/catalog"))
-        response, content = await _exchange(self._sending, request, (200,))
-        return [each.text or "" for each in parse(body.unpack(response.headers, content)[0].data).iter("{*}Message")]
+        response, content = await _exchange(self._sending, request, expected=(200,))
+        catalog = parse(body.unpack(response.headers, content)[0].data)
+        return [each.text or "" for each in catalog.iter("{*}Message")]
 
     async def download(self, url: str, file: IO[bytes], limit: int) -> None:
-        """From ARQ, which is another host under the same certificates."""
+        """Fetches a statement file from ARQ, BCB's file server, which is another host under the same certificates."""
         headers = {"Host": httpx.URL(url).host, "Accept-Encoding": "identity"}
-        await _exchange(self._reading, self._reading.build_request("GET", url, headers=headers), (200,), file, limit)
+        request = self._reading.build_request("GET", url, headers=headers)
+        await _exchange(self._reading, request, expected=(200,), file=file, limit=limit)
 
 
 async def _exchange(
@@ -108,7 +113,10 @@ async def _exchange(
     file: IO[bytes] | None = None,
     limit: int = body.MAX_BODY_BYTES,
 ) -> tuple[httpx.Response, bytes]:
-    """The body goes to `file` if there is one. It is cut short past `limit`, which whoever reads it will notice."""
+    """Makes one request, and returns the response and its raw body. Raises `IcomError` unless its status is expected.
+
+    The body goes to `file` if there is one. It is cut short past `limit`, which whoever reads it will notice.
+    """
     if request.url.scheme != "https":
         raise IcomError(None, "the URL is not https")
     content = BytesIO()

@@ -21,17 +21,21 @@ from cabine.spi.xml import BadMessage, Element, escape
 
 T = TypeVar("T", bound=Struct)
 Values: TypeAlias = dict[str, Any]
-_Reader: TypeAlias = Callable[[Element, Values], None]
-_Writer: TypeAlias = Callable[[Values], str]
+# Adds what an element holds to the values, and gives the XML for the values.
+_Read: TypeAlias = Callable[[Element, Values], None]
+_Write: TypeAlias = Callable[[Values], str]
 
 
 class Kind(NamedTuple):
+    """How a value is read from its text, and written. One with `currency` has the attribute Ccy="BRL"."""
+
     parse: Callable[[str], Any]
     write: Callable[[Any], str]
     currency: bool = False
 
 
 def matching(pattern: str | re.Pattern[str], parse: Callable[[str], Any] = str) -> Kind:
+    """The kind of a text that must match the pattern whole."""
     matches = re.compile(pattern).fullmatch
 
     def checked(text: str) -> Any:
@@ -46,17 +50,21 @@ def text(length: int) -> Kind:
     return matching(rf"(?s).{{1,{length}}}")
 
 
-AMOUNT = Kind(money.from_text, money.to_text, currency=True)
+AMOUNT = Kind(parse=money.from_text, write=money.to_text, currency=True)
 BOOLEAN = Kind(
-    matching(r"\s*(true|false|1|0)\s*", lambda s: s.strip() in ("true", "1")).parse, lambda v: str(v).lower()
+    parse=matching(r"\s*(true|false|1|0)\s*", lambda raw: raw.strip() in ("true", "1")).parse,
+    write=lambda value: str(value).lower(),
 )
-COUNT = Kind(matching("[0-9]{1,15}", int).parse, str)
+COUNT = Kind(parse=matching("[0-9]{1,15}", int).parse, write=str)
 DATE = Kind(
-    matching(r"\s*[0-9-]{10}(Z|[+-][0-9:]{5})?\s*", lambda s: str(date.fromisoformat(s.strip()[:10]))).parse, str
+    parse=matching(r"\s*[0-9-]{10}(Z|[+-][0-9:]{5})?\s*", lambda raw: str(date.fromisoformat(raw.strip()[:10]))).parse,
+    write=str,
 )
 INSTANT = Kind(
-    matching(r"[0-9-]{10}T[0-9:]{8}\.[0-9]{3}Z", lambda s: time.from_datetime(datetime.fromisoformat(s))).parse,
-    time.to_text,
+    parse=matching(
+        r"[0-9-]{10}T[0-9:]{8}\.[0-9]{3}Z", lambda raw: time.from_datetime(datetime.fromisoformat(raw))
+    ).parse,
+    write=time.to_text,
 )
 
 
@@ -107,10 +115,13 @@ class ByCode:
 
 
 Part: TypeAlias = Field | Fixed | Derived | Many | ByCode
+# The parts under one element, each with the tags that lead from there to it.
 _Branch: TypeAlias = list[tuple[list[str], Part]]
 
 
 class Layout(Generic[T]):
+    """Reads and writes one struct. Its parts are compiled once into nested functions, for speed."""
+
     def __init__(self, struct: type[T], *parts: Part) -> None:
         self.struct = struct
         branch = _branch(parts)
@@ -145,21 +156,30 @@ def _branch(parts: tuple[Part, ...]) -> _Branch:
 
 
 def _children(branch: _Branch) -> list[tuple[str, _Branch]]:
-    """Neighbouring parts whose paths start alike share that element."""
-    return [(tag, [(path[1:], part) for path, part in group]) for tag, group in groupby(branch, lambda b: b[0][0])]
+    """Each child element's tag and branch. Neighbouring parts whose paths start alike share that element."""
+    return [
+        (tag, [(path[1:], part) for path, part in group])
+        for tag, group in groupby(branch, key=lambda entry: entry[0][0])
+    ]
+
+
+def _leaf(branch: _Branch) -> Part | None:
+    """The part that stands at the branch's own element, or None if its parts are further down."""
+    path, part = branch[0]
+    return None if path else part
 
 
 def _kind(field: Field) -> Kind:
     return field.kind or matching(SHAPES[field.name][0])
 
 
-def _reader(branch: _Branch, namespace: str) -> _Reader:
+def _reader(branch: _Branch, namespace: str) -> _Read:
     readers = {
-        f"{{{namespace}}}{tag}": _reader(below, namespace) if below[0][0] else _part_reader(below[0][1], namespace)
+        f"{{{namespace}}}{tag}": _part_reader(leaf, namespace) if (leaf := _leaf(below)) else _reader(below, namespace)
         for tag, below in _children(branch)
         if not all(isinstance(part, Fixed | Derived) for _, part in below)
     }
-    reader_of: Callable[[Any], _Reader | None] = readers.get
+    reader_of: Callable[[Any], _Read | None] = readers.get
 
     def read(element: Element, values: Values) -> None:
         for child in element:
@@ -169,7 +189,7 @@ def _reader(branch: _Branch, namespace: str) -> _Reader:
     return read
 
 
-def _part_reader(part: Part, namespace: str) -> _Reader:
+def _part_reader(part: Part, namespace: str) -> _Read:
     if isinstance(part, Many):
 
         def read_item(element: Element, values: Values) -> None:
@@ -194,7 +214,8 @@ def _part_reader(part: Part, namespace: str) -> _Reader:
         return read_coded
 
     assert isinstance(part, Field)
-    name, (parse, _, currency) = part.name, _kind(part)
+    name = part.name
+    parse, _, currency = _kind(part)
 
     def read_field(element: Element, values: Values) -> None:
         if name in values or len(element) or (currency and element.get("Ccy") != "BRL"):
@@ -207,17 +228,18 @@ def _part_reader(part: Part, namespace: str) -> _Reader:
     return read_field
 
 
-def _writer(branch: _Branch, before: str = "", after: str = "") -> _Writer:
+def _writer(branch: _Branch, before: str = "", after: str = "") -> _Write:
     """Writes the branch between `before` and `after`, or nothing at all if none of its fields has a value."""
     children = _children(branch)
     if len(children) == 1:
         tag, below = children[0]
-        if below[0][0]:
-            return _writer(below, f"{before}<{tag}>", f"</{tag}>{after}")
-        return _part_writer(below[0][1], tag, before, after)
+        if leaf := _leaf(below):
+            return _part_writer(leaf, tag, before, after)
+        return _writer(below, f"{before}<{tag}>", f"</{tag}>{after}")
 
     writers = [_writer([([tag, *path], part) for path, part in below]) for tag, below in children]
     fixed = [all(isinstance(part, Fixed) for _, part in below) for _, below in children]
+    # What the group holds when none of its fields has a value. A group of only fixed parts is always written.
     bare = None if all(fixed) else "".join(write({}) for write, alone in zip(writers, fixed, strict=True) if alone)
 
     def write_group(values: Values) -> str:
@@ -227,8 +249,9 @@ def _writer(branch: _Branch, before: str = "", after: str = "") -> _Writer:
     return write_group
 
 
-def _part_writer(part: Part, tag: str, before: str, after: str) -> _Writer:
-    start, end = f"<{tag}>", f"</{tag}>"
+def _part_writer(part: Part, tag: str, before: str, after: str) -> _Write:
+    start = f"<{tag}>"
+    end = f"</{tag}>"
 
     def around(items: list[str]) -> str:
         return before + start + (end + start).join(items) + end + after if items else ""
@@ -244,9 +267,15 @@ def _part_writer(part: Part, tag: str, before: str, after: str) -> _Writer:
         case ByCode():
             write_pair = _writer(_branch(part.parts))
             return lambda values: around(
-                [write_pair({"code": c, "value": values[n]}) for c, n in part.names.items() if values[n] is not None]
+                [
+                    write_pair({"code": code, "value": values[name]})
+                    for code, name in part.names.items()
+                    if values[name] is not None
+                ]
             )
         case Field():
-            name, (_, write, currency) = part.name, _kind(part)
-            head, tail = before + (f'<{tag} Ccy="BRL">' if currency else start), end + after
+            name = part.name
+            _, write, currency = _kind(part)
+            head = before + (f'<{tag} Ccy="BRL">' if currency else start)
+            tail = end + after
             return lambda values: "" if (value := values[name]) is None else head + write(value) + tail

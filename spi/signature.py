@@ -29,7 +29,8 @@ _C14N = "http://www.w3.org/2001/10/xml-exc-c14n#"
 _ENVELOPED = NAMESPACE + "enveloped-signature"
 _RSA_SHA256 = "http://www.w3.org/2001/04/xmldsig-more#rsa-sha256"
 _SHA256 = "http://www.w3.org/2001/04/xmlenc#sha256"
-_PADDING, _HASH = PKCS1v15(), SHA256()
+_PADDING = PKCS1v15()
+_HASH = SHA256()
 
 
 def certificate_id(certificate: x509.Certificate) -> str:
@@ -62,7 +63,7 @@ def _digest(text: str) -> str:
 
 
 class SigningUnavailable(Exception):
-    pass
+    """A remote key gave no valid signature."""
 
 
 class RemoteKey(Protocol):
@@ -74,7 +75,8 @@ class Signer:
     """Signs what our own writer made. That is canonical already, so nothing is parsed."""
 
     def __init__(self, certificate: x509.Certificate, key: RSAPrivateKey | RemoteKey) -> None:
-        self._key, self._public_key = key, certificate.public_key()
+        self._key = key
+        self._public_key = certificate.public_key()
         # Whether `sign` waits on a device, and so belongs in a thread.
         self.blocks = not isinstance(key, RSAPrivateKey)
         issuer = ", ".join(part.rfc4514_string() for part in reversed(certificate.issuer.rdns))
@@ -87,7 +89,7 @@ class Signer:
         self._key_info_digest = _digest(f"<ds:KeyInfo{_XMLNS}{self._key_info}")
 
     def sign(self, message: Unsigned) -> bytes:
-        """RSA PKCS#1 v1.5 has no randomness: the same message always gives the same bytes."""
+        """The signed message. RSA PKCS#1 v1.5 has no randomness, so the same one always gives the same bytes."""
         xmlns = f' xmlns="{message.namespace}"'
         signed_info = _SIGNED_INFO % (
             self._key_info_digest,
@@ -136,12 +138,13 @@ def _reference_shape(*transforms: str) -> list[tuple[object, str | None]]:
 
 _PARTS = [_DS + "SignedInfo", _DS + "SignatureValue", _DS + "KeyInfo"]
 _METHODS = [(_DS + "CanonicalizationMethod", _C14N), (_DS + "SignatureMethod", _RSA_SHA256)]
-_PLAIN_REFERENCE, _HEADER_REFERENCE = _reference_shape(_C14N), _reference_shape(_ENVELOPED, _C14N)
+_PLAIN_REFERENCE = _reference_shape(_C14N)
+_HEADER_REFERENCE = _reference_shape(_ENVELOPED, _C14N)
 _KEY_INFO = [_DS + tag for tag in ("X509Data", "X509IssuerSerial", "X509IssuerName", "X509SerialNumber")]
 _DIGEST_TEXT = re.compile(rb"DigestValue>[A-Za-z0-9+/]{43}=<")
 
 
-def _unless(condition: bool, text: str) -> None:
+def _require(condition: bool, text: str) -> None:
     if not condition:
         raise BadMessage("wrong_profile", f"the signature is not in the SPI's profile: {text}")
 
@@ -168,36 +171,43 @@ def _header_without(signature: Element, holder: Element, header: Element) -> byt
 def _uris(signed_info: bytes) -> list[str | None]:
     """What SignedInfo refers to, if it is in the profile. Without its digests, a signer's is always the same."""
     parts = list(parse(signed_info))
-    _unless(len(parts) == 5, "it must have three references")
-    _unless(_shape(parts[0]) + _shape(parts[1]) == _METHODS, "it must use exclusive C14N and RSA-SHA256")
+    _require(len(parts) == 5, "it must have three references")
+    _require(_shape(parts[0]) + _shape(parts[1]) == _METHODS, "it must use exclusive C14N and RSA-SHA256")
     for reference in parts[2:]:
         expected = _HEADER_REFERENCE if reference.get("URI") == "" else _PLAIN_REFERENCE
-        _unless(_shape(reference) == expected, "a reference has other transforms, or another digest")
+        _require(_shape(reference) == expected, "a reference has other transforms, or another digest")
     return [reference.get("URI") for reference in parts[2:]]
 
 
 def examine(envelope: Envelope) -> Signature:
+    """Checks the signature's form, and works out its digests. `Trust.verify` says whether to believe it."""
     signatures = list(envelope.root.iter(_DS + "Signature"))
     if not signatures:
         raise BadMessage("unsigned", "the message has no signature")
-    signature, header = signatures[0], envelope.header_element
+    signature = signatures[0]
+    header = envelope.header_element
     holder = next(header.iterchildren(f"{{{envelope.namespace}}}Sgntr"), None)
     if len(signatures) > 1 or holder is None or list(holder) != [signature]:
         raise BadMessage("wrapped", "the message must have one signature, alone in AppHdr/Sgntr")
     parts = list(signature)
-    _unless([part.tag for part in parts] == _PARTS, "it must hold SignedInfo, SignatureValue and KeyInfo")
+    _require([part.tag for part in parts] == _PARTS, "it must hold SignedInfo, SignatureValue and KeyInfo")
     signed_info, value, key_info = parts
     names = list(key_info.iterdescendants())
-    _unless([node.tag for node in names] == _KEY_INFO, "KeyInfo must hold only an issuer and a serial number")
+    _require([node.tag for node in names] == _KEY_INFO, "KeyInfo must hold only an issuer and a serial number")
 
     canonical_signed_info = canonical(signed_info)
     uris = _uris(_DIGEST_TEXT.sub(b"DigestValue><", canonical_signed_info))
-    targets = {f"#{key_info.get('Id')}": canonical(key_info), None: canonical(envelope.document)}
-    targets[""] = _header_without(signature, holder, header)
-    _unless(targets.keys() == set(uris), "it must refer to KeyInfo, AppHdr and Document")
-    digests_match = [sha256(targets[uri]).digest() for uri in uris] == [_base64(each[2]) for each in signed_info[2:]]
-    issuer, serial = names[2].text or "", (names[3].text or "").strip()
-    return Signature(issuer, serial, canonical_signed_info, _base64(value), digests_match)
+    targets = {
+        f"#{key_info.get('Id')}": canonical(key_info),
+        None: canonical(envelope.document),
+        "": _header_without(signature, holder, header),
+    }
+    _require(targets.keys() == set(uris), "it must refer to KeyInfo, AppHdr and Document")
+    actual_digests = [sha256(targets[uri]).digest() for uri in uris]
+    signed_digests = [_base64(reference[2]) for reference in signed_info[2:]]
+    issuer = names[2].text or ""
+    serial = (names[3].text or "").strip()
+    return Signature(issuer, serial, canonical_signed_info, _base64(value), actual_digests == signed_digests)
 
 
 def _comparable(name: x509.Name) -> list[tuple[str, str]]:
@@ -228,11 +238,14 @@ class Trust:
             key = certificate.public_key()
             if not isinstance(key, RSAPublicKey):
                 raise ValueError(f"the certificate of {certificate.subject.rfc4514_string()} has no RSA key")
-            start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
-            trusted = _Trusted(_comparable(certificate.issuer), key, range(from_datetime(start), from_datetime(end)))
+            valid = range(
+                from_datetime(certificate.not_valid_before_utc), from_datetime(certificate.not_valid_after_utc)
+            )
+            trusted = _Trusted(_comparable(certificate.issuer), key, valid)
             self._by_serial.setdefault(str(certificate.serial_number), []).append(trusted)
 
     def verify(self, signature: Signature, at: Instant) -> None:
+        """Raises `BadMessage` unless the message is as it was signed, by a trusted certificate that is valid `at`."""
         if not signature.digests_match:
             raise BadMessage("altered", "the message was changed after it was signed")
         issuer = _parse_issuer(signature.issuer)

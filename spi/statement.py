@@ -106,7 +106,7 @@ def _unreadable(why: str) -> BadMessage:
 
 
 def _text_lines(file: IO[bytes]) -> Iterator[str]:
-    """A file of no bytes, or a zip of no files, has no lines."""
+    """The lines of the CSV in the zip. A file of no bytes, or a zip of no files, has none."""
     if not file.seek(0, io.SEEK_END):
         return
     try:
@@ -188,7 +188,7 @@ def _classify(cells: dict[str, str]) -> tuple[Kind, str]:
 
 
 def _instant(text: str | None, heading: str) -> Instant | None:
-    """A time with no zone is in UTC, as all the SPI's are."""
+    """A cell's time. One with no zone is in UTC, as all the SPI's are."""
     if not text:
         return None
     try:

@@ -18,10 +18,10 @@ class Refusal(Struct):
 
 
 TYPE = MessageType(
-    "admi.002",
-    "admi.002.001.01",
-    ("1.5",),
-    Layout(
+    name="admi.002",
+    root="admi.002.001.01",
+    versions=("1.5",),
+    layout=Layout(
         Refusal,
         Field("RltdRef/Ref", "reference", text(33)),
         Field("Rsn/RjctgPtyRsn", "reason", text(35)),

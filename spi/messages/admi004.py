@@ -11,8 +11,8 @@ class Notice(Struct):
 
 
 TYPE = MessageType(
-    "admi.004",
-    "SysEvtNtfctn",
-    ("1.2",),
-    Layout(Notice, Fixed("EvtInf/EvtCd", "SPI"), Field("EvtInf/EvtDesc", "text", text(1000))),
+    name="admi.004",
+    root="SysEvtNtfctn",
+    versions=("1.2",),
+    layout=Layout(Notice, Fixed("EvtInf/EvtCd", "SPI"), Field("EvtInf/EvtDesc", "text", text(1000))),
 )

@@ -17,10 +17,10 @@ class Member(Grouped):
 _AT = "RptOrErr/Rpt/MmbOrErr/Mmb"
 
 TYPE = MessageType(
-    "camt.014",
-    "RtrMmb",
-    ("1.6",),
-    Layout(
+    name="camt.014",
+    root="RtrMmb",
+    versions=("1.6",),
+    layout=Layout(
         Member,
         *MESSAGE_HEADER,
         Field("RptOrErr/Rpt/MmbId/ClrSysMmbId/MmbId", "ispb", ISPB),

@@ -28,9 +28,9 @@ _RECEIPT = Layout(
 )
 
 TYPE = MessageType(
-    "camt.025",
-    "Rct",
-    ("1.0",),
-    Layout(Receipts, *MESSAGE_HEADER, Many("RctDtls", "transactions", _RECEIPT)),
+    name="camt.025",
+    root="Rct",
+    versions=("1.0",),
+    layout=Layout(Receipts, *MESSAGE_HEADER, Many("RctDtls", "transactions", _RECEIPT)),
     secondary=True,
 )

@@ -16,10 +16,10 @@ class CancellationAnswer(Assigned, kw_only=True):
 _AT = "CxlDtls/OrgnlPmtInfAndSts"
 
 TYPE = MessageType(
-    "camt.029",
-    "RsltnOfInvstgtn",
-    ("1.2",),
-    Layout(
+    name="camt.029",
+    root="RsltnOfInvstgtn",
+    versions=("1.2",),
+    layout=Layout(
         CancellationAnswer,
         *ASSIGNMENT,
         Fixed("Sts/Conf", "INFO"),

@@ -26,5 +26,8 @@ _REPORT = Layout(
 )
 
 TYPE = MessageType(
-    "camt.052", "BkToCstmrAcctRpt", ("1.3",), Layout(Reports, *GROUP_HEADER, Many("Rpt", "transactions", _REPORT))
+    name="camt.052",
+    root="BkToCstmrAcctRpt",
+    versions=("1.3",),
+    layout=Layout(Reports, *GROUP_HEADER, Many("Rpt", "transactions", _REPORT)),
 )

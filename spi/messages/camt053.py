@@ -39,5 +39,8 @@ _STATEMENT = Layout(
 )
 
 TYPE = MessageType(
-    "camt.053", "BkToCstmrStmt", ("1.4",), Layout(Statements, *GROUP_HEADER, Many("Stmt", "transactions", _STATEMENT))
+    name="camt.053",
+    root="BkToCstmrStmt",
+    versions=("1.4",),
+    layout=Layout(Statements, *GROUP_HEADER, Many("Stmt", "transactions", _STATEMENT)),
 )

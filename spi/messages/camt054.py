@@ -139,8 +139,8 @@ _ENTRY = Layout(
 )
 
 TYPE = MessageType(
-    "camt.054",
-    "BkToCstmrDbtCdtNtfctn",
-    ("1.16",),
-    Layout(Entries, *GROUP_HEADER, Many("Ntfctn", "transactions", _ENTRY)),
+    name="camt.054",
+    root="BkToCstmrDbtCdtNtfctn",
+    versions=("1.16",),
+    layout=Layout(Entries, *GROUP_HEADER, Many("Ntfctn", "transactions", _ENTRY)),
 )

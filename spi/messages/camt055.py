@@ -17,10 +17,10 @@ class ChargeCancellation(Assigned, kw_only=True):
 _AT = "Undrlyg/OrgnlPmtInfAndCxl"
 
 TYPE = MessageType(
-    "camt.055",
-    "CstmrPmtCxlReq",
-    ("1.1",),
-    Layout(
+    name="camt.055",
+    root="CstmrPmtCxlReq",
+    versions=("1.1",),
+    layout=Layout(
         ChargeCancellation,
         *ASSIGNMENT,
         Field(f"{_AT}/PmtCxlId", "request_id", request_id("CA")),

@@ -18,10 +18,10 @@ class Question(Grouped):
 
 
 TYPE = MessageType(
-    "camt.060",
-    "AcctRptgReq",
-    ("1.9",),
-    Layout(
+    name="camt.060",
+    root="AcctRptgReq",
+    versions=("1.9",),
+    layout=Layout(
         Question,
         *GROUP_HEADER,
         Field("RptgReq/Id", "operation_id", matching("[a-zA-Z0-9]{20,32}"), optional=True),

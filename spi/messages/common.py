@@ -22,6 +22,8 @@ PERSON = "Id/PrvtId/Othr/Id"
 
 
 class Grouped(Struct):
+    """The two fields that a document's own header has, and that message bodies inherit."""
+
     message_id: str
     created_at: Instant
 
@@ -43,6 +45,7 @@ class MessageType(Generic[T]):
     secondary: bool = False
 
     def has(self, feature: str, version: str) -> bool:
+        """Whether that version has the field or code."""
         return self.versions.index(version) >= self.versions.index(self.since.get(feature, self.versions[0]))
 
 

@@ -50,9 +50,9 @@ _STATUS = Layout(
 )
 
 TYPE = MessageType(
-    "pacs.002",
-    "FIToFIPmtStsRpt",
-    ("1.17", "1.18"),
-    Layout(Statuses, *GROUP_HEADER, Many("TxInfAndSts", "transactions", _STATUS)),
+    name="pacs.002",
+    root="FIToFIPmtStsRpt",
+    versions=("1.17", "1.18"),
+    layout=Layout(Statuses, *GROUP_HEADER, Many("TxInfAndSts", "transactions", _STATUS)),
     since={"AG01": "1.18"},
 )

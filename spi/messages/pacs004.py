@@ -25,10 +25,10 @@ _RETURN = Layout(
 )
 
 TYPE = MessageType(
-    "pacs.004",
-    "PmtRtr",
-    ("1.5",),
-    Layout(
+    name="pacs.004",
+    root="PmtRtr",
+    versions=("1.5",),
+    layout=Layout(
         Returns,
         *GROUP_HEADER,
         Derived("GrpHdr/NbOfTxs", lambda values: str(len(values["transactions"]))),

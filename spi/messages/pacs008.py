@@ -44,10 +44,10 @@ _PAYMENT = Layout(
 )
 
 TYPE = MessageType(
-    "pacs.008",
-    "FIToFICstmrCdtTrf",
-    ("1.15", "1.16"),
-    Layout(
+    name="pacs.008",
+    root="FIToFICstmrCdtTrf",
+    versions=("1.15", "1.16"),
+    layout=Layout(
         Payments,
         *GROUP_HEADER,
         Derived("GrpHdr/NbOfTxs", lambda values: str(len(values["transactions"]))),

@@ -24,5 +24,8 @@ _ADJUSTMENT = (
 _REQUEST = Layout(MandateRequest, *mandate("", "SC", _ADJUSTMENT), history(CRAT="requested_at", EXPR="expires_at"))
 
 TYPE = MessageType(
-    "pain.009", "MndtInitnReq", ("1.1",), Layout(MandateRequests, *GROUP_HEADER, Many("Mndt", "transactions", _REQUEST))
+    name="pain.009",
+    root="MndtInitnReq",
+    versions=("1.1",),
+    layout=Layout(MandateRequests, *GROUP_HEADER, Many("Mndt", "transactions", _REQUEST)),
 )

@@ -26,10 +26,10 @@ _CANCELLATION = Layout(
 )
 
 TYPE = MessageType(
-    "pain.011",
-    "MndtCxlReq",
-    ("1.3",),
-    Layout(
+    name="pain.011",
+    root="MndtCxlReq",
+    versions=("1.3",),
+    layout=Layout(
         MandateCancellations,
         *GROUP_HEADER,
         SENDER,

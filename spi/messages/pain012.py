@@ -45,10 +45,10 @@ _ANSWER = Layout(
 )
 
 TYPE = MessageType(
-    "pain.012",
-    "MndtAccptncRpt",
-    ("1.4",),
-    Layout(
+    name="pain.012",
+    root="MndtAccptncRpt",
+    versions=("1.4",),
+    layout=Layout(
         MandateAnswers, *GROUP_HEADER, SENDER, Many("UndrlygAccptncDtls", "transactions", _ANSWER, ("sender_ispb",))
     ),
 )

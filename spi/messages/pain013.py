@@ -74,10 +74,10 @@ _CHARGE = Layout(
 )
 
 TYPE = MessageType(
-    "pain.013",
-    "CdtrPmtActvtnReq",
-    ("2.2",),
-    Layout(
+    name="pain.013",
+    root="CdtrPmtActvtnReq",
+    versions=("2.2",),
+    layout=Layout(
         Charges,
         *GROUP_HEADER,
         Derived("GrpHdr/NbOfTxs", lambda values: str(len(values["transactions"]))),

@@ -36,10 +36,10 @@ _ANSWER = Layout(
 )
 
 TYPE = MessageType(
-    "pain.014",
-    "CdtrPmtActvtnReqStsRpt",
-    ("2.4",),
-    Layout(
+    name="pain.014",
+    root="CdtrPmtActvtnReqStsRpt",
+    versions=("2.4",),
+    layout=Layout(
         ChargeAnswers,
         *GROUP_HEADER,
         Fixed("GrpHdr/InitgPty/Id/OrgId/Othr/Id", "0" * 14),

@@ -9,5 +9,8 @@ class Echo(Grouped):
 
 
 TYPE = MessageType(
-    "pibr.001", "EchoReq", ("1.3",), Layout(Echo, *GROUP_HEADER, Field("EchoTxInf/Data", "data", text(35)))
+    name="pibr.001",
+    root="EchoReq",
+    versions=("1.3",),
+    layout=Layout(Echo, *GROUP_HEADER, Field("EchoTxInf/Data", "data", text(35))),
 )

@@ -9,5 +9,8 @@ class EchoReply(Grouped):
 
 
 TYPE = MessageType(
-    "pibr.002", "EchoRpt", ("1.3",), Layout(EchoReply, *GROUP_HEADER, Field("EchoTxInf/OrgnlData", "data", text(35)))
+    name="pibr.002",
+    root="EchoRpt",
+    versions=("1.3",),
+    layout=Layout(EchoReply, *GROUP_HEADER, Field("EchoTxInf/OrgnlData", "data", text(35))),
 )

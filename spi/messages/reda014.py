@@ -12,10 +12,10 @@ class Registration(Grouped):
 
 
 TYPE = MessageType(
-    "reda.014",
-    "PtyCreReq",
-    ("1.3",),
-    Layout(
+    name="reda.014",
+    root="PtyCreReq",
+    versions=("1.3",),
+    layout=Layout(
         Registration,
         *MESSAGE_HEADER,
         *party("Pty/PtyId/Id"),

@@ -13,10 +13,10 @@ class PartyStatus(Grouped):
 
 
 TYPE = MessageType(
-    "reda.016",
-    "PtyStsAdvc",
-    ("1.5",),
-    Layout(
+    name="reda.016",
+    root="PtyStsAdvc",
+    versions=("1.5",),
+    layout=Layout(
         PartyStatus,
         *MESSAGE_HEADER,
         Field("MsgHdr/OrgnlBizInstr/MsgId", "request_id", MESSAGE_ID),

@@ -13,10 +13,10 @@ class Deadline(Grouped):
 _AT = "RptOrErr/PtyRpt"
 
 TYPE = MessageType(
-    "reda.017",
-    "PtyRpt",
-    ("1.2",),
-    Layout(
+    name="reda.017",
+    root="PtyRpt",
+    versions=("1.2",),
+    layout=Layout(
         Deadline,
         *MESSAGE_HEADER,
         *party(f"{_AT}/PtyId/Id"),

@@ -39,8 +39,8 @@ _CHANGE = Layout(
 )
 
 TYPE = MessageType(
-    "reda.022",
-    "PtyModReq",
-    ("1.4",),
-    Layout(Contacts, *MESSAGE_HEADER, *party("SysPtyId/Id"), Many("Mod", "changes", _CHANGE)),
+    name="reda.022",
+    root="PtyModReq",
+    versions=("1.4",),
+    layout=Layout(Contacts, *MESSAGE_HEADER, *party("SysPtyId/Id"), Many("Mod", "changes", _CHANGE)),
 )

@@ -8,4 +8,9 @@ class Removal(Grouped):
     ispb: str
 
 
-TYPE = MessageType("reda.031", "PtyDeltnReq", ("1.2",), Layout(Removal, *MESSAGE_HEADER, *party("SysPtyId/Id")))
+TYPE = MessageType(
+    name="reda.031",
+    root="PtyDeltnReq",
+    versions=("1.2",),
+    layout=Layout(Removal, *MESSAGE_HEADER, *party("SysPtyId/Id")),
+)

@@ -22,10 +22,10 @@ _CHANGE = Layout(
 )
 
 TYPE = MessageType(
-    "reda.041",
-    "PtyActvtyAdvc",
-    ("1.7",),
-    Layout(
+    name="reda.041",
+    root="PtyActvtyAdvc",
+    versions=("1.7",),
+    layout=Layout(
         Changes, *MESSAGE_HEADER, *party("PtyActvty/Chng/PtyId/Id"), Many("PtyActvty/Rcrd/Othr", "changes", _CHANGE)
     ),
 )

@@ -48,10 +48,10 @@ _TRANSFER = Layout(
 )
 
 TYPE = MessageType(
-    "trck.002",
-    "PmtStsTrckrRpt",
-    ("1.1",),
-    Layout(
+    name="trck.002",
+    root="PmtStsTrckrRpt",
+    versions=("1.1",),
+    layout=Layout(
         BookTransfers,
         *GROUP_HEADER,
         Fixed("TrckrStsAndTx/TxSts/Sts", "ACCC"),

@@ -141,7 +141,8 @@ def test_with_a_registry_the_topics_are_in_confluents_wire_format(kafka, new_isp
 def test_a_record_has_the_bytes_that_the_published_schema_gives_it_whichever_fields_are_null(name, data):
     values = {"null": st.none(), "string": st.text(max_size=3), "bytes": st.binary(max_size=3)}
     values |= {"long": st.integers(-(2**63), 2**63 - 1), "int": st.integers(-(2**31), 2**31 - 1)}
-    schema, expected = contract(name).plain, io.BytesIO()
+    schema = contract(name).plain
+    expected = io.BytesIO()
     branches = {
         each["name"]: each["type"] if isinstance(each["type"], list) else [each["type"]] for each in schema["fields"]
     }

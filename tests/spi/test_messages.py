@@ -163,7 +163,8 @@ def test_several_versions_are_read_at_once(example, catalog, version):
     content = envelope.read(example("pacs.008_END_1_msg.xml").read_bytes()).body()
     message = envelope.read(signed(pacs008.TYPE, content, version))
     catalog.validate(message)
-    assert (message.version, message.body()) == (version, content)
+    assert message.version == version
+    assert message.body() == content
 
 
 @st.composite
@@ -274,5 +275,9 @@ def test_a_body_that_is_cut_short_or_expands_too_far_is_refused():
 def test_the_bucket_keeps_a_reserve():
     bucket = Bucket(100, 10, 0)
     bucket.take(50)
-    assert (bucket.wait_s(10, 0.5, 0), bucket.wait_s(50, 0, 0), bucket.wait_s(10, 0.5, 1)) == (1, 0, 0)
-    assert (cost("pacs.008", 10), cost("pacs.002", 10), cost("pacs.004", 10)) == (10, 2, 1)
+    assert bucket.wait_s(10, 0.5, 0) == 1
+    assert bucket.wait_s(50, 0, 0) == 0
+    assert bucket.wait_s(10, 0.5, 1) == 0
+    assert cost("pacs.008", 10) == 10
+    assert cost("pacs.002", 10) == 2
+    assert cost("pacs.004", 10) == 1

@@ -51,7 +51,8 @@ def test_the_same_message_always_gives_the_same_bytes_and_names_the_issuer(ours)
 
 def test_the_jdk_agrees_in_both_directions(ours, tmp_path):
     ours.save(tmp_path, "signer")
-    message, data = unsigned(), Signer(*ours).sign(unsigned())
+    message = unsigned()
+    data = Signer(*ours).sign(unsigned())
     bare = (
         f'<Envelope xmlns="{message.namespace}">\n <AppHdr>{message.header}\n<Sgntr> </Sgntr>\n</AppHdr>'
         f"<Document>\n{message.document}</Document></Envelope>"
@@ -117,7 +118,8 @@ def test_a_comment_cannot_cut_a_signed_amount_short(ours):
 
 
 def test_only_a_trusted_and_current_certificate_will_do(authority, ours):
-    expired, stranger = authority.issue("old", days=-1), authority.issue("stranger")
+    expired = authority.issue("old", days=-1)
+    stranger = authority.issue("stranger")
     impostor = Signer(ours.certificate, stranger.key)
     for signer, cause in (
         (Signer(*expired), "expired_certificate"),
@@ -141,6 +143,8 @@ def test_the_jdk_vectors_verify(vectors, catalog, name):
 def test_the_digests_of_a_message_signed_by_bcb_match(vectors, catalog):
     message = envelope.read((vectors / "bcb/pibr.002_1.xml").read_bytes())
     found = signature.examine(message)
-    assert (found.digests_match, found.serial, len(found.value)) == (True, "5529224565488886204649542255", 256)
+    assert found.digests_match is True
+    assert found.serial == "5529224565488886204649542255"
+    assert len(found.value) == 256
     catalog.validate(message)
     assert message.body().data == "Campo livre"

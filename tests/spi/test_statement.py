@@ -39,15 +39,21 @@ def read(*lines, **columns):
 @pytest.mark.parametrize(("cells", "kind", "name"), ROWS.values(), ids=ROWS)
 def test_each_row_is_known_by_its_own_id_or_not_at_all(cells, kind, name):
     [line] = read(HEADER, row(**cells))
-    assert (line.kind, line.id) == (kind, name)
+    assert line.kind == kind
+    assert line.id == name
 
 
 def test_a_row_gives_its_amount_status_and_dates():
     credit, rejected = read(HEADER, row(), "", row(creditoOuDebito="DBIT", situacaoDaTransacao="INFO", dataContabil=""))
-    assert (credit.cents, credit.settled, credit.accounting_date) == (1234_50, True, "2027-01-04")
+    assert credit.cents == 1234_50
+    assert credit.settled is True
+    assert credit.accounting_date == "2027-01-04"
     assert to_text(credit.at) == "2027-01-04T12:00:00.250Z"
-    assert (rejected.cents, rejected.settled, rejected.accounting_date) == (-1234_50, False, None)
-    assert (credit.number, rejected.number) == (2, 4)
+    assert rejected.cents == -1234_50
+    assert rejected.settled is False
+    assert rejected.accounting_date is None
+    assert credit.number == 2
+    assert rejected.number == 4
 
 
 def test_the_case_of_a_heading_and_the_space_around_a_cell_do_not_matter():
