@@ -59,7 +59,8 @@ def grant(generations: Sequence[Lane], users: Sequence[tuple[str, Rights]]) -> N
     """Leaves these users with just those rights within the lane. Other users, and denials, are not touched."""
     if not users:
         return
-    lane, admin = generations[0], AdminClient(generations[0].cluster.client())
+    lane = generations[0]
+    admin = AdminClient(lane.cluster.client())
     wanted = {_binding(user, *one) for user, rights in users for each in generations for one in _grants(each, rights)}
     principals = {binding.principal for binding in wanted}
 
@@ -72,7 +73,8 @@ def grant(generations: Sequence[Lane], users: Sequence[tuple[str, Rights]]) -> N
         return {each for each in found if each.principal in principals and each.name.startswith(f"{lane.prefix}.")}
 
     try:
-        found, results = present(), list[Any]()
+        found = present()
+        results: list[Any] = []
         if missing := list(wanted - found):
             results += admin.create_acls(missing, request_timeout=_TIMEOUT_S).values()
         if stale := [AclBindingFilter(*_FIELDS(each)) for each in found - wanted]:

@@ -84,8 +84,12 @@ def create(lane: Lane, topics: Iterable[Topic[Any]], replicas: int) -> list[str]
 
 
 def close_to_writes(lane: Lane, topics: list[Topic[Any]]) -> None:
-    """Returns once every partition refuses a record. A transaction's marker still fits, and nothing sealed does."""
-    names, admin = [lane.name(topic) for topic in topics], AdminClient(lane.cluster.client())
+    """Makes the topics refuse records, and returns once every partition does.
+
+    It lowers their size limit, so that a transaction's marker still fits and nothing sealed does.
+    """
+    names = [lane.name(topic) for topic in topics]
+    admin = AdminClient(lane.cluster.client())
     limit = [ConfigEntry("max.message.bytes", str(_MARKER_BYTES), incremental_operation=AlterConfigOpType.SET)]
     resources = [ConfigResource("topic", name, incremental_configs=limit) for name in names]
     for result in admin.incremental_alter_configs(resources).values():
@@ -108,7 +112,7 @@ def close_to_writes(lane: Lane, topics: list[Topic[Any]]) -> None:
 
 
 def delete(cluster: Cluster, names: list[str]) -> None:
-    """Those that exist."""
+    """Deletes those of the topics that exist."""
     admin = AdminClient(cluster.client())
     if present := [name for name in admin.list_topics(timeout=_TIMEOUT_S).topics if name in names]:
         for result in admin.delete_topics(present, request_timeout=_TIMEOUT_S).values():
@@ -119,7 +123,8 @@ def describe(cluster: Cluster, names: list[str]) -> dict[str, Found]:
     # A refused password or certificate is told only to the callback. The request itself just times out.
     errors: list[KafkaError] = []
     settings: dict[str, Any] = cluster.client() | {"error_cb": errors.append}
-    admin, found = AdminClient(settings), {}
+    admin = AdminClient(settings)
+    found = {}
     for name, result in admin.describe_topics(TopicCollection(names), request_timeout=_TIMEOUT_S).items():
         while not wait([result], 0.1).done:
             admin.poll(0)
@@ -129,13 +134,18 @@ def describe(cluster: Cluster, names: list[str]) -> dict[str, Found]:
             topic = result.result()
         except KafkaException as error:
             raise trouble(cluster, name, error.args[0]) from None
-        found[name] = Found(str(topic.topic_id), len(topic.partitions), min(len(p.replicas) for p in topic.partitions))
+        found[name] = Found(
+            id=str(topic.topic_id),
+            partitions=len(topic.partitions),
+            replicas=min(len(partition.replicas) for partition in topic.partitions),
+        )
     return found
 
 
 def require_replication(lane: Lane, topics: Iterable[Topic[Any]]) -> None:
     """Refuses topics that could lose a committed record together with one broker."""
-    names, admin = [lane.name(topic) for topic in topics], AdminClient(lane.cluster.client())
+    names = [lane.name(topic) for topic in topics]
+    admin = AdminClient(lane.cluster.client())
     found = describe(lane.cluster, names)
     for resource, result in admin.describe_configs([ConfigResource("topic", name) for name in names]).items():
         config = result.result(_TIMEOUT_S)
@@ -166,7 +176,8 @@ def attach(lane: Lane, topics: Iterable[Topic[Any]]) -> Lane:
 
 def drift(lane: Lane, topics: Iterable[Topic[Any]], replicas: int) -> list[tuple[str, str, str, str]]:
     """Each setting that is not as `create` would make it: topic, key, what it should be, and what it is."""
-    by_name, admin = {lane.name(topic): topic for topic in topics}, AdminClient(lane.cluster.client())
+    by_name = {lane.name(topic): topic for topic in topics}
+    admin = AdminClient(lane.cluster.client())
     thin = (name for name, found in describe(lane.cluster, list(by_name)).items() if found.replicas < replicas)
     found = [(name, "replicas", str(replicas), "fewer") for name in thin]
     for resource, result in admin.describe_configs([ConfigResource("topic", name) for name in by_name]).items():
@@ -190,6 +201,7 @@ def slow_broker_settings(cluster: Cluster) -> dict[str, int]:
 
 
 def trouble(cluster: Cluster, name: str, error: KafkaError) -> Misconfigured:
+    """Kafka's error about a topic, in words that tell the operator what to do."""
     if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC):
         return Misconfigured(f"the topic {name} does not exist: run `cabine topics`")
     if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:

@@ -18,16 +18,26 @@ _ROWS_PER_WRITE = 5000
 
 def outputs(lane: Lane, partition: int, rows: Rows, after: int) -> list[Output]:
     """The rows as records, numbered from the sequence number `after`."""
-    name, seal = lane.name(CHANGELOG), lane.seals.seal
-    numbered = enumerate(rows.items(), after + 1)
-    return [Output(name, value, key, partition, seal(name, partition, key, value, n)) for n, (key, value) in numbered]
+    name = lane.name(CHANGELOG)
+    seal = lane.seals.seal
+    return [
+        Output(name, value, key, partition, seal(name, partition, key, value, sequence))
+        for sequence, (key, value) in enumerate(rows.items(), after + 1)
+    ]
 
 
 class Restorer:
-    """Reads the changelog into disks. It touches them only inside `step` and `finish`."""
+    """Reads the changelog into disks. It touches them only inside `step` and `finish`.
+
+    A record is foreign if its seal is broken or its sequence number does not rise: someone else wrote or replayed it.
+    It is never stored, and the partition's owner mends it by writing the true row again.
+    """
 
     def __init__(self, lane: Lane, disks: Mapping[int, RocksDisk], unhurried: bool = False) -> None:
-        self._lane, self._disks, self._name, self._unhurried = lane, disks, lane.name(CHANGELOG), unhurried
+        self._lane = lane
+        self._disks = disks
+        self._name = lane.name(CHANGELOG)
+        self._unhurried = unhurried
         # Up to the high watermark, not the last stable offset: the last owner's commit marker may be on its way.
         self._ends = reading.watermarks(lane.cluster, [(self._name, partition) for partition in disks])
         self._reader: reading.Reader | None = None
@@ -35,7 +45,7 @@ class Restorer:
         # The keys that someone else has written, each with when.
         self._foreign: dict[int, dict[bytes, int]] = {partition: {} for partition in disks}
         # The checkpoint never passes a foreign record that is not yet mended, so a restart finds it again.
-        self._held: dict[int, tuple[int, int]] = {}
+        self._before_foreign: dict[int, tuple[int, int]] = {}
 
     def reached(self) -> bool:
         """Whether the disks hold all that the changelog did when this began."""
@@ -44,28 +54,33 @@ class Restorer:
     def step(self, timeout_s: float) -> bool:
         """Stores what has come, and says whether more may be waiting."""
         reader = self._reader = self._reader or self._begin()
-        lane, sequences, foreign, held = self._lane, self._sequences, self._foreign, self._held
+        sequences = self._sequences
+        foreign = self._foreign
         rows: dict[int, Rows] = {partition: {} for partition in self._disks}
         count = 0
         for _, message in reader.read(timeout_s, _ROWS_PER_WRITE):
-            record, count = reading.record_of(message), count + 1
-            partition, sequence = record.partition, sequence_of(lane, record)
+            count += 1
+            record = reading.record_of(message)
+            partition = record.partition
+            sequence = sequence_of(self._lane, record)
             if sequence > sequences[partition]:
-                sequences[partition], rows[partition][record.key] = sequence, record.value
+                sequences[partition] = sequence
+                rows[partition][record.key] = record.value
                 if foreign[partition]:
                     foreign[partition].pop(record.key, None)
             else:
                 foreign[partition].setdefault(record.key, message.timestamp()[1])
-                held.setdefault(partition, (record.offset, sequences[partition]))
+                self._before_foreign.setdefault(partition, (record.offset, sequences[partition]))
         for partition, written in rows.items():
             if not foreign[partition]:
-                held.pop(partition, None)
+                self._before_foreign.pop(partition, None)
             if written:
-                self._disks[partition].write(written, *held.get(partition) or self._place(partition))
+                next_offset, sequence = self._before_foreign.get(partition) or self._progress(partition)
+                self._disks[partition].write(written, next_offset=next_offset, sequence=sequence)
         return count == _ROWS_PER_WRITE
 
     def finish(self) -> dict[int, set[bytes]]:
-        """For an owner. Returns the keys under which someone else has written, whose rows it must write again."""
+        """Restores the rest, for a new owner. Returns the keys of foreign records, whose rows it must write again."""
         self.step(0)
         while not self.reached():
             self.step(1)
@@ -77,7 +92,7 @@ class Restorer:
                     "dropped the rows that they replace: see `changelog_tampered` in the runbook"
                 )
             # In memory only. The owner's next commit stores it, together with the rows that it mends.
-            disk.checkpoint.next_offset, disk.checkpoint.sequence = self._place(partition)
+            disk.checkpoint.next_offset, disk.checkpoint.sequence = self._progress(partition)
         return {partition: set(keys) for partition, keys in self._foreign.items() if keys}
 
     def close(self) -> None:
@@ -87,20 +102,23 @@ class Restorer:
     def _begin(self) -> reading.Reader:
         for partition, disk in self._disks.items():
             disk.read_checkpoint()
-            _check(f"{self._name}[{partition}]", disk, *self._ends[self._name, partition])
+            _check_restorable(f"{self._name}[{partition}]", disk, *self._ends[self._name, partition])
             self._sequences[partition] = disk.checkpoint.sequence
         starts = {(self._name, partition): disk.checkpoint.next_offset for partition, disk in self._disks.items()}
-        return self._lane.reader(starts, 100 if self._unhurried else 10, self._unhurried)
+        return self._lane.reader(starts, wait_ms=100 if self._unhurried else 10, gather=self._unhurried)
 
-    def _place(self, partition: int) -> tuple[int, int]:
+    def _progress(self, partition: int) -> tuple[int, int]:
+        """The next offset to read, and the last sequence number."""
         assert self._reader is not None
         return self._reader.positions[self._name, partition], self._sequences[partition]
 
 
 def foreign_keys(lane: Lane, partition: int, checkpoint: Checkpoint, end: int) -> set[bytes]:
     """The keys of the records between a checkpoint and `end` that the lane did not write there."""
-    place, sequence, keys = (lane.name(CHANGELOG), partition), checkpoint.sequence, set()
-    with closing(lane.reader({place: checkpoint.next_offset}, 10)) as reader:
+    place = lane.name(CHANGELOG), partition
+    sequence = checkpoint.sequence
+    keys = set()
+    with closing(lane.reader({place: checkpoint.next_offset}, wait_ms=10)) as reader:
         while not reader.reached({place: (0, end)}):
             for _, message in reader.read(1):
                 record = reading.record_of(message)
@@ -111,13 +129,15 @@ def foreign_keys(lane: Lane, partition: int, checkpoint: Checkpoint, end: int) -
 
 
 def sequence_of(lane: Lane, record: Record) -> int:
+    """A changelog record's sequence number, or 0 if its seal is broken."""
     try:
         return lane.seals.check(lane.name(CHANGELOG), record)
     except BrokenSeal:
         return 0
 
 
-def _check(name: str, disk: RocksDisk, low: int, high: int) -> None:
+def _check_restorable(name: str, disk: RocksDisk, low: int, high: int) -> None:
+    """Raises if the changelog has lost records, and wipes a disk that is too old to be brought up to date."""
     if low > 0:
         # Compaction leaves the first offset at 0.
         raise Misconfigured(f"the start of {name} has been deleted, so its tables cannot be restored whole")

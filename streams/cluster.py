@@ -14,7 +14,7 @@ MAX_BATCH_BYTES = 4 * 1024 * 1024
 
 
 def _pem(path: Path | None) -> str | None:
-    """The text around a file's certificates may be in any encoding."""
+    """A PEM file's ASCII. The text around its certificates may be in any encoding."""
     return path.read_text("ascii", errors="ignore") if path else None
 
 
@@ -125,7 +125,7 @@ class Cluster:
         }
 
     def aiokafka(self, timeout_ms: int) -> dict[str, Any]:
-        """It asks any broker for metadata, a frozen one too, and waits out the whole timeout each time."""
+        """For any aiokafka client. It asks even a frozen broker for metadata, and then waits out `timeout_ms`."""
         settings = {"bootstrap_servers": self.bootstrap, "client_id": "cabine", "request_timeout_ms": timeout_ms}
         # Some errors do not make it ask again, and it knows only the brokers that were up when it last did.
         settings["metadata_max_age_ms"] = 10_000

@@ -29,7 +29,8 @@ def produce(producer: Producer, output: Output, on_delivery: Callable[..., None]
 class Committer:
     def __init__(self, processor: Processor, worker: str, after_step: Callable[[str], None]) -> None:
         """`after_step` is called with each of STEPS. Drills crash the worker there."""
-        self._processor, self._after_step = processor, after_step
+        self._processor = processor
+        self._after_step = after_step
         lane = processor.lane
         self._producer = Producer(lane.cluster.transactional_producer(lane.group(f"worker.{worker}")))
         # Connects now. Otherwise librdkafka looks for its coordinator only half a second later.
@@ -45,7 +46,8 @@ class Committer:
         3. Commit.
         4. Only then store the rows in RocksDB. After a crash the changelog brings it up to date.
         """
-        processor, producer = self._processor, self._producer
+        processor = self._processor
+        producer = self._producer
         rows = {partition: processor.states[partition].finish() for partition in inputs.touched}
         ends: dict[int, int] = {}
         self._after_step("handled")
@@ -54,15 +56,15 @@ class Committer:
         for output in processor.outputs:
             produce(producer, output)
         for partition, written in rows.items():
-            self._log(partition, written, ends)
+            self._produce_rows(partition, written, ends)
         self._after_step("produced")
 
         if inputs.offsets:  # 2. A transaction with only ticks has none.
             offsets = [TopicPartition(*place, offset) for place, offset in inputs.offsets.items()]
-            _patiently(lambda: producer.send_offsets_to_transaction(offsets, inputs.membership, _TIMEOUT_S))
+            _retrying(lambda: producer.send_offsets_to_transaction(offsets, inputs.membership, _TIMEOUT_S))
         self._after_step("offsets_sent")
 
-        _patiently(lambda: producer.commit_transaction(_TIMEOUT_S))  # 3
+        _retrying(lambda: producer.commit_transaction(_TIMEOUT_S))  # 3
         self._after_step("committed")
 
         before = {partition: inputs.disks[partition].checkpoint for partition in rows}
@@ -82,7 +84,9 @@ class Committer:
     def flush(self) -> None:
         self._producer.flush(_TIMEOUT_S)
 
-    def _log(self, partition: int, rows: Rows, ends: dict[int, int]) -> None:
+    def _produce_rows(self, partition: int, rows: Rows, ends: dict[int, int]) -> None:
+        """Writes the rows to the changelog. Once they are delivered, `ends` has the offset that follows them."""
+
         def note_end(error: KafkaError | None, message: Message) -> None:
             ends[partition] = (message.offset() or 0) + 1
 
@@ -94,7 +98,7 @@ class Committer:
         state.sequence += len(rows)
 
 
-def _patiently(call: Callable[[], None]) -> None:
+def _retrying(call: Callable[[], None]) -> None:
     """Repeats a call that librdkafka says may be repeated. The worker's watchdog bounds the whole."""
     while True:
         try:

@@ -19,7 +19,7 @@ from cabine.streams.seal import FORMAT_VERSION, NewerFormat
 from cabine.streams.state import Rows
 from cabine.streams.topic import CHANGELOG
 
-_CHECKPOINT = b"#checkpoint"
+CHECKPOINT_KEY = b"#checkpoint"
 _MEBIBYTE = 1024 * 1024
 
 
@@ -61,7 +61,8 @@ def _options(partitions: int) -> rocksdict.Options:
 
 class RocksDisk:
     def __init__(self, path: Path, partitions: int = 1) -> None:
-        self._path, self._options = path, _options(partitions)
+        self._path = path
+        self._options = _options(partitions)
         self._open()
 
     def _open(self) -> None:
@@ -70,7 +71,7 @@ class RocksDisk:
         self.read_checkpoint()
 
     def read_checkpoint(self) -> None:
-        stored = self.get(_CHECKPOINT)
+        stored = self.get(CHECKPOINT_KEY)
         self.checkpoint = msgpack.decode(stored, type=Checkpoint) if stored else Checkpoint()
         if self.checkpoint.format_version > FORMAT_VERSION:
             raise NewerFormat(str(self._path), self.checkpoint.format_version)
@@ -91,15 +92,15 @@ class RocksDisk:
             cursor.status()
 
     def write(self, rows: Rows, next_offset: int, sequence: int) -> None:
-        """The rows and their place in the changelog, atomically."""
-        checkpoint = Checkpoint(next_offset, sequence, wall_clock(), FORMAT_VERSION)
+        """Stores the rows and their place in the changelog, atomically."""
+        checkpoint = Checkpoint(next_offset, sequence, synced_at=wall_clock(), format_version=FORMAT_VERSION)
         batch = rocksdict.WriteBatch(raw_mode=True)
         for key, value in rows.items():
             if value is None:
                 batch.delete(key)
             else:
                 batch.put(key, value)
-        batch.put(_CHECKPOINT, msgpack.encode(checkpoint))
+        batch.put(CHECKPOINT_KEY, msgpack.encode(checkpoint))
         with self._explained():
             self._db.write(batch)
         self.checkpoint = checkpoint
@@ -120,7 +121,7 @@ class RocksDisk:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        """rocksdict raises nothing narrower than Exception."""
+        """Turns any error into a `DiskFailure`, since rocksdict raises nothing narrower than Exception."""
         try:
             yield
         except Exception as error:
@@ -128,7 +129,7 @@ class RocksDisk:
 
 
 def open_all(lane: Lane, data_dir: Path) -> dict[int, RocksDisk]:
-    """A store is named after its changelog's id, so it is never taken for a copy of another topic."""
+    """Opens every partition's disk. The folder has the changelog's id, so it is never taken for another topic's."""
     [found] = admin.describe(lane.cluster, [lane.name(CHANGELOG)]).values()
     folder = data_dir / f"g{lane.generation}-{quote(found.id, safe='')}"
     folder.mkdir(exist_ok=True)

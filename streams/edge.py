@@ -57,6 +57,8 @@ async def cancel(tasks: Iterable["asyncio.Task[None]"]) -> None:
 
 
 class Publisher:
+    """Writes sealed records outside any transaction."""
+
     def __init__(self, lane: Lane) -> None:
         self.lane = lane
         self._producer = AIOKafkaProducer(
@@ -78,11 +80,14 @@ class Publisher:
         await asyncio.wait([asyncio.create_task(self._producer.stop())], timeout=5)
 
     async def publish(self, *records: tuple[Topic[Any], str, Any]) -> None:
-        """Returns once Kafka has them all."""
+        """Writes each topic, key and value, and returns once Kafka has them all."""
         await self.send([self.lane.output(*record) for record in records])
 
     async def send(self, outputs: list[Output], on_enqueued: Callable[[int, Receipt], None] | None = None) -> None:
-        """`on_enqueued` gets the index of each output that the producer takes. Those go even if this is cancelled."""
+        """Writes the outputs, and returns once Kafka has them all.
+
+        `on_enqueued` gets the index of each that the producer takes. Those go even if this is cancelled.
+        """
         receipts = []
         for index, output in enumerate(outputs):
             receipt = await self._enqueue(output)
@@ -94,11 +99,12 @@ class Publisher:
             await asyncio.shield(receipt)
 
     async def _enqueue(self, output: Output) -> Any:
-        partition, headers = None if output.partition < 0 else output.partition, [*output.headers]
+        partition = None if output.partition < 0 else output.partition
+        headers = list(output.headers)
         while True:
             # This timeout means only that the partition's batch is still full. The record has not been taken.
             with suppress(KafkaTimeoutError):
-                return await self._producer.send(output.topic, output.value, output.key, partition, None, headers)
+                return await self._producer.send(output.topic, output.value, output.key, partition, headers=headers)
 
 
 @dataclass
@@ -175,8 +181,9 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             await self._active.enter_async_context(self.while_active())
 
     async def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
-        """Work under way gets a moment to finish. What does not is cancelled, and done again by the next owner."""
-        partitions, self._partitions = self._partitions, {}
+        """Gives work under way a moment to finish. The rest is cancelled, and done again by the next owner."""
+        partitions = self._partitions
+        self._partitions = {}
         tasks = [task for partition in partitions.values() for _, task in partition.started]
         if tasks:
             await asyncio.wait(tasks, timeout=1)
@@ -216,8 +223,13 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
         offsets = {}
         for place, partition in partitions.items():
             started = partition.started
-            while started and started[0][1].done() and not started[0][1].cancelled() and not started[0][1].exception():
-                offsets[place] = started.popleft()[0] + 1
+            while started:
+                offset, task = started[0]
+                succeeded = task.done() and not task.cancelled() and not task.exception()
+                if not succeeded:
+                    break
+                started.popleft()
+                offsets[place] = offset + 1
         if offsets:
             # A commit that fails only means that some work is done twice.
             with suppress(KafkaError):

@@ -1,4 +1,4 @@
-"""Runs a worker on whichever generation its lane is on, and warms its disk for the next."""
+"""Runs a worker on whichever generation its lane is on, and keeps a standby copy of the next while it is scaled."""
 
 import asyncio
 import logging
@@ -24,18 +24,21 @@ _REPORT_EVERY_MS = 200
 
 
 @contextmanager
-def _warming(lane: Lane, worker: str, folder: Path) -> Iterator[None]:
-    """Holds the next generation as a standby does, and tells the scaler how much of it."""
-    producer, disks = Producer(lane.cluster.producer()), disk.open_all(lane, folder)
+def _standby_for(lane: Lane, worker: str, folder: Path) -> Iterator[None]:
+    """Restores the next generation's changelog to this worker's disk, and tells the scaler how far it has got."""
+    producer = Producer(lane.cluster.producer())
+    disks = disk.open_all(lane, folder)
     reported_at = 0
 
     def report() -> None:
         nonlocal reported_at
         if (now := wall_clock()) - reported_at > _REPORT_EVERY_MS:
-            reported_at, records = now, sum(each.checkpoint.next_offset for each in disks.values())
-            produce(producer, lane.output(WARMTH, worker, StandbyReport(now, lane.generation, records)))
+            reported_at = now
+            records = sum(each.checkpoint.next_offset for each in disks.values())
+            progress = StandbyReport(version=now, generation=lane.generation, records=records)
+            produce(producer, lane.output(WARMTH, worker, progress))
 
-    standby = Standby(lane, disks, crash, report)
+    standby = Standby(lane, disks, on_failure=crash, on_progress=report)
     yield
     standby.stop()
     for each in disks.values():
@@ -49,23 +52,25 @@ async def run(
     stopping: asyncio.Event,
     serve: Callable[[Lane, asyncio.Event, Callable[[], Layout]], Awaitable[None]],
 ) -> None:
-    """`serve` works on one generation, until its event is set."""
+    """Calls `serve` for each generation in turn, until `stopping`. `serve` must return once its event is set."""
     follower = await asyncio.to_thread(layout.follower(lane).__enter__)
-    leaving, generation = asyncio.Event(), 0
-    warming, warming_generation = ExitStack(), 0
+    leaving = asyncio.Event()
+    generation = 0
+    standby = ExitStack()
+    standby_generation = 0
 
     async def watch() -> None:
-        nonlocal warming_generation
+        nonlocal standby_generation
         while True:
-            now = follower.latest
-            if now.phase == "switching" or now.generation != generation:
+            latest = follower.latest
+            if latest.phase == "switching" or latest.generation != generation:
                 leaving.set()
-            wanted = now.next_generation if now.phase != "running" else 0
-            if wanted != warming_generation:
-                await asyncio.to_thread(warming.close)
-                warming_generation = wanted
+            wanted = latest.next_generation if latest.phase != "running" else 0
+            if wanted != standby_generation:
+                await asyncio.to_thread(standby.close)
+                standby_generation = wanted
                 if wanted:
-                    await asyncio.to_thread(warming.enter_context, _warming(now.following(lane), worker, folder))
+                    await asyncio.to_thread(standby.enter_context, _standby_for(latest.following(lane), worker, folder))
             await asyncio.to_thread(follower.follow)
 
     async def leave_when_stopped() -> None:
@@ -74,18 +79,19 @@ async def run(
 
     watching = spawn_or_crash(watch()), spawn_or_crash(leave_when_stopped())
     while not stopping.is_set():
-        now = follower.latest
-        if now.phase == "switching" or warming_generation == now.generation:
+        latest = follower.latest
+        if latest.phase == "switching" or standby_generation == latest.generation:
             await asyncio.sleep(0.02)
             continue
         # A later generation has all that the earlier ones had.
         for old in folder.glob("g*-*"):
-            if int(old.name[1:].partition("-")[0]) < now.generation:
+            old_generation = int(old.name.removeprefix("g").partition("-")[0])
+            if old_generation < latest.generation:
                 shutil.rmtree(old)
-        generation = now.generation
+        generation = latest.generation
         leaving.clear()
-        await serve(now.current(lane), leaving, lambda: follower.latest)
+        await serve(latest.current(lane), leaving, lambda: follower.latest)
         if not stopping.is_set():
             log.info("waiting for the lane to switch to its next generation; `cabine lanes scale` finishes that")
     await cancel(watching)
-    warming.close()
+    standby.close()

@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 
 _BATCH_BYTES = 1024 * 1024
 # A commit costs the same whatever it holds, so a backlog of cheap records is taken in batches up to this much larger.
-_MOST_STRETCH, _STRETCH_TO_S = 4, 0.1
+_MOST_STRETCH = 4
+# A batch is stretched only as far as it can still be handled in this time, at the pace of the last one.
+_STRETCH_TO_S = 0.1
 # Past its share of this, a partition is not fetched until half has gone. librdkafka drops what it had fetched ahead,
 # and takes up to a second to resume, so the other half must last that long.
 _WAITING_BYTES = 96 * _BATCH_BYTES
@@ -56,17 +58,21 @@ class _Input:
 
 class Inputs:
     def __init__(self, processor: Processor, worker: str, data_dir: Path) -> None:
-        self._processor, self._lane = processor, processor.lane
+        self._processor = processor
+        self._lane = processor.lane
         self._inputs: dict[reading.Place, _Input] = {}
         self.disks = disk.open_all(self._lane, data_dir)
         self._failures: list[Exception] = []
         self._standby = Standby(self._lane, self.disks, self._failures.append)
         # The generation under which the partitions were assigned. Committing under it fences a former owner.
         self.membership = b""
+        # What the next commit must carry: the inputs' new offsets, and the rows of these partitions.
         self.offsets: dict[reading.Place, int] = {}
         self.touched: set[int] = set()
         self.assigned = False
-        self._taken_at_s, self._taken_bytes = 0.0, 0
+        # When the last batch was taken, and its size.
+        self._taken_at_s = 0.0
+        self._taken_bytes = 0
         # By topic and partition.
         self.handled: Counter[tuple[str, int]] = Counter()
 
@@ -88,11 +94,14 @@ class Inputs:
         if self._to_join:
             if not self._standby.caught_up.wait(timeout_s):
                 return {}
-            self._consumer.subscribe(self._to_join, self._assigned, self._revoked, self._revoked)
+            self._consumer.subscribe(
+                self._to_join, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._revoked
+            )
             self._to_join = []
         unread = self._processor.unread()
         bytes_in_time = self._taken_bytes * _STRETCH_TO_S / (time.monotonic() - self._taken_at_s)
-        room = most = int(min(max(bytes_in_time, _BATCH_BYTES), _MOST_STRETCH * _BATCH_BYTES))
+        batch_bytes = int(min(max(bytes_in_time, _BATCH_BYTES), _MOST_STRETCH * _BATCH_BYTES))
+        room = batch_bytes
         has_work = any(each.waiting and each.source.topic not in unread for each in self._inputs.values())
         self._fetch(0 if has_work else timeout_s)
         batch: RecordsByInput = {}
@@ -100,11 +109,12 @@ class Inputs:
             waiting = [each for each in self._inputs.values() if each.source.topic is topic and each.waiting]
             if waiting and topic not in unread:
                 # Every partition gives at least one record, so none is ever starved.
-                share = max(min(room, most * self._processor.shares.get(topic, 1)), 1) / len(waiting)
+                share = max(min(room, batch_bytes * self._processor.shares.get(topic, 1)), 1) / len(waiting)
                 for each in waiting:
                     room -= self._move(each, share, batch.setdefault((topic, each.owner), []))
         self._pass_markers()
-        self._taken_at_s, self._taken_bytes = time.monotonic(), most - room
+        self._taken_at_s = time.monotonic()
+        self._taken_bytes = batch_bytes - room
         return batch
 
     def waiting(self) -> dict[tuple[str, int], int]:
@@ -124,6 +134,7 @@ class Inputs:
             each.close()
 
     def _fetch(self, timeout_s: float) -> None:
+        """Queues what the consumer has behind each input, and pauses an input that has too much waiting."""
         for _ in range(10_000):
             message = self._consumer.poll(timeout_s)
             if message is None:
@@ -142,7 +153,8 @@ class Inputs:
 
     def _note(self, error: KafkaError, message: Message) -> None:
         """Takes what the consumer gives that is not a record."""
-        name, partition = message.topic() or "", message.partition() or 0
+        name = message.topic() or ""
+        partition = message.partition() or 0
         if error.code() == KafkaError._PARTITION_EOF:
             # It comes behind every record before it, and never passes a transaction that is still open.
             each = self._inputs[name, partition]
@@ -172,7 +184,9 @@ class Inputs:
         self.touched.add(each.owner)
 
     def _move(self, each: _Input, room: float, items: list[Record | HandOver]) -> int:
-        taken, before = 0, len(items)
+        """Moves an input's waiting records to `items` until they fill `room` bytes. Returns the bytes moved."""
+        taken = 0
+        before = len(items)
         while each.waiting and taken < room:
             record = each.waiting.popleft()
             items.append(record)
@@ -186,14 +200,18 @@ class Inputs:
         return taken
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self._inputs, self.offsets, self.touched = {}, {}, set()
+        self._inputs = {}
+        self.offsets = {}
+        self.touched = set()
         self.assigned = False
         self._processor.own({})
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        """Restores the state of the partitions that are now ours, and reads each input from its stored position."""
         self.membership = consumer.consumer_group_metadata()
         _require_generation(self.membership)
-        lane, topics = self._lane, list(self._processor.handlers)
+        lane = self._lane
+        topics = list(self._processor.handlers)
         owned = {each.partition for each in partitions if each.topic == self._anchor}
         owners = {source: source.partition % lane.partitions for source in positions.sources(lane, topics)}
         sources = [source for source, owner in owners.items() if owner in owned]
@@ -237,7 +255,7 @@ class Inputs:
         if not keys:
             return
         state = self._processor.states[number]
-        state.written.update({key: state.disk.get(key) for key in keys if key and key != b"#checkpoint"})
+        state.written.update({key: state.disk.get(key) for key in keys if key and key != disk.CHECKPOINT_KEY})
         anchor = self._inputs[self._anchor, number]
         self._advance(anchor, anchor.position)
         self._processor.on_tampering(f"{len(keys)} rows of partition {number} were written by someone else")
@@ -253,7 +271,10 @@ class Inputs:
 
 
 def _require_generation(membership: bytes) -> None:
-    """The broker does not fence a commit under generation -1. The layout is private, so an unknown one fails too."""
+    """Raises unless the group's metadata has a generation, since the broker does not fence a commit under -1.
+
+    The metadata's layout is private to librdkafka, so an unknown one fails too.
+    """
     magic = b"CGMDv2:"
     if not membership.startswith(magic) or struct.unpack_from("i", membership, len(magic))[0] < 0:
         raise RuntimeError("the group's generation is unknown, so commits would not be fenced")

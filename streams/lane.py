@@ -25,7 +25,7 @@ class Refused(Exception):
 
 
 def partition_of(key: bytes, partitions: int) -> int:
-    """Keys are routed by what precedes their first slash. That holds for records, rows and timers alike."""
+    """A key's partition, by what precedes its first slash. That holds for records, rows and timers alike."""
     return crc32(key.partition(b"/")[0]) % partitions if partitions > 1 else 0
 
 
@@ -42,6 +42,7 @@ class Lane:
     transactional: frozenset[str] = frozenset()
 
     def name(self, topic: Topic[Any]) -> str:
+        """The topic's full name in Kafka."""
         if topic.kind in (Kind.STAGE, Kind.CHANGELOG):
             return f"{self.prefix}.g{self.generation}.{topic.name}"
         return f"{self.prefix}.{topic.name}"
@@ -59,12 +60,15 @@ class Lane:
         return self.counts.get(topic.name, self.partitions)
 
     def places(self, *topics: Topic[Any]) -> list[Place]:
+        """Every partition of these topics."""
         return [(self.name(topic), number) for topic in topics for number in range(self.partitions_of(topic))]
 
     def ends(self, *topics: Topic[Any]) -> dict[Place, tuple[int, int]]:
+        """Each partition's first offset and high watermark."""
         return watermarks(self.cluster, self.places(*topics))
 
     def from_now(self, topic: Topic[Any]) -> dict[Place, int]:
+        """Where a reader starts, to see only what is written from now on."""
         return {place: high for place, (_, high) in self.ends(topic).items()}
 
     def reader(self, starts: Mapping[Place, int | None], wait_ms: int = 250, gather: bool = False) -> Reader:
@@ -72,8 +76,9 @@ class Lane:
 
     def history(self, *topics: Topic[Any]) -> Iterator[tuple[Topic[Any], Record]]:
         """Every committed record that the topics hold now."""
-        ends, by_name = self.ends(*topics), {self.name(topic): topic for topic in topics}
-        with closing(self.reader(dict.fromkeys(ends), 10)) as reader:
+        ends = self.ends(*topics)
+        by_name = {self.name(topic): topic for topic in topics}
+        with closing(self.reader(dict.fromkeys(ends), wait_ms=10)) as reader:
             while not reader.reached(ends):
                 yield from ((by_name[name], record_of(message)) for name, message in reader.read(1))
 
@@ -83,7 +88,8 @@ class Lane:
 
     def output(self, topic: Topic[T], key: str, value: T | None, partition: int | None = None) -> Output:
         """Encodes, routes and seals. No value is a tombstone."""
-        (name, partitions), raw_key = self._routes(topic), key.encode()
+        name, partitions = self._routes(topic)
+        raw_key = key.encode()
         raw_value = None if value is None else topic.encode(value)
         if len(raw_key) + len(raw_value or b"") > MAX_RECORD_BYTES:
             raise too_large()
@@ -98,5 +104,5 @@ class Lane:
 
 
 def too_large() -> Refused:
-    """Kafka would refuse the whole transaction, and again after every restart."""
+    """Parks a record whose output is too large: Kafka would refuse the whole transaction, after every restart too."""
     return Refused("too_large", f"it would write a record of more than {MAX_RECORD_BYTES} bytes")

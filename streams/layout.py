@@ -41,6 +41,7 @@ class Layout(Struct, array_like=True):
         return replace(lane, generation=self.generation, partitions=self.partitions)
 
     def following(self, lane: Lane) -> Lane:
+        """The lane as it will be in the next generation."""
         return replace(lane, generation=self.next_generation, partitions=self.next_partitions)
 
 
@@ -63,7 +64,9 @@ class Follower(AbstractContextManager["Follower[T]"], Generic[T]):
     """
 
     def __init__(self, lane: Lane, topic: Topic[T], default: T) -> None:
-        self._lane, self._topic, self._default = lane, topic, default
+        self._lane = lane
+        self._topic = topic
+        self._default = default
         self.by_key: dict[bytes, T] = {}
 
     @property
@@ -93,5 +96,5 @@ class Follower(AbstractContextManager["Follower[T]"], Generic[T]):
 
 
 def follower(lane: Lane) -> Follower[Layout]:
-    """Until a lane is first scaled or drained, its settings are its layout."""
-    return Follower(lane, LAYOUT, Layout(0, lane.generation, lane.partitions))
+    """Follows the lane's layout. Until it is first scaled or drained, that is what its settings say."""
+    return Follower(lane, LAYOUT, default=Layout(version=0, generation=lane.generation, partitions=lane.partitions))

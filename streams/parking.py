@@ -35,14 +35,18 @@ PARKED: Topic[Parked] = internal("parked", Kind.COMPACTED, FOR_EVER, Parked)
 
 
 def describe(topic: str, topic_name: str, record: Record, error: Exception, now: int) -> Parked:
+    """The record as it is to be parked, cut to fit in Kafka, with the cause that `error` gives."""
     if isinstance(error, Refused):
-        cause, text = error.cause, str(error)[:_MAX_SMALL_BYTES]
+        cause = error.cause
+        text = str(error)[:_MAX_SMALL_BYTES]
     elif isinstance(error, BrokenSeal):
-        cause, text = "broken_seal", str(error)
+        cause = "broken_seal"
+        text = str(error)
     else:
         # An exception's own message may quote the record, so only its type and place are kept.
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        cause, text = "error", f"{type(error).__name__} in {frame.name}, line {frame.lineno}"
+        cause = "error"
+        text = f"{type(error).__name__} in {frame.name}, line {frame.lineno}"
         log.error("%s\n%s", text, "".join(traceback.format_tb(error.__traceback__)))
 
     headers = [(name[:100], value and value[:_MAX_SMALL_BYTES]) for name, value in record.headers[:_MAX_HEADERS]]
@@ -51,4 +55,13 @@ def describe(topic: str, topic_name: str, record: Record, error: Exception, now:
     place = f"{topic_name} {record.partition} {record.offset} ".encode()
     parked_id = sha256(place + kept.key + (value or b"")).hexdigest()[:20]
     log.warning("parked %s from %s: %s: %s", parked_id, topic_name, cause, text)
-    return Parked(parked_id, topic, topic_name, kept, value != record.value, cause, text, now)
+    return Parked(
+        id=parked_id,
+        topic=topic,
+        topic_name=topic_name,
+        record=kept,
+        truncated=value != record.value,
+        cause=cause,
+        text=text,
+        parked_at=now,
+    )

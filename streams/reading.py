@@ -21,6 +21,7 @@ from cabine.streams.topic import Record
 
 TIMEOUT_S = 30
 
+# A topic's full name, and a partition.
 Place = tuple[str, int]
 
 
@@ -34,7 +35,7 @@ def record_of(message: Message) -> Record:
 
 
 def failure_of(message: Message) -> KafkaError | None:
-    """Raises if the consumer cannot go on. librdkafka mends every other error by itself."""
+    """The message's error, if any. Raises one that the consumer cannot go on after: librdkafka mends the others."""
     error = message.error()
     if error and (error.fatal() or error.code() in _LASTING):
         raise KafkaException(error)
@@ -82,7 +83,7 @@ def watermarks(cluster: Cluster, places: list[Place]) -> dict[Place, tuple[int, 
 
 
 def find_leaders(consumer: Consumer, topics: Iterable[str]) -> None:
-    """Unless it knows them when it is given a partition, librdkafka takes up to a second to start reading."""
+    """Looks up the topics' leaders. Without them, librdkafka takes up to a second to start reading a partition."""
     for topic in topics:
         # It would find them by itself, so a broker that does not answer is not waited for.
         with suppress(KafkaException):
@@ -95,7 +96,7 @@ def _committed(consumer: Consumer, places: Iterable[Place]) -> dict[Place, int]:
 
 
 def group_offsets(cluster: Cluster, group: str, places: Iterable[Place]) -> dict[Place, int]:
-    """A negative one means that the group has none."""
+    """The group's committed offsets. A negative one means that it has none."""
     with closing(Consumer(cluster.consumer(group))) as consumer:
         return _committed(consumer, places)
 
@@ -108,6 +109,7 @@ def lag(cluster: Cluster, group: str, places: list[Place]) -> dict[Place, int]:
 
 
 def wait_for_group(cluster: Cluster, group: str, ends: Mapping[Place, int]) -> None:
+    """Returns once the group has committed up to `ends`."""
     # Reading uncommitted spares the broker holding each answer back until no transaction is open.
     with closing(Consumer(cluster.consumer(group) | {"isolation.level": "read_uncommitted"})) as consumer:
         while ends and any(offset < ends[place] for place, offset in _committed(consumer, ends).items()):
@@ -137,7 +139,9 @@ class Reader:
             if message is None:
                 return
             timeout_s = 0
-            error, topic, offset = failure_of(message), message.topic() or "", message.offset() or 0
+            error = failure_of(message)
+            topic = message.topic() or ""
+            offset = message.offset() or 0
             if error is None:
                 self.positions[topic, message.partition() or 0] = offset + 1
                 yield topic, message

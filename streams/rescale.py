@@ -1,7 +1,7 @@
 """Moves a lane to another partition count while it runs.
 
 1. Announce the next generation, and create its topics.
-2. Copy the changelog to it, each row to the partition of its key, while workers warm their disks from the copy.
+2. Copy the changelog to it, each row to the partition of its key, while workers restore the copy to their disks.
 3. Announce the switch: workers stop, and edges write to the new topics.
 4. Close the old topics to writes, so that no paused process can add to them.
 5. Copy the rest, forward the input that was not handled, and carry the outside topics' offsets over.
@@ -34,9 +34,9 @@ from cabine.streams.topic import CHANGELOG, Kind, Output, Tick
 STEPS = ("announced", "copying", "switch_announced", "closed", "copied", "forwarded", "switched")
 _ROWS_PER_TRANSACTION = 20_000
 # What a worker may still have to restore when the pause begins.
-_WARM_ENOUGH = 20_000
+_MAX_STANDBY_LAG = 20_000
 # A worker that has not spoken for this long is not waited for.
-_WARMTH_LASTS_MS = 10_000
+_REPORT_LASTS_MS = 10_000
 # For workers and edges to see an announcement.
 _NOTICE_S = 1
 
@@ -60,6 +60,7 @@ class Scaler:
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
 
     def announce(self, outputs: list[Output] | None = None, **changes: Any) -> None:
+        """Commits these changes to the layout, in one transaction with `outputs`."""
         changes.setdefault("changed_at", wall_clock())
         self.layout = replace(self.layout, version=self.layout.version + 1, **changes)
         self._producer.begin_transaction()
@@ -77,7 +78,7 @@ class Scaler:
         return {source.partition: first for source, first in firsts.items()}
 
     def scale(self, partitions: int, replicas: int) -> float:
-        """Returns for how many seconds no generation worked."""
+        """Moves the lane to this many partitions. Returns for how many seconds no generation worked."""
         found = self.layout
         if found.phase == "switching" and found.next_partitions != partitions:
             raise Misconfigured(f"a switch to {found.next_partitions} partitions is under way: finish that one first")
@@ -95,11 +96,12 @@ class Scaler:
             admin.create(planned.following(self._base), self._tied, replicas)
             self.on_created(planned)
             self.announce(phase="copying", copied={}, sequences={}, **following)
-        self._old, self._new = self.layout.current(self._base), self.layout.following(self._base)
+        self._old = self.layout.current(self._base)
+        self._new = self.layout.following(self._base)
         self.after_step("announced")
 
         if self.layout.phase == "copying":  # 2
-            self._copy_until_warm()
+            self._copy_until_workers_are_ready()
             # Input that cannot be forwarded is found while the lane still works.
             self._unhandled_from()
             self.announce(phase="switching")  # 3
@@ -127,32 +129,39 @@ class Scaler:
         ]
         admin.delete(self._base.cluster, names)
 
-    def _copy_until_warm(self) -> None:
+    def _copy_until_workers_are_ready(self) -> None:
+        """Copies until little is left to copy, and the slowest worker has little left to restore."""
         started_s = time.monotonic()
-        with Follower(self._base, WARMTH, StandbyReport(0, 0, 0)) as workers:
+        with Follower(self._base, WARMTH, default=StandbyReport(version=0, generation=0, records=0)) as workers:
             while True:
                 copied = self._copy()
                 workers.follow()
                 total = sum(high for _, high in self._new.ends(CHANGELOG).values())
-                heard = (each for each in workers.by_key.values() if wall_clock() - each.version < _WARMTH_LASTS_MS)
-                coldest = min(
-                    (each.records for each in heard if each.generation == self._new.generation), default=total
-                )
-                if max(copied, total - coldest) < _WARM_ENOUGH and time.monotonic() - started_s > 2 * _NOTICE_S:
+                restored = [
+                    report.records
+                    for report in workers.by_key.values()
+                    if report.generation == self._new.generation and wall_clock() - report.version < _REPORT_LASTS_MS
+                ]
+                lag = max(copied, total - min(restored, default=total))
+                if lag < _MAX_STANDBY_LAG and time.monotonic() - started_s > 2 * _NOTICE_S:
                     return
 
     def _copy(self) -> int:
-        """Up to where the old changelog ends now. Returns how many records that was."""
-        old, name, ends = self._old, self._old.name(CHANGELOG), self._old.ends(CHANGELOG)
+        """Copies the old changelog up to where it ends now. Returns how many records that was."""
+        old = self._old
+        name = old.name(CHANGELOG)
+        ends = old.ends(CHANGELOG)
         if any(low for low, _ in ends.values()):
             raise Misconfigured(f"the start of {name} has been deleted, so it cannot be copied whole")
         copied = {number: self.layout.copied.get(number, Progress()) for number in range(old.partitions)}
-        starts, count = {(name, number): each.next_offset for number, each in copied.items()}, 0
+        starts = {(name, number): each.next_offset for number, each in copied.items()}
+        count = 0
         with closing(old.reader(starts, wait_ms=10)) as reader:
             while not reader.reached(ends):
                 rows: Rows = {}
                 for _, message in reader.read(1, _ROWS_PER_TRANSACTION):
-                    record, count = reading.record_of(message), count + 1
+                    count += 1
+                    record = reading.record_of(message)
                     progress = copied[record.partition]
                     if (sequence := changelog.sequence_of(old, record)) <= progress.sequence:
                         continue
@@ -170,7 +179,9 @@ class Scaler:
         return count
 
     def _rerouted(self, rows: Rows, carried: dict[int, dict[str, int]] | None = None) -> list[Output]:
-        new, sequences = self._new, self.layout.sequences
+        """The new changelog's records for these rows, with their timers and each partition's `carried` positions."""
+        new = self._new
+        sequences = self.layout.sequences
         states = {number: State(NoDisk(), sequences.get(number, 0)) for number in range(new.partitions)}
         for key, value in rows.items():
             table, _, row_key = key.partition(b":")
@@ -196,22 +207,25 @@ class Scaler:
         return {source.place: start for source, start in positions.starts(self._old, stored).items()}
 
     def _forward(self) -> None:
-        """If this is done twice, its records come twice, which every stage absorbs."""
-        old, new = self._old, self._new
+        """Writes the old stages' unhandled input to the new ones. Doing it twice is safe: stages absorb repeats."""
+        old = self._old
+        new = self._new
         stages = {old.name(topic): topic for topic in self._stages}
         ends = old.ends(*self._stages)
         with closing(old.reader(self._unhandled_from(), wait_ms=10)) as reader:
             while not reader.reached(ends):
                 outputs = []
                 for name, message in reader.read(1):
-                    topic, record = stages[name], reading.record_of(message)
+                    topic = stages[name]
+                    record = reading.record_of(message)
                     try:
-                        value, key = old.open(topic, record), record.key.decode()
+                        value = old.open(topic, record)
                     except BrokenSeal:
                         # As it is, so that the new generation parks it.
                         if record.key != admin.PROBE_KEY:
-                            outputs.append(Output(new.name(topic), record.value, record.key, 0, []))
+                            outputs.append(Output(new.name(topic), record.value, record.key, partition=0, headers=[]))
                         continue
+                    key = record.key.decode()
                     numbers = range(new.partitions) if key.startswith(EVERYWHERE) else [None]
                     outputs += [
                         new.output(topic, key, value, number) for number in numbers if not isinstance(value, Tick)
@@ -220,6 +234,7 @@ class Scaler:
                     self.announce(outputs)
 
     def _carried_over(self) -> list[Output]:
+        """The records that give the new generation the old one's positions in the outside topics."""
         carried: dict[int, dict[str, int]] = {number: {} for number in range(self._new.partitions)}
         outside = {topic.name for topic in self._outside}
         for progress in self.layout.copied.values():

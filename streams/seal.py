@@ -16,11 +16,12 @@ FORMAT_VERSION = 1
 _HEADER = "seal"
 # The header's value: format version, sequence number (0 outside the changelog), HMAC, and then the key's id.
 _SEAL = struct.Struct(">BQ32s")
+# What the HMAC covers before the key and the value: format version, sequence number, partition, and their lengths.
 _COVERED = struct.Struct(">BQiii")
 
 
 class BrokenSeal(Exception):
-    pass
+    """The lane did not write this record, or not in this place."""
 
 
 class NewerFormat(Misconfigured):
@@ -34,7 +35,8 @@ class Seals:
     def __init__(self, keys: Mapping[str, bytes], active: str) -> None:
         """Seals with the `active` key, and accepts any of `keys`."""
         self._keys = {name.encode(): key for name, key in keys.items()}
-        self.active, self._active = active, active.encode()
+        self.active = active
+        self._active = active.encode()
         self._primed = cache(self._prime)
 
     def seal(self, topic: str, partition: int, key: bytes, value: bytes | None, sequence: int = 0) -> Headers:
@@ -42,7 +44,7 @@ class Seals:
         return [(_HEADER, _SEAL.pack(FORMAT_VERSION, sequence, mac) + self._active)]
 
     def check(self, topic: str, record: Record) -> int:
-        """The record's sequence number, if the lane wrote it, there and thus."""
+        """Returns the record's sequence number. Raises `BrokenSeal` unless the lane wrote it to that partition."""
         seal = dict(record.headers).get(_HEADER) or b""
         key_id = seal[_SEAL.size :]
         if key_id not in self._keys:
@@ -62,6 +64,7 @@ class Seals:
         return mac.finalize()
 
     def _prime(self, key_id: bytes, topic: str) -> HMAC:
+        """An HMAC that has been fed what all of a topic's records share. Copying it is cheaper than a new one."""
         mac = HMAC(self._keys[key_id], SHA256())
         mac.update(key_id + b"\0" + topic.encode() + b"\0")
         return mac

@@ -25,15 +25,19 @@ class Standby:
         on_failure: Callable[[Exception], object],
         on_progress: Callable[[], None] = lambda: None,
     ) -> None:
-        """Both are called from its own thread."""
-        self.lane, self._disks, self._on_failure, self._on_progress = lane, disks, on_failure, on_progress
+        """Starts a thread, from which both callbacks are called."""
+        self.lane = lane
+        self._disks = disks
+        self._on_failure = on_failure
+        self._on_progress = on_progress
         self.caught_up = threading.Event()
-        self._stopping, self._writing = threading.Event(), threading.Lock()
+        self._stopping = threading.Event()
+        self._writing = threading.Lock()
         if disks:
             threading.Thread(target=self._run, name="standby", daemon=True).start()
 
     def stop(self) -> None:
-        """Returns once the disks are left alone."""
+        """Stops the thread, and returns once it can no longer touch the disks."""
         self._stopping.set()
         with self._writing:
             pass

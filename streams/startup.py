@@ -24,8 +24,13 @@ _MISCONFIGURED = (
 
 
 def wait_until_fit(lane: Lane, stopping: Callable[[], bool]) -> None:
-    """Waits instead of exiting, since a supervisor's back-off would outlast the outage by minutes."""
-    name, errors, stamps = lane.name(WARMTH), list[KafkaError](), list[int]()
+    """Returns once Kafka answers and its clock agrees with ours.
+
+    It waits instead of exiting, since a supervisor's back-off would outlast the outage by minutes.
+    """
+    name = lane.name(WARMTH)
+    errors: list[KafkaError] = []
+    stamps: list[int] = []
     settings = {"error_cb": errors.append, "message.timeout.ms": _ATTEMPT_MS, "topic.metadata.propagation.max.ms": 1000}
     producer = Producer(lane.cluster.client() | settings | {"linger.ms": 0})
 

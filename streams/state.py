@@ -18,7 +18,7 @@ _TIMER_SUFFIX = struct.Struct(">qQ")
 _KEYS_PER_TIMER = 200
 # Keeps a timer within what Kafka takes, however long its keys are.
 _CHARACTERS_PER_TIMER = 500_000
-# No row is this short.
+# Stands for a key that has not been read from the disk. No row is this short.
 _UNREAD = b"?"
 POSITIONS = b"#positions"
 
@@ -32,7 +32,7 @@ class Disk(Protocol):
 
 
 class NoDisk:
-    """Under a state that is only written."""
+    """An empty disk, for a state that is only written."""
 
     def get(self, key: bytes) -> None:
         return None
@@ -46,6 +46,7 @@ def row_key(table: str, key: str) -> bytes:
 
 
 def is_row(key: bytes) -> bool:
+    """Whether the key is a table's, and not a timer's (`@`) or the runtime's own (`#`)."""
     return not key.startswith((b"@", b"#"))
 
 
@@ -62,16 +63,23 @@ def due_of(row: bytes) -> int:
 
 
 class State:
+    """Reads see three layers: what the record at hand has written, then the open transaction, then the disk."""
+
     def __init__(self, disk: Disk, sequence: int) -> None:
         self.disk = disk
         # The sequence number of the changelog's last record.
         self.sequence = sequence
         # The next offset to read, for each input. Kept with the rows, so that no reset of the group replays history.
-        self.positions: dict[str, int] = msgpack.decode(disk.get(POSITIONS) or b"\x80")
+        stored = disk.get(POSITIONS)
+        self.positions: dict[str, int] = msgpack.decode(stored) if stored else {}
+        # What the open transaction has written, and what the record at hand has, until `keep` or `undo`.
         self.written: Rows = {}
         self._savepoint: Rows = {}
+        # What this transaction has read from the disk.
         self._read: Rows = {}
+        # By table and window: the keys that get a timer when the transaction ends, as an ordered set.
         self._armed: dict[tuple[str, int], dict[str, None]] = {}
+        # By table: the window of its earliest timer.
         self._next_window: dict[str, int] = {}
 
     def get(self, key: bytes) -> bytes | None:
@@ -85,6 +93,7 @@ class State:
         return value
 
     def put(self, table: str, key: str, value: bytes, due_at: int, now: int) -> None:
+        """Writes a row, and sets a timer unless one that is still to come will look at it in time."""
         raw_key = row_key(table, key)
         previous = self.get(raw_key)
         was_due_at = due_of(previous) if previous else NEVER
@@ -97,16 +106,19 @@ class State:
             self._savepoint[key] = None
 
     def keep(self) -> None:
+        """Adds the record's writes to the transaction."""
         self.written.update(self._savepoint)
         self._savepoint.clear()
 
     def undo(self) -> None:
-        """Timers that the record set stay set: they will find nothing to do."""
+        """Drops the record's writes. Timers that it set stay set: they will find nothing to do."""
         self._savepoint.clear()
 
     def arm(self, table: str, key: str, due_at: int) -> None:
+        """Sets a timer for the key, at the first whole second that is not before `due_at`."""
         if due_at != NEVER:
-            self._armed.setdefault((table, -(-due_at // 1000)), {})[key] = None
+            window = (due_at + 999) // 1000
+            self._armed.setdefault((table, window), {})[key] = None
 
     def next_due_at(self, table: str) -> int:
         if table not in self._next_window:
@@ -118,9 +130,11 @@ class State:
         """Removes the earliest timers up to `as_of`, and returns their keys: `limit` at most."""
         keys: list[str] = []
         # Starting at the known next window spares RocksDB a walk over the tombstones of all earlier ones.
-        start, next_window = self.next_due_at(table) // 1000, NEVER
+        start = self.next_due_at(table) // 1000
+        next_window = NEVER
         for timer, listed in self._timers(table, start):
-            window, room = window_of(timer), limit - len(keys)
+            window = window_of(timer)
+            room = limit - len(keys)
             if window * 1000 > as_of or room == 0:
                 next_window = window
                 break
@@ -144,7 +158,9 @@ class State:
                 timer = timer_key(table, window, self.sequence + len(rows))
                 rows[timer] = msgpack.encode(keys[start : start + size])
         rows[POSITIONS] = msgpack.encode(self.positions)
-        self.written, self._read, self._armed = {}, {}, {}
+        self.written = {}
+        self._read = {}
+        self._armed = {}
         return rows
 
     def _timers(self, table: str, first_window: int) -> Iterator[tuple[bytes, bytes]]:

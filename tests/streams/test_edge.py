@@ -25,8 +25,11 @@ def cluster(tmp_path_factory):
 
 class Rig:
     def __init__(self, cluster, prefix):
-        self.brokers, self.lane = cluster.brokers, Lane(prefix, cluster.cluster(), Seals({"1": b"k" * 32}, "1"))
-        self.admin, self.name, self.handled = AdminClient(self.lane.cluster.client()), self.lane.name(WORK), []
+        self.brokers = cluster.brokers
+        self.lane = Lane(prefix, cluster.cluster(), Seals({"1": b"k" * 32}, "1"))
+        self.admin = AdminClient(self.lane.cluster.client())
+        self.name = self.lane.name(WORK)
+        self.handled = []
 
     def create(self, replicas):
         self.admin.create_topics([NewTopic(self.name, 1, replica_assignment=[replicas])])[self.name].result()
@@ -46,7 +49,8 @@ class Rig:
         async def handle(topic, key, value):
             self.handled.append(value)
 
-        stopping, edge = asyncio.Event(), kind(publisher, "edge", [WORK], handle, 1, None)
+        stopping = asyncio.Event()
+        edge = kind(publisher, "edge", [WORK], handle, 1, None)
         running = asyncio.create_task(edge.run(stopping))
         try:
             await until(lambda: edge.joined)

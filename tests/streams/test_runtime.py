@@ -32,7 +32,8 @@ class Worker:
     """The worker's loop, a turn at a time."""
 
     def __init__(self, lane, folder, name="w"):
-        self.processor, self.tampering = Processor(lane), []
+        self.processor = Processor(lane)
+        self.tampering = []
         self.processor.on_tampering = self.tampering.append
         counter.build(self.processor)
         folder.mkdir(exist_ok=True)
@@ -55,7 +56,8 @@ class Worker:
 
 class Rig:
     def __init__(self, lane, folder):
-        self.lane, self.folder = lane, folder
+        self.lane = lane
+        self.folder = folder
         self.producer = Producer(lane.cluster.producer())
         self.admin = AdminClient(lane.cluster.client())
 
@@ -113,7 +115,8 @@ def test_a_record_without_the_lanes_seal_is_parked(rig):
     ]
     rig.write(stranger, moved, *changed, structs.replace(genuine, headers=[(b"\xff", b"")]), genuine)
     rig.work(1)
-    assert (rig.read(TOTALS), [each.cause for each in rig.read(PARKED)]) == ([1], ["broken_seal"] * 6)
+    assert rig.read(TOTALS) == [1]
+    assert [each.cause for each in rig.read(PARKED)] == ["broken_seal"] * 6
 
 
 def test_rows_and_timers_survive_a_lost_disk_and_a_new_seal_key(rig):
@@ -234,7 +237,8 @@ def test_a_backlog_is_read_whole_in_bounded_batches_and_so_are_timers(rig):
     count = 12_000
     rig.write(*(rig.lane.output(ADDS, str(key), Add(key, due_at=1)) for key in range(count)))
     with closing(Worker(rig.lane, rig.folder / "a")) as worker:
-        sizes, commit_batch = [], worker.committer.commit
+        sizes = []
+        commit_batch = worker.committer.commit
         worker.committer.commit = lambda inputs: (sizes.append(len(worker.processor.outputs)), commit_batch(inputs))
         while len(rig.records(TOTALS)) < 2 * count:
             for _ in range(30):
@@ -255,7 +259,8 @@ def test_a_lane_refuses_topics_with_another_partition_count(rig):
 def test_every_topic_states_its_retention(rig):
     resources = [ConfigResource("topic", rig.lane.name(topic)) for topic in (TOTALS, PARKED)]
     totals, parked = (result.result() for result in rig.admin.describe_configs(resources).values())
-    assert (totals["retention.ms"].value, parked["cleanup.policy"].value) == ("60000000", "compact")
+    assert totals["retention.ms"].value == "60000000"
+    assert parked["cleanup.policy"].value == "compact"
 
 
 HUNG_WORKER = """
@@ -287,7 +292,8 @@ def test_a_standby_takes_over_with_no_history_to_read_and_at_once_if_the_owner_s
         while not (standby.inputs.assigned and owner.inputs.assigned):
             standby.turn()
             owner.turn()
-        assert (list(owner.processor.states), list(standby.processor.states)) == ([0], [])
+        assert list(owner.processor.states) == [0]
+        assert list(standby.processor.states) == []
         rig.add("7", 100)
         while (row := owner.inputs.disks[0].get(b"total:7")) != standby.inputs.disks[0].get(b"total:7") or row[
             -2
@@ -295,7 +301,8 @@ def test_a_standby_takes_over_with_no_history_to_read_and_at_once_if_the_owner_s
             owner.turn()
             standby.turn()
 
-        read, check = [], changelog.sequence_of
+        read = []
+        check = changelog.sequence_of
         monkeypatch.setattr(changelog, "sequence_of", lambda *arguments: read.append(arguments) or check(*arguments))
         owner.close()
         [group] = rig.admin.describe_consumer_groups([rig.lane.workers_group]).values()
@@ -303,4 +310,5 @@ def test_a_standby_takes_over_with_no_history_to_read_and_at_once_if_the_owner_s
         rig.add("7", 1)
         while len(rig.records(TOTALS)) < 3002:
             standby.turn()
-    assert (rig.read(TOTALS)[-1], read) == (108, [])
+    assert rig.read(TOTALS)[-1] == 108
+    assert read == []
