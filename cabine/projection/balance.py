@@ -48,10 +48,15 @@ class Drift(NamedTuple):
         return min(max(0, self.lowest_cents), self.highest_cents)
 
 
+def total_cents(reading: dict[str, Any]) -> int:
+    """All that a reading or a closing balance has, available and blocked."""
+    return int(reading["available_cents"] + reading["blocked_cents"])
+
+
 def figure(database: sqlite3.Connection, at: Instant) -> Figure | None:
     """What the Conta PI should hold at that instant, blocked funds included. None without a closing balance."""
     closings = {
-        brasilia.midnight(date.fromisoformat(view["day"])) + DAY: view["available_cents"] + view["blocked_cents"]
+        brasilia.midnight(date.fromisoformat(view["day"])) + DAY: total_cents(view)
         for view in _views(database, "closing")
     }
     start = max((end_of_day for end_of_day in closings if end_of_day <= at), default=None)
@@ -85,7 +90,7 @@ def drift(database: sqlite3.Connection, at: Instant, spi_cents: int) -> Drift | 
 
 
 def _by_pix(database: sqlite3.Connection, start: Instant, until: Instant) -> int:
-    """`start` is a midnight. Whole minutes come from their totals."""
+    """What Pix moved since `start`, which is a midnight. Whole minutes come from their totals."""
     whole_minutes = _amounts(
         database,
         "SELECT CASE name WHEN 'booked incoming' THEN total ELSE -total END FROM minutes "
@@ -101,6 +106,7 @@ def _by_pix(database: sqlite3.Connection, start: Instant, until: Instant) -> int
 
 
 def _by_others(database: sqlite3.Connection, start: Instant, until: Instant) -> int:
+    """What the transfers that we did not request, and the remuneration, moved."""
     transfers = database.execute(_OTHERS_TRANSFERS, (start,)).fetchall()
     moves = [(each["at"], each["cents"]) for each in transfers]
     # A statement may list the remuneration too. It shares no id with its notice, only the day and the amount.
@@ -114,7 +120,7 @@ def _by_others(database: sqlite3.Connection, start: Instant, until: Instant) -> 
 
 
 def _amounts(database: sqlite3.Connection, query: str, *arguments: int) -> list[int]:
-    """They are added up in Python, since SQLite's sum fails past 64 bits."""
+    """The first column of each row. Callers add it up in Python, since SQLite's sum fails past 64 bits."""
     return [row[0] for row in database.execute(query, arguments)]
 
 

@@ -1,10 +1,13 @@
-"""Opening a lane's projection."""
+"""Opening a lane's projection, and the pieces of SQL that its readers share."""
 
 import sqlite3
 from datetime import date
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
+
+from msgspec import msgpack
 
 from cabine.pix import brasilia, lifecycle
 
@@ -36,12 +39,14 @@ def _midnight(number: int | None) -> int | None:
 
 
 def path_for(folder: Path, ispb: str, topic_ids: list[str]) -> Path:
-    """Another schema, or topics made anew, give another file. The ones that it replaces are deleted."""
+    """Names the lane's file, and deletes those that it replaces. Another schema, or new topics, give another name."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     name = f"projection-{ispb}-{sha256(' '.join([_SCHEMA, *topic_ids]).encode()).hexdigest()[:12]}.sqlite"
-    whole = (folder / name).exists()
+    exists = (folder / name).exists()
     for old in folder.glob(f"projection-{ispb}-*"):
-        if not (whole and old.name.startswith(name)):
+        # SQLite's -wal and -shm files are kept only with their database.
+        is_current = exists and old.name.startswith(name)
+        if not is_current:
             old.unlink()
     (folder / name).touch(mode=0o600)
     return folder / name
@@ -56,3 +61,9 @@ def connect(path: Path) -> sqlite3.Connection:
         "PRAGMA wal_autocheckpoint = 10000;" + _SCHEMA
     )
     return database
+
+
+def view(database: sqlite3.Connection, kind: str, name: str) -> dict[str, Any] | None:
+    """What the lane last put on `views` under that kind and name."""
+    rows = database.execute("SELECT data FROM views WHERE kind = ? AND name = ?", (kind, name)).fetchall()
+    return msgpack.decode(rows[0]["data"]) if rows else None

@@ -9,7 +9,6 @@ import sqlite3
 from collections.abc import Iterator
 from hashlib import sha256
 
-from msgspec import msgpack
 from msgspec.structs import replace
 
 from cabine.agents.contracts import alerts, topics
@@ -17,6 +16,7 @@ from cabine.agents.contracts.actions import Action, Ask, Command, FetchStatement
 from cabine.pix import brasilia
 from cabine.pix.time import HOUR, MINUTE, SECOND, Instant
 from cabine.projection import balance, reconciliation
+from cabine.projection.database import view
 from cabine.streams.processor import Emission
 
 MAX_QUESTIONS_PER_STATEMENT = 100
@@ -45,14 +45,14 @@ class Reconciler:
         for statement in reconciliation.compare_statements(self._database, read_by=now - _IN_FLIGHT_MS):
             if statement.differences and now - statement.read_at < _ACT_WITHIN_MS:
                 text = f"The SPI's statement of {statement.day} differs from ours in {statement.differences} entries."
-                yield from self._alert(statement.asked_at, "statement_differs", text, statement.day)
+                yield from self._alert(statement.asked_at, "statement_differs", text=text, subject=statement.day)
                 yield from self._ask_about_theirs(statement.day, now)
         readings = self._database.execute(
             "SELECT at, cents FROM readings WHERE lowest_drift_cents IS NULL AND at BETWEEN ? AND ? ORDER BY at",
             (now - _ACT_WITHIN_MS, now - _IN_FLIGHT_MS),
         )
         for reading in readings.fetchall():
-            yield from self._judge(reading["at"], reading["cents"], now)
+            yield from self._judge(at=reading["at"], spi_cents=reading["cents"], now=now)
 
     def _ask_about_theirs(self, day: str, now: Instant) -> Iterator[Emission]:
         """Asks about the largest entries that are only the SPI's. An answer ends an operation, or makes an orphan.
@@ -65,8 +65,9 @@ class Reconciler:
             "SELECT min(at) FROM views WHERE kind IN ('balance', 'closing')"
         ).fetchone()[0]
         since = max(first_heard_at or now, now - self._retention_ms)
-        for (name,) in self._database.execute(_ONLY_THEIRS, (day, since, MAX_QUESTIONS_PER_STATEMENT)).fetchall():
-            yield _command(Ask(name), _command_id(f"ask {name}"), now)
+        only_theirs = self._database.execute(_ONLY_THEIRS, (day, since, MAX_QUESTIONS_PER_STATEMENT))
+        for (operation_id,) in only_theirs.fetchall():
+            yield _command(Ask(operation_id), _command_id(f"ask {operation_id}"), now)
 
     def _judge(self, at: Instant, spi_cents: int, now: Instant) -> Iterator[Emission]:
         """Alerts on a drift that is new today. The reading stays unjudged while something may still explain it."""
@@ -84,9 +85,10 @@ class Reconciler:
                     yield _command(FetchStatement(day), fetch_id, now)
                 return
             text = f"The Conta PI has {abs(cents)} centavos {'more' if cents > 0 else 'less'} than our books explain."
-            yield from self._alert(at, "balance_drift", text, str(day))
+            yield from self._alert(at, "balance_drift", text=text, subject=str(day))
         self._database.execute(
-            "UPDATE readings SET lowest_drift_cents = ?, highest_drift_cents = ? WHERE at = ?", (*drift, at)
+            "UPDATE readings SET lowest_drift_cents = ?, highest_drift_cents = ? WHERE at = ?",
+            (drift.lowest_cents, drift.highest_cents, at),
         )
         self._database.commit()
 
@@ -105,17 +107,17 @@ class Reconciler:
             "SELECT 1 FROM statements WHERE day = ? AND at >= ? AND differences NOT NULL",
             (str(brasilia.day_of(at)), at),
         ).fetchone()
-        view = self._database.execute("SELECT data FROM views WHERE kind = 'command' AND name = ?", (fetch_id,))
-        refused = any(msgpack.decode(row["data"])["state"] == "refused" for row in view.fetchall())
+        fetch = view(self._database, "command", fetch_id)
+        refused = fetch is not None and fetch["state"] == "refused"
         return not compared and not refused and now < at + 2 * _FETCH_EVERY_MS
 
-    def _alert(self, at: Instant, kind: str, text: str, subject: str) -> Iterator[Emission]:
-        """`at` is the instant of the statement or reading, and so the same in every replica."""
+    def _alert(self, at: Instant, kind: str, *, text: str, subject: str) -> Iterator[Emission]:
+        """Raises an alert once. `at` is the instant of the statement or reading, and so the same in every replica."""
         raised = self._database.execute(
             "SELECT 1 FROM alerts WHERE at = ? AND kind = ? AND subject = ?", (at, kind, subject)
         )
         if raised.fetchone() is None:
-            yield alerts.alert(self._ispb, at, kind, text, subject)
+            yield alerts.alert(self._ispb, at, kind, text=text, subject=subject)
 
 
 def _command_id(subject: str) -> str:
@@ -123,5 +125,5 @@ def _command_id(subject: str) -> str:
 
 
 def _command(action: Action, command_id: str, now: Instant) -> Emission:
-    command = replace(Command.of(action, "reconciliation", ["operate"], now), id=command_id)
+    command = replace(Command.of(action, actor="reconciliation", roles=["operate"], now=now), id=command_id)
     return topics.commands, command_id, command

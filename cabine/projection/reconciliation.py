@@ -75,7 +75,7 @@ _FIND_IN_OURS = f"""
 """
 
 
-class Compared(NamedTuple):
+class ComparedStatement(NamedTuple):
     day: str
     asked_at: Instant
     read_at: Instant
@@ -85,20 +85,24 @@ class Compared(NamedTuple):
 def store(database: sqlite3.Connection, part: StatementLines) -> None:
     """Keeps a part's lines. With the last part, the statement replaces any of its day that was asked for earlier."""
     database.execute("REPLACE INTO statement_parts VALUES (?, ?)", (part.request_id, part.fetched_at))
-    rows = (
-        (
-            part.request_id,
-            line.id,
-            line.number,
-            line.cents,
-            line.kind,
-            "settled" if line.settled else "rejected",
-            line.at,
-            line.accounting_date and day_number(date.fromisoformat(line.accounting_date)),
-        )
+    lines = (
+        {
+            "request_id": part.request_id,
+            "id": line.id,
+            "number": line.number,
+            "cents": line.cents,
+            "kind": line.kind,
+            "status": "settled" if line.settled else "rejected",
+            "at": line.at,
+            "accounting_date": line.accounting_date and day_number(date.fromisoformat(line.accounting_date)),
+        }
         for line in part.entries
     )
-    database.executemany("REPLACE INTO statement_lines VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    database.executemany(
+        "REPLACE INTO statement_lines "
+        "VALUES (:request_id, :id, :number, :cents, :kind, :status, :at, :accounting_date)",
+        lines,
+    )
     if part.total is None:
         return
     known = database.execute("SELECT * FROM statements WHERE day = ?", (part.day,)).fetchone()
@@ -111,8 +115,14 @@ def store(database: sqlite3.Connection, part: StatementLines) -> None:
     else:
         if known is not None:
             _drop_lines(database, known["request_id"])
-        row = part.day, part.request_id, part.fetched_at, part.read_at or part.fetched_at, part.total
-        database.execute("REPLACE INTO statements VALUES (?, ?, ?, ?, ?, NULL)", row)
+        statement = {
+            "day": part.day,
+            "request_id": part.request_id,
+            "at": part.fetched_at,
+            "read_at": part.read_at or part.fetched_at,
+            "entries": part.total,
+        }
+        database.execute("REPLACE INTO statements VALUES (:day, :request_id, :at, :read_at, :entries, NULL)", statement)
     # Whatever was asked for this long before it will never be whole.
     abandoned = database.execute(
         "SELECT request_id FROM statement_parts WHERE at < ? AND request_id NOT IN (SELECT request_id FROM statements)",
@@ -130,7 +140,7 @@ def purge(database: sqlite3.Connection, before: Instant) -> None:
     database.execute("DELETE FROM statements WHERE at < ?", (before,))
 
 
-def compare_statements(database: sqlite3.Connection, read_by: Instant) -> Iterator[Compared]:
+def compare_statements(database: sqlite3.Connection, read_by: Instant) -> Iterator[ComparedStatement]:
     """Fills `differences` for each whole statement that had been read by then, and has not been compared."""
     waiting = database.execute(
         "SELECT * FROM statements WHERE differences IS NULL AND read_at <= ? ORDER BY day", (read_by,)
@@ -140,16 +150,16 @@ def compare_statements(database: sqlite3.Connection, read_by: Instant) -> Iterat
         start = brasilia.midnight(date.fromisoformat(day))
         # A statement of a day that has not ended may have nothing later than its request.
         end = min(start + DAY, statement["at"])
-        given = {"day": day, "request_id": statement["request_id"], "start": start, "end": end}
+        arguments = {"day": day, "request_id": statement["request_id"], "start": start, "end": end}
         for table in ("differences", "transfers"):
             database.execute(f"DELETE FROM {table} WHERE day = ?", (day,))
-        database.execute(_KEEP_TRANSFERS, given)
-        database.execute(_KEEP_SETTLEMENTS, given)
-        count = sum(database.execute(query, given).rowcount for query in (_FIND_IN_THEIRS, _FIND_IN_OURS))
+        database.execute(_KEEP_TRANSFERS, arguments)
+        database.execute(_KEEP_SETTLEMENTS, arguments)
+        count = sum(database.execute(query, arguments).rowcount for query in (_FIND_IN_THEIRS, _FIND_IN_OURS))
         database.execute("UPDATE statements SET differences = ? WHERE day = ?", (count, day))
         _drop_lines(database, statement["request_id"])
         database.commit()
-        yield Compared(day, asked_at=statement["at"], read_at=statement["read_at"], differences=count)
+        yield ComparedStatement(day, asked_at=statement["at"], read_at=statement["read_at"], differences=count)
 
 
 def _drop_lines(database: sqlite3.Connection, request_id: str) -> None:

@@ -43,15 +43,17 @@ class Books:
 
     def follow(self, duration_ms=10 * SECOND):
         """Lets time pass, and does what the projector would."""
-        lane, writer = self.lane, Writer(self.database)
+        lane = self.lane
+        writer = Writer(self.database)
         lane.advance(duration_ms)
-        for topic, handler in writer.handlers.items():
+        for topic in Writer.HANDLERS:
             for record in lane.log[topic][self._followed[topic] :]:
-                handler(record.value and topic.decode(record.value), record)
+                writer.apply(topic, record)
             self._followed[topic] = len(lane.log[topic])
         writer.commit({})
         for topic, key, value in self.reconciler.step(lane.now):
-            self.commands += [value] if topic is topics.commands else []
+            if topic is topics.commands:
+                self.commands.append(value)
             lane.publish(topic, key, value)
         lane.settle()
 
@@ -74,7 +76,15 @@ class Books:
         lane.advance(SECOND)
         for number, line in enumerate(lines, 2):
             line.number = number
-        part = StatementLines(str(day), lane.mint("M"), lane.now, [], len(lines), list(lines), read_at=lane.now)
+        part = StatementLines(
+            day=str(day),
+            request_id=lane.mint("M"),
+            fetched_at=lane.now,
+            lines=[],
+            total=len(lines),
+            rows=list(lines),
+            read_at=lane.now,
+        )
         lane.publish(topics.statements, str(day), part)
         self.follow()
         return self.differences(day)
@@ -108,7 +118,9 @@ def ours(lane, state):
     return name
 
 
-BOOK, INFO = (-100, True), (-100, False)
+# A statement's line, as its centavos and whether it settled.
+BOOK = (-100, True)
+INFO = (-100, False)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +152,8 @@ def test_amount_and_status_are_compared(books, state, theirs, difference):
 
 def test_a_statement_that_an_earlier_release_wrote_is_still_compared(books):
     lane = books.lane
-    paid, unknown = lane.paid(amount_cents=100), lane.mint("E")
+    paid = lane.paid(amount_cents=100)
+    unknown = lane.mint("E")
     lane.advance(SECOND)
     for lines, total in (([[paid, -100], [unknown, 5]], None), ([], 2)):
         released = msgpack.encode(["StatementLines", str(TODAY), "request", lane.now, lines, total])
@@ -156,7 +169,8 @@ def test_downloads_of_one_day_do_not_mix_and_the_one_asked_for_last_stands(books
     stray = books.line(lane.mint("E"), 1)
     for request_id, rows, total in (("new", [paid], None), ("old", [stray], None), ("new", [], 1), ("old", [], 1)):
         asked_at = lane.now - (request_id == "old")
-        lane.publish(topics.statements, "", StatementLines(str(TODAY), request_id, asked_at, [], total, rows))
+        part = StatementLines(str(TODAY), request_id, fetched_at=asked_at, lines=[], total=total, rows=rows)
+        lane.publish(topics.statements, "", part)
     books.follow()
     assert [tuple(row) for row in books.database.execute("SELECT request_id, differences FROM statements")] == [
         ("new", 0)
