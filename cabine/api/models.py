@@ -1,88 +1,47 @@
-"""The API's JSON, derived from the Avro contracts so that the two cannot drift apart."""
+"""The API's JSON: the bodies that it takes, and those that it gives."""
 
-from datetime import date, datetime
-from functools import reduce
-from operator import or_
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, defstruct
 from msgspec.structs import asdict
 
-from cabine.pix import money
+from cabine.api import avro
 from cabine.pix.controls import shaped
 from cabine.pix.time import from_datetime
-from cabine.pix.transfers import SHAPES, TEXT_LENGTHS, Context, Payment, Return
+from cabine.pix.transfers import Context, Payment, Return
 from cabine.schemas import contract, orders
 from cabine.service.orders import Submission
 
-MAX_BATCH = 1000
-_MAX_TEXT = 1000
-_PLAIN = {
-    "string": str,
-    "long": int,
-    "int": int,
-    "boolean": bool,
-    "null": None,
-    "timestamp-millis": datetime,
-    "date": date,
-}
+_MAX_ORDERS_OF_A_KIND = 1000
 
 OrderId = Annotated[str, shaped("[ -~]{1,128}"), Meta(description="Unique for the client. It never pays twice.")]
 
+_ORDER_TYPES = {field["name"]: field["type"] for field in contract("orders").schema["fields"]}
+_PAYMENT, _RETURN = _ORDER_TYPES["transfer"]
+_, _CONTEXT = _ORDER_TYPES["context"]
+_ENVELOPE = [("order_id", OrderId), ("context", avro.model(_CONTEXT, request=True) | None, None)]
 
-def _checked(name: str, kind: Any) -> Any:
-    """For requests: the shape of each field. The rules between fields are the lane's, and come back as a rejection."""
-    if kind is int:
-        return Annotated[int, Meta(ge=0, le=money.MAX_CENTS if name.endswith("_cents") else 100_000)]
-    if kind is datetime:
-        return Annotated[datetime, Meta(tz=True)]
-    if kind is not str:
-        return kind
-    if name in SHAPES and name not in (*TEXT_LENGTHS, "pix_key"):
-        return Annotated[str, shaped(SHAPES[name][0].pattern)]
-    return Annotated[str, Meta(max_length=_MAX_TEXT)]
-
-
-def _type(name: str, avro: Any, request: bool) -> Any:
-    if isinstance(avro, list):
-        return reduce(or_, reversed([_type(name, each, request) for each in avro]))
-    if isinstance(avro, dict) and avro["type"] == "array":
-        return Annotated[list[_type(name, avro["items"], request)], Meta(max_length=100)]  # type: ignore[misc]
-    kind = _PLAIN[avro["logicalType"] if isinstance(avro, dict) else avro]
-    return _checked(name, kind) if request else kind
-
-
-def _model(record: dict[str, Any], name: str | None = None, extra: Any = (), request: bool = False) -> Any:
-    fields: list[Any] = [
-        (each["name"], Annotated[_type(each["name"], each["type"], request), Meta(description=each["doc"])])
-        + ((None,) if request and "default" in each else ())
-        for each in record["fields"]
-    ]
-    namespace = {"__doc__": record["doc"]}
-    return defstruct(
-        name or record["name"], [*extra, *fields], namespace=namespace, kw_only=True, forbid_unknown_fields=request
-    )
-
-
-_ORDER = {each["name"]: each["type"] for each in contract("orders").schema["fields"]}
-_ENVELOPE = [("order_id", OrderId), ("context", _model(_ORDER["context"][1], request=True) | None, None)]
-
-PaymentOrder = _model(_ORDER["transfer"][0], "PaymentOrder", _ENVELOPE, request=True)
-ReturnOrder = _model(_ORDER["transfer"][1], "ReturnOrder", _ENVELOPE, request=True)
-
-
-class Batch(Struct, forbid_unknown_fields=True):
-    payments: Annotated[list[PaymentOrder], Meta(max_length=MAX_BATCH)] = []  # type: ignore[valid-type]
-    returns: Annotated[list[ReturnOrder], Meta(max_length=MAX_BATCH)] = []  # type: ignore[valid-type]
+PaymentOrder = avro.model(_PAYMENT, name="PaymentOrder", extra=_ENVELOPE, request=True)
+ReturnOrder = avro.model(_RETURN, name="ReturnOrder", extra=_ENVELOPE, request=True)
+# The body of `POST /batches`. The first argument is its name in the OpenAPI document.
+ManyOrders = defstruct(
+    "Batch",
+    [
+        (name, Annotated[list[order], Meta(max_length=_MAX_ORDERS_OF_A_KIND)], [])  # type: ignore[valid-type]
+        for name, order in (("payments", PaymentOrder), ("returns", ReturnOrder))
+    ],
+    forbid_unknown_fields=True,
+)
+# The name under which tests/test_limits.py imports it.
+Batch = ManyOrders
 
 
 # Responses are built as plain data. These describe them in the OpenAPI document, and a test holds them to it.
-_Outcome = Annotated[
-    dict[str, Any],
-    Meta(extra_json_schema={"anyOf": [{"$ref": f"#/components/schemas/{n}"} for n in ("Settled", "Rejected")]}),
-]
-OUTCOMES = _model(contract("settled").schema), _model(contract("rejected").schema)
-_Event = _model(contract("events").schema)
+_OUTCOME_REFERENCES = [{"$ref": f"#/components/schemas/{name}"} for name in ("Settled", "Rejected")]
+_Outcome = Annotated[dict[str, Any], Meta(extra_json_schema={"anyOf": _OUTCOME_REFERENCES})]
+OUTCOMES = [avro.model(contract(name).schema) for name in ("settled", "rejected")]
+_Event = avro.model(contract("events").schema)
 
 
 class OrderResult(Struct):
@@ -135,12 +94,20 @@ class ProblemDetails(Struct):
     field: str | None = None
 
 
+def submission(order: Struct, field_prefix: str = "") -> Submission:
+    """Turns a PaymentOrder or a ReturnOrder into what the service takes. The prefix is its place in the body."""
+    fields = _fields(order)
+    order_id = fields.pop("order_id")
+    context = fields.pop("context")
+    return Submission(
+        order_id=order_id,
+        transfer=orders.build(Return, fields) if isinstance(order, ReturnOrder) else orders.build(Payment, fields),
+        context=context and orders.build(Context, _fields(context)),
+        field=field_prefix + "order_id",
+    )
+
+
 def _fields(model: Struct) -> dict[str, Any]:
-    return {name: from_datetime(v) if isinstance(v, datetime) else v for name, v in asdict(model).items()}
-
-
-def submission(model: Struct, place: str = "") -> Submission:
-    fields = _fields(model)
-    order_id, context = fields.pop("order_id"), fields.pop("context")
-    transfer = orders.build(Return, fields) if isinstance(model, ReturnOrder) else orders.build(Payment, fields)
-    return Submission(order_id, transfer, context and orders.build(Context, _fields(context)), place + "order_id")
+    return {
+        name: from_datetime(value) if isinstance(value, datetime) else value for name, value in asdict(model).items()
+    }

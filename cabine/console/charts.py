@@ -27,7 +27,7 @@ _STYLE = Style(
 
 
 def _chart(kind: Any, overview: Json, series: dict[str, list[Any]], top: float) -> str:
-    """As a data URL. An image cannot run a script, whatever is in it."""
+    """Draws one chart, as a data URL. An image cannot run a script, whatever is in it."""
     minutes = range(len(overview["per_minute"]["outgoing"]))
     labels = [brasilia.local(overview["first_minute_at"] + index * MINUTE).strftime("%H:%M") for index in minutes]
     chart = kind(
@@ -41,8 +41,17 @@ def _chart(kind: Any, overview: Json, series: dict[str, list[Any]], top: float) 
 
 
 def draw(overview: Json, words: Wording) -> dict[str, str]:
+    return {"rates": _rates(overview, words), "latency": _latency(overview, words)}
+
+
+def _rates(overview: Json, words: Wording) -> str:
     rates = {words.word(name): counts for name, counts in overview["per_minute"].items()}
-    # Each level as a share of its own target, so that one line at 100 stands for all of BCB's.
+    busiest = max(map(sum, zip(*rates.values(), strict=True)))
+    return _chart(pygal.StackedBar, overview, rates, top=max(5, busiest))
+
+
+def _latency(overview: Json, words: Wording) -> str:
+    """Draws each level as a share of its own target, so that one line at 100 stands for all of BCB's."""
     shares: dict[str, list[Any]] = {
         f"{words.word(level['name'])} p{level['percentile']}": [
             None if each is None else round(100 * each / level["target_ms"]) for each in level["by_minute"]
@@ -51,9 +60,5 @@ def draw(overview: Json, words: Wording) -> dict[str, str]:
         if level["percentile"] == 95
     }
     shares[words("BCB's target")] = [100] * len(overview["per_minute"]["outgoing"])
-    return {
-        "rates": _chart(pygal.StackedBar, overview, rates, max(5, *map(sum, zip(*rates.values(), strict=True)))),
-        "latency": _chart(
-            pygal.Line, overview, shares, max(120, *(each or 0 for row in shares.values() for each in row))
-        ),
-    }
+    highest = max(share or 0 for line in shares.values() for share in line)
+    return _chart(pygal.Line, overview, shares, top=max(120, highest))

@@ -15,19 +15,26 @@ from cabine.service.access import SESSION_S, Principal, Principals, Problem
 
 class SignIn:
     def __init__(self, api: ApiSettings, principals: Principals) -> None:
-        self._principals, self._callback_url, oidc = principals, api.public_url + "/console/callback", api.oidc
-        options = {"scope": "openid", "code_challenge_method": "S256", "verify": credentials.client_tls(oidc.ca, None)}
+        self._principals = principals
+        self._callback_url = api.public_url + "/console/callback"
+        oidc = api.oidc
         self._provider = OAuth().register(
             "provider",
             client_id=oidc.client_id,
             client_secret=oidc.client_secret.read().decode(),
             server_metadata_url=oidc.issuer.rstrip("/") + "/.well-known/openid-configuration",
-            client_kwargs=options | {"trust_env": False},
+            client_kwargs={
+                "scope": "openid",
+                "code_challenge_method": "S256",
+                "verify": credentials.client_tls(oidc.ca, None),
+                "trust_env": False,
+            },
         )
 
     def operator(self, request: Request) -> Principal | None:
-        fresh = time.time() - request.session.get("since", 0) < SESSION_S
-        return self._principals.operator(request.session.get("subject")) if fresh else None
+        """Who is signed in. A session ends a fixed time after signing in, however much it is used."""
+        is_fresh = time.time() - request.session.get("since", 0) < SESSION_S
+        return self._principals.operator(request.session.get("subject")) if is_fresh else None
 
     async def begin(self, request: Request) -> Response:
         try:

@@ -13,14 +13,14 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 
-from cabine.api import routing
+from cabine.api import openapi, routing
 from cabine.api.endpoints import ENDPOINTS
 from cabine.config import credentials, lanes
-from cabine.config.settings import Settings
-from cabine.console.pages import Console
+from cabine.config.settings import ApiSettings, Settings
+from cabine.console.app import console_app
 from cabine.errors import UserError
 from cabine.processes import probes
-from cabine.service import overview
+from cabine.service import metrics
 from cabine.service.access import Principals, Problem
 from cabine.service.lane import LaneService
 from cabine.streams.edge import spawn_or_crash
@@ -28,18 +28,7 @@ from cabine.streams.edge import spawn_or_crash
 READY = "the API is listening"
 # Requests in hand, those that wait for an outcome included. Past it the answer is 503.
 _MAX_CONCURRENT = 10_000
-
-
-def _http_problem(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    response = routing.problem_response(Problem(error.status_code, "no_such_route", "See /openapi.json."))
-    response.headers.update(error.headers or {})
-    return response
-
-
-class _Server(uvicorn.Server):
-    def capture_signals(self) -> Any:
-        return nullcontext()
+_SHUTDOWN_TIMEOUT_S = 10
 
 
 async def run(settings: Settings, stopping: asyncio.Event) -> None:
@@ -50,28 +39,7 @@ async def run(settings: Settings, stopping: asyncio.Event) -> None:
     services = {
         ispb: LaneService(settings, api, ispb, await lanes.started(settings, ispb, stopping)) for ispb in settings.lanes
     }
-    document = routing.openapi(ENDPOINTS)
-
-    async def describe(request: Request) -> Response:
-        return routing.respond(document)
-
-    routes = [
-        *(routing.route(endpoint, services, principals) for endpoint in ENDPOINTS),
-        Route("/openapi.json", describe),
-        Route("/", RedirectResponse("/console/")),
-        Mount("/console", Console(api, services, principals).app),
-    ]
-    app = Starlette(routes=routes, exception_handlers={HTTPException: _http_problem})
-    app.router.redirect_slashes = False
-    # No access log: its paths would hold order ids, which a core may make of anything.
-    config = uvicorn.Config(
-        app, log_config=None, access_log=False, server_header=False, proxy_headers=False, lifespan="off"
-    )
-    config.limit_concurrency, config.timeout_graceful_shutdown = _MAX_CONCURRENT, 10
-    config.load()
-    if api.tls:
-        config.ssl = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        credentials.present(config.ssl, api.tls)
+    server = _server(api, _app(api, services, principals))
     try:
         listener = socket.create_server((api.host, api.port), backlog=2048)
     except OSError as error:
@@ -81,10 +49,59 @@ async def run(settings: Settings, stopping: asyncio.Event) -> None:
         for service in services.values():
             await stack.enter_async_context(service.running())
         # It is ready even while behind: orders need no projection, and every answer says that it is behind.
-        probes.watch(lambda: overview.metrics(services.values()), lambda: True)
-        server = _Server(config)
+        probes.watch(metrics=lambda: metrics.collect(services.values()), ready=lambda: True)
         serving = spawn_or_crash(server.serve([listener]))
         print(f"{READY} on {api.public_url}", flush=True)
         await stopping.wait()
         server.should_exit = True
         await serving
+
+
+def _app(api: ApiSettings, services: dict[str, LaneService], principals: Principals) -> Starlette:
+    document = openapi.document(ENDPOINTS)
+
+    async def describe(request: Request) -> Response:
+        return routing.respond(document)
+
+    routes = [
+        *(routing.route(endpoint, services, principals) for endpoint in ENDPOINTS),
+        Route("/openapi.json", describe),
+        Route("/", RedirectResponse("/console/")),
+        Mount("/console", console_app(api, services, principals)),
+    ]
+    app = Starlette(routes=routes, exception_handlers={HTTPException: _http_problem})
+    app.router.redirect_slashes = False
+    return app
+
+
+def _http_problem(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    response = routing.problem_response(Problem(error.status_code, "no_such_route", "See /openapi.json."))
+    response.headers.update(error.headers or {})
+    return response
+
+
+class _Server(uvicorn.Server):
+    """Leaves signals to the process's main loop."""
+
+    def capture_signals(self) -> Any:
+        return nullcontext()
+
+
+def _server(api: ApiSettings, app: Starlette) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        # Its paths would hold order ids, which a core may make of anything.
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        lifespan="off",
+        limit_concurrency=_MAX_CONCURRENT,
+        timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT_S,
+    )
+    config.load()
+    if api.tls:
+        config.ssl = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        credentials.present(config.ssl, api.tls)
+    return _Server(config)

@@ -16,22 +16,27 @@ class Problem(Exception):
 
     def __init__(self, status: int, name: str, detail: str, field: str | None = None) -> None:
         super().__init__(detail)
-        self.status, self.name, self.field = status, name, field
+        self.status = status
+        self.name = name
+        self.field = field
 
 
 @dataclass(frozen=True)
 class Principal:
+    """An operator, or a core."""
+
     name: str
-    # By lane. A core has the one role `client`, in its own lane.
+    # By the lane's ISPB. A core has the one role `client`, in its own lane.
     roles: dict[str, list[str]] = field(default_factory=dict)
     client_id: str | None = None
     # The indirect participant that a core is confined to.
     participant: str | None = None
 
     def has(self, ispb: str, *roles: str) -> bool:
+        """Whether it has any of the roles in that lane. Any operator's role includes viewing."""
         held = self.roles.get(ispb, [])
-        # Any operator's role includes viewing.
-        return any(role in held or (role == "view" and held and not self.client_id) for role in roles)
+        is_operator = bool(held) and not self.client_id
+        return any(role in held or (role == "view" and is_operator) for role in roles)
 
     def require(self, ispb: str, *roles: str) -> None:
         if not self.has(ispb, *roles):
@@ -48,20 +53,20 @@ class Principals:
             )
             for name, each in settings.operators.items()
         }
-        keys = [
-            (
-                sha256(secret.read_key()).digest(),
-                Principal(f"client:{name}", {ispb: ["client"]}, name, client.participant),
-            )
-            for ispb, lane in settings.lanes.items()
-            for name, client in lane.clients.items()
-            for secret in client.api_keys
-        ]
-        self._clients = dict(keys)
-        if len(self._clients) < len(keys):
-            raise UserError("two of the settings' `api_keys` are the same: each core needs a key of its own")
+        # By the SHA-256 of each API key.
+        self._clients: dict[bytes, Principal] = {}
+        for ispb, lane_settings in settings.lanes.items():
+            for name, client in lane_settings.clients.items():
+                core = Principal(f"client:{name}", {ispb: ["client"]}, client_id=name, participant=client.participant)
+                for secret in client.api_keys:
+                    digest = sha256(secret.read_key()).digest()
+                    if digest in self._clients:
+                        raise UserError(
+                            "two of the settings' `api_keys` are the same: each core needs a key of its own"
+                        )
+                    self._clients[digest] = core
         self._tokens = URLSafeTimedSerializer(
-            api.session_key.read_key(), "api token", signer_kwargs={"digest_method": sha256}
+            api.session_key.read_key(), salt="api token", signer_kwargs={"digest_method": sha256}
         )
 
     def operator(self, subject: str | None) -> Principal | None:
@@ -71,6 +76,7 @@ class Principals:
         return self._tokens.dumps(subject)
 
     def bearer(self, authorization: str) -> Principal:
+        """Whoever an Authorization header proves to be calling."""
         scheme, _, token = authorization.partition(" ")
         found = self._clients.get(sha256(token.encode()).digest())
         try:

@@ -35,24 +35,27 @@ _MAKE_ROOM_EVERY_S = 5
 
 
 def in_doubt() -> Problem:
+    """The answer when a write may yet reach Kafka."""
     return Problem(503, "kafka_unavailable", "Kafka may or may not have it. Send the same again.")
 
 
 class LaneService:
     def __init__(self, settings: Settings, api: ApiSettings, ispb: str, lane: Lane) -> None:
-        self.ispb, self.settings, self.lane = ispb, settings.lanes[ispb], lane
-        self.signers = {name: OrderSigner(settings, ispb, name) for name in self.settings.clients}
+        self.ispb = ispb
+        self.lane = lane
+        self.signers = {client_id: OrderSigner(settings, ispb, client_id) for client_id in settings.lanes[ispb].clients}
         self.unprojected = Unprojected()
-        self.projector = Projector(self.lane, ispb, settings.data_dir, api.retention.ms)
+        self.projector = Projector(lane, ispb, settings.data_dir, api.retention.ms)
         self.database = database.connect(self.projector.path)
-        self._publisher = Publisher(self.lane)
+        self._publisher = Publisher(lane)
         self._waiters: dict[str, set[asyncio.Event]] = {}
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
-        soon = asyncio.get_running_loop().call_soon_threadsafe
-        self.projector.on_change = lambda keys: soon(self._wake, keys)
-        self.projector.on_record = lambda record: soon(spawn_or_crash, self._publisher.publish(record))
+        """Follows the lane's topics, and keeps a producer open."""
+        on_loop = asyncio.get_running_loop().call_soon_threadsafe
+        self.projector.on_change = lambda keys: on_loop(self._wake, keys)
+        self.projector.on_record = lambda record: on_loop(spawn_or_crash, self._publisher.publish(record))
         async with self._publisher:
             with closing(self.database):
                 self.projector.start()
@@ -71,23 +74,27 @@ class LaneService:
         found = self.database.execute(query, arguments).fetchall()
         return dict(found[0]) if found else None
 
+    def count(self, from_clause: str, *arguments: object) -> int:
+        return int(self.database.execute(f"SELECT count(*) FROM {from_clause}", arguments).fetchone()[0])
+
     def views(self, kind: str, limit: int = 1000, offset: int = 0) -> list[Json]:
+        """What the lane shows of its own state under that kind, such as its holds, oldest first."""
         found = self.rows(
             "SELECT name, data FROM views WHERE kind = ? ORDER BY at LIMIT ? OFFSET ?", kind, limit, offset
         )
         return [msgpack.decode(each["data"]) | {"name": each["name"]} for each in found]
 
     def view(self, kind: str, name: str) -> Json | None:
-        found = self.row("SELECT data FROM views WHERE kind = ? AND name = ?", kind, name)
-        return found and msgpack.decode(found["data"])
+        return database.view(self.database, kind, name)
 
     def absent(self, what: str) -> Problem:
-        """Nothing can be said not to exist while the projection is behind."""
+        """A 404, or a 503 while the projection is behind and nothing can be said not to exist."""
         if self.projector.behind:
             return Problem(503, "behind", f"The projection is behind, and does not have {what} yet. Try again.")
         return Problem(404, "not_found", f"This lane does not have {what}.")
 
     async def write(self, outputs: list[Output], on_enqueued: Callable[[int, Receipt], None] | None = None) -> None:
+        """Returns once Kafka has every output."""
         try:
             async with asyncio.timeout(_KAFKA_TIMEOUT_S):
                 await self._publisher.send(outputs, on_enqueued)
@@ -97,11 +104,14 @@ class LaneService:
             # aiokafka retries all that can pass. After any other error its idempotent producer fails for good.
             crash(error)
 
-    async def audit(self, who: Principal, action: str, subject: str | None, result: str, detail: Json) -> None:
-        """Awaited before personal data is shown, so that nothing is seen without a record."""
-        await self.write(
-            [self.lane.output(*audited(self.ispb, wall_clock(), who.name, action, subject, result, detail))]
+    async def audit(
+        self, who: Principal, action: str, *, subject: str | None, detail: Json, result: str = "done"
+    ) -> None:
+        """Writes an audit record. Await it before showing personal data, so that nothing is seen without one."""
+        record = audited(
+            self.ispb, wall_clock(), actor=who.name, action=action, subject=subject, result=result, detail=detail
         )
+        await self.write([self.lane.output(*record)])
 
     async def wait(self, key: str, look: Callable[[], T | None], timeout_s: float) -> T | None:
         """Calls `look` each time that the projection changes under `key`, until it finds something."""
@@ -139,6 +149,7 @@ class LaneService:
                     log.warning("cannot tell which orders the lane has read: %s", error.args[0].str())
 
     def _orders_read(self) -> dict[reading.Place, int]:
+        """How far the workers have read each partition of `orders`."""
         # The workers' group changes when the lane is scaled.
         with layout.follower(self.lane) as follower:
             group = follower.latest.current(self.lane).workers_group

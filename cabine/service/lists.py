@@ -1,12 +1,10 @@
 """The lists that operators work from. Each is a page of the console, a route of the API and a CSV."""
 
-import csv
-import io
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from cabine.pix import ids
-from cabine.pix.time import DAY, Instant, to_text
+from cabine.pix.time import DAY
 from cabine.projection import balance
 from cabine.projection.database import WITH_THE_SPI
 from cabine.schemas import contract
@@ -25,19 +23,24 @@ class Listing:
     title: str
     columns: tuple[str, ...]
     source: Source
-    # Offered on each row, with the arguments that it has columns for; and offered once, for the whole page.
+    _: KW_ONLY
+    # Offered on each row, with the arguments that it has columns for.
     row_actions: tuple[str, ...] = ()
+    # Offered once, for the whole page.
     page_actions: tuple[str, ...] = ()
-    personal: bool = False
+    # Viewing personal data is audited.
+    has_personal_data: bool = False
     # What an indirect participant's own key sees of it, given that participant.
-    own: Callable[[str], Source] | None = None
+    for_participant: Callable[[str], Source] | None = None
 
 
 def _query(sql: str, *arguments: Callable[[], object]) -> Source:
+    """The rows of a query, whose arguments are computed anew for each page."""
     return lambda service, *page: service.rows(sql + " LIMIT ? OFFSET ?", *(each() for each in arguments), *page)
 
 
 def _views(kind: str, name_column: str) -> Source:
+    """The lane's views of one kind, each with its name in that column."""
     return lambda service, *page: [each | {name_column: each["name"]} for each in service.views(kind, *page)]
 
 
@@ -52,7 +55,7 @@ def _outcomes(service: LaneService, limit: int, offset: int) -> list[Json]:
 
 def _balances(service: LaneService, limit: int, offset: int) -> list[Json]:
     """Our figure now, then the last day's readings beside it. There is no figure until a closing balance has come."""
-    now: Instant = wall_clock()
+    now = wall_clock()
     readings = [each | {"at": each["as_of"]} for each in reversed(service.views("balance")) if each["at"] > now - DAY]
     if not readings:
         return []
@@ -64,41 +67,43 @@ def _balances(service: LaneService, limit: int, offset: int) -> list[Json]:
         row["ours_cents"] = figure.cents
         row["by_others_cents"] = figure.by_others_cents
         if "available_cents" in row:
-            row["difference_cents"] = row["available_cents"] + row["blocked_cents"] - figure.cents
+            row["difference_cents"] = balance.total_cents(row) - figure.cents
     return rows
 
 
 def _participants(service: LaneService, limit: int, offset: int) -> list[Json]:
     latest = "SELECT balance_cents FROM entries WHERE participant = ? ORDER BY rowid DESC LIMIT 1"
-    rows = _views("participant", "ispb")(service, limit, offset)
+    rows = _views("participant", name_column="ispb")(service, limit, offset)
     return [row | (service.row(latest, row["ispb"]) or {}) for row in rows]
 
 
 _OPEN = "SELECT * FROM operations WHERE finished_at IS NULL"
-_OPERATION = ("operation_id", "created_at", "kind", "direction", "amount_cents", "status", "order_id")
+_OPERATION_COLUMNS = ("operation_id", "created_at", "kind", "direction", "amount_cents", "status", "order_id")
 
 LISTS = {
     "outcomes": Listing(
         "Latest outcomes",
         ("operation_id", "finished_at", "direction", "amount_cents", "status", "code", "payer_name", "order_id"),
         _outcomes,
-        personal=True,
+        has_personal_data=True,
     ),
-    "open": Listing("Open operations", _OPERATION, _query(f"{_OPEN} ORDER BY created_at"), ("ask",)),
+    "open": Listing(
+        "Open operations", _OPERATION_COLUMNS, _query(f"{_OPEN} ORDER BY created_at"), row_actions=("ask",)
+    ),
     "held": Listing(
         "Held orders",
         ("operation_id", "amount_cents", "payer_account", "user", "waits_for", "text", "until_at"),
-        _views("hold", "operation_id"),
-        ("approve", "refuse", "cancel"),
-        ("remaining-limits", "set-customer-limit"),
-        personal=True,
+        _views("hold", name_column="operation_id"),
+        row_actions=("approve", "refuse", "cancel"),
+        page_actions=("remaining-limits", "set-customer-limit"),
+        has_personal_data=True,
     ),
     "controls": Listing(
         "Controls and brake",
         ("at", "state", "text", "source", "controls"),
-        _views("lane", "name"),
-        ("set-controls",),
-        ("stop", "resume"),
+        _views("lane", name_column="name"),
+        row_actions=("set-controls",),
+        page_actions=("stop", "resume"),
     ),
     "alerts": Listing(
         "Alerts", ("at", "severity", "kind", "text", "subject"), _query("SELECT * FROM alerts ORDER BY at DESC")
@@ -107,29 +112,35 @@ LISTS = {
         "Parked records",
         ("parked_id", "at", "topic", "cause", "text"),
         _query("SELECT id AS parked_id, at, topic, cause, text FROM parked ORDER BY rowid"),
-        ("redrive", "dismiss", "attach-order"),
+        row_actions=("redrive", "dismiss", "attach-order"),
     ),
     "orphans": Listing(
-        "Orphans", _OPERATION, _query(f"{_OPEN} AND status = 'orphan' ORDER BY created_at"), ("release-orphan",)
+        "Orphans",
+        _OPERATION_COLUMNS,
+        _query(f"{_OPEN} AND status = 'orphan' ORDER BY created_at"),
+        row_actions=("release-orphan",),
     ),
     "unanswered": Listing(
         "Never answered",
-        _OPERATION,
+        _OPERATION_COLUMNS,
         _query(
             f"{_OPEN} AND created_at < ? AND status IN ({WITH_THE_SPI}) ORDER BY created_at",
             lambda: wall_clock() - ids.ID_LIFETIME_MS,
         ),
-        ("ask", "close"),
+        row_actions=("ask", "close"),
     ),
     "breaks": Listing(
-        "Breaks", ("operation_id", "at", "text"), _views("break", "operation_id"), ("ask", "resolve-break")
+        "Breaks",
+        ("operation_id", "at", "text"),
+        _views("break", name_column="operation_id"),
+        row_actions=("ask", "resolve-break"),
     ),
     "proposals": Listing(
         "Proposals",
         ("proposal_id", "at", "action", "by", "arguments"),
-        _views("proposal", "proposal_id"),
-        ("confirm", "withdraw"),
-        personal=True,
+        _views("proposal", name_column="proposal_id"),
+        row_actions=("confirm", "withdraw"),
+        has_personal_data=True,
     ),
     "balance": Listing(
         "Conta PI",
@@ -151,61 +162,44 @@ LISTS = {
     "liquidity": Listing(
         "Liquidity",
         ("control_number", "at", "code", "amount_cents", "state", "str_number", "text"),
-        _views("liquidity", "control_number"),
+        _views("liquidity", name_column="control_number"),
         page_actions=("request-liquidity",),
     ),
     "participants": Listing(
         "Indirect participants",
         ("ispb", "standing", "balance_cents", "daily_cap_cents", "suspended", "reason"),
         _participants,
-        ("fund-participant", "suspend-participant", "adjust-participant", "remove-participant"),
-        ("register-participant",),
+        row_actions=("fund-participant", "suspend-participant", "adjust-participant", "remove-participant"),
+        page_actions=("register-participant",),
     ),
     "positions": Listing(
         "Positions",
         ("at", "participant", "kind", "reference", "amount_cents", "balance_cents"),
         _query("SELECT * FROM entries WHERE kind != 'liquidity' ORDER BY rowid DESC"),
-        own=lambda ispb: _query("SELECT * FROM entries WHERE participant = ? ORDER BY rowid DESC", lambda: ispb),
+        for_participant=lambda ispb: _query(
+            "SELECT * FROM entries WHERE participant = ? ORDER BY rowid DESC", lambda: ispb
+        ),
     ),
     "directory": Listing(
         "Directory",
         ("ispb", "legal_name", "cnpj", "access", "standing", "role", "at"),
-        _views("member", "ispb"),
+        _views("member", name_column="ispb"),
         page_actions=("update-contacts",),
     ),
 }
 
 
-async def page(service: LaneService, who: Principal, name: str, limit: int, offset: int) -> list[Json]:
+async def page(service: LaneService, who: Principal, name: str, *, limit: int, offset: int) -> list[Json]:
+    """Some rows of a list, each with exactly the list's columns."""
     listing = LISTS[name]
-    own = listing.own(who.participant) if listing.own and who.participant else None
-    who.require(service.ispb, "client" if own else "view")
-    source = own or listing.source
+    if listing.for_participant and who.participant:
+        who.require(service.ispb, "client")
+        source = listing.for_participant(who.participant)
+    else:
+        who.require(service.ispb, "view")
+        source = listing.source
     rows = [{column: row.get(column) for column in listing.columns} for row in source(service, limit, offset)]
-    if listing.personal and rows:
-        await service.audit(
-            who, "view", name, "done", {"what": "list", "rows": [row[listing.columns[0]] for row in rows]}
-        )
+    if listing.has_personal_data and rows:
+        row_ids = [row[listing.columns[0]] for row in rows]
+        await service.audit(who, "view", subject=name, detail={"what": "list", "rows": row_ids})
     return rows
-
-
-def is_instant(column: str) -> bool:
-    return column == "at" or column.endswith("_at")
-
-
-def with_instants_as_text(row: Json) -> Json:
-    return {
-        name: to_text(value) if is_instant(name) and isinstance(value, int) else value for name, value in row.items()
-    }
-
-
-def as_csv(name: str, rows: list[Json]) -> str:
-    def as_text(cell: object) -> object:
-        # A spreadsheet would run text that starts like a formula.
-        return "'" + cell if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") else cell
-
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(LISTS[name].columns)
-    writer.writerows(map(as_text, with_instants_as_text(row).values()) for row in rows)
-    return "\ufeff" + text.getvalue()

@@ -14,6 +14,8 @@ from cabine.streams.clock import wall_clock
 
 
 class Submission(NamedTuple):
+    """An order as a core sent it, before it is signed."""
+
     order_id: str
     transfer: Transfer
     context: Context | None
@@ -21,58 +23,43 @@ class Submission(NamedTuple):
     field: str
 
 
-def _client(service: LaneService, who: Principal) -> str:
-    who.require(service.ispb, "client")
-    assert who.client_id is not None
-    return who.client_id
-
-
-def _operation(service: LaneService, client_id: str, order_id: str) -> Json | None:
-    return service.row("SELECT * FROM operations WHERE order_id = ? AND client_id = ?", order_id, client_id)
-
-
-def _imported(operation: Json) -> bool:
-    """The previous cabine made it, so its order's body is not known, and no outcome is published for it."""
-    return not operation["order_digest"]
-
-
-def _check_same(service: LaneService, order: Submission, digest: str | None) -> None:
-    """Without a digest, nothing shows that it is the same."""
-    body = orders.body(order.transfer, order.context)
-    if not digest or order_digest(service.lane.seals, body, digest.partition(":")[0]) != digest:
-        raise Problem(409, "conflict", f"The order id {order.order_id} has been used for another order.", order.field)
-
-
-async def submit(service: LaneService, who: Principal, batch: list[Submission], wait_s: float) -> list[Json]:
-    """Returns once Kafka has every order. If any conflicts, none is sent."""
-    client_id, seals, now = _client(service, who), service.lane.seals, wall_clock()
+async def submit(service: LaneService, who: Principal, submissions: list[Submission], wait_s: float) -> list[Json]:
+    """Sends the orders, and gives their results once Kafka has them all. If any conflicts, none is sent."""
+    client_id = _client_id(service, who)
+    now = wall_clock()
     unprojected = service.unprojected
     digests: dict[str, str] = {}
-    keys, outputs = [], []
-    for order in batch:
-        key, known = order_key(client_id, order.order_id), _operation(service, client_id, order.order_id)
+    # The order key of each output.
+    keys = []
+    outputs = []
+    for order in submissions:
+        if operation := _operation(service, client_id, order.order_id):
+            _require_same(service, order, operation["order_digest"])
+            continue
+        key = order_key(client_id, order.order_id)
         claim = unprojected.find(key)
-        claimed_digest = claim.digest if claim else digests.get(key)
-        digest = known["order_digest"] if known else claimed_digest
-        if known or digest:
-            _check_same(service, order, digest)
-        if not known:
-            digests[key] = digest or order_digest(seals, orders.body(order.transfer, order.context), seals.active)
-            output = service.signers[client_id].signed(order.order_id, order.transfer, now, order.context)
-            if len(output.value or b"") > orders.MAX_ORDER_BYTES:
-                raise Problem(413, "too_large", f"An order has at most {orders.MAX_ORDER_BYTES} bytes.", order.field)
-            keys.append(key)
-            outputs.append(output)
+        earlier_digest = claim.digest if claim else digests.get(key)
+        if earlier_digest:
+            _require_same(service, order, earlier_digest)
+        digests[key] = earlier_digest or _digest(service, order, key_id=service.lane.seals.active)
+        output = service.signers[client_id].signed(order.order_id, order.transfer, now, order.context)
+        if len(output.value or b"") > orders.MAX_ORDER_BYTES:
+            raise Problem(413, "too_large", f"An order has at most {orders.MAX_ORDER_BYTES} bytes.", field=order.field)
+        keys.append(key)
+        outputs.append(output)
     if not unprojected.has_room_for(digests):
         raise Problem(503, "overloaded", "The lane has too many orders waiting. Nothing was sent.")
     with unprojected.claiming(digests):
         await service.write(outputs, on_enqueued=lambda index, receipt: unprojected.follow(keys[index], receipt))
-    return await asyncio.gather(*(_result(service, client_id, order.order_id, wait_s, order) for order in batch))
+    return await asyncio.gather(
+        *(_result(service, client_id, each.order_id, wait_s, sent=each) for each in submissions)
+    )
 
 
 async def look_up(service: LaneService, who: Principal, order_id: str, wait_s: float) -> Json:
-    client_id = _client(service, who)
-    result = await _result(service, client_id, order_id, wait_s, None)
+    """An order's result. It is said to be submitted only if Kafka has it."""
+    client_id = _client_id(service, who)
+    result = await _result(service, client_id, order_id, wait_s, sent=None)
     if result["operation_id"] is None:
         claim = service.unprojected.find(order_key(client_id, order_id))
         if claim is None:
@@ -82,20 +69,47 @@ async def look_up(service: LaneService, who: Principal, order_id: str, wait_s: f
     return result
 
 
-async def _result(service: LaneService, client_id: str, order_id: str, wait_s: float, order: Submission | None) -> Json:
+async def _result(service: LaneService, client_id: str, order_id: str, wait_s: float, sent: Submission | None) -> Json:
+    """Waits for the order's outcome, and says how the order stands when that comes or the time is up."""
     operation: Json | None = None
 
-    def outcome() -> Json | None:
+    def find_outcome() -> Json | None:
         nonlocal operation
         operation = _operation(service, client_id, order_id)
-        return operation and operation["finished_at"] and operations.outcome(service, operation["operation_id"])
+        if operation and operation["finished_at"]:
+            return operations.outcome(service, operation["operation_id"])
+        return None
 
-    found = await service.wait(order_key(client_id, order_id), outcome, wait_s)
+    outcome = await service.wait(order_key(client_id, order_id), find_outcome, wait_s)
     if operation is None:
         return {"order_id": order_id, "operation_id": None, "status": "submitted", "outcome": None}
-    if order is not None:
+    if sent is not None:
         # Another replica, or the core itself over Kafka, may have got there first.
-        _check_same(service, order, operation["order_digest"])
-    awaited = operation["finished_at"] and not found and not _imported(operation)
-    status = "submitted" if awaited else operation["status"]
-    return {"order_id": order_id, "operation_id": operation["operation_id"], "status": status, "outcome": found}
+        _require_same(service, sent, operation["order_digest"])
+    # The previous cabine made an imported operation: its order's body is not known, and no outcome is published.
+    is_imported = not operation["order_digest"]
+    outcome_is_on_its_way = operation["finished_at"] and not outcome and not is_imported
+    status = "submitted" if outcome_is_on_its_way else operation["status"]
+    return {"order_id": order_id, "operation_id": operation["operation_id"], "status": status, "outcome": outcome}
+
+
+def _client_id(service: LaneService, who: Principal) -> str:
+    who.require(service.ispb, "client")
+    assert who.client_id is not None
+    return who.client_id
+
+
+def _operation(service: LaneService, client_id: str, order_id: str) -> Json | None:
+    return service.row("SELECT * FROM operations WHERE order_id = ? AND client_id = ?", order_id, client_id)
+
+
+def _digest(service: LaneService, order: Submission, key_id: str) -> str:
+    return order_digest(service.lane.seals, orders.body(order.transfer, order.context), key_id)
+
+
+def _require_same(service: LaneService, order: Submission, digest: str | None) -> None:
+    """Refuses an order unless it has that digest. Without a digest, nothing shows that it is the same."""
+    if not digest or _digest(service, order, key_id=digest.partition(":")[0]) != digest:
+        raise Problem(
+            409, "conflict", f"The order id {order.order_id} has been used for another order.", field=order.field
+        )

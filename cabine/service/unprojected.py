@@ -19,6 +19,8 @@ MAX_ORDERS = 200_000
 
 @dataclass(slots=True)
 class Claim:
+    """An order id, taken for the body that has this digest."""
+
     digest: str
     # The requests that are sending it, and the copies that the producer holds. Any of them may yet reach Kafka.
     attempts: int = 0
@@ -28,7 +30,7 @@ class Claim:
 
 
 class Unprojected:
-    """By order key, oldest first."""
+    """The claims by order key, oldest first."""
 
     def __init__(self) -> None:
         self._claims: dict[str, Claim] = {}
@@ -37,7 +39,7 @@ class Unprojected:
         return self._claims.get(key)
 
     def has_room_for(self, digests: Mapping[str, str]) -> bool:
-        """A repeat takes no room."""
+        """Whether these orders may be taken. A repeat takes no room."""
         return len(self._claims) < MAX_ORDERS or digests.keys() <= self._claims.keys()
 
     @property
@@ -88,5 +90,6 @@ class Unprojected:
 
     def _end_attempt(self, key: str, claim: Claim) -> None:
         claim.attempts -= 1
-        if not claim.attempts and claim.place is None and self.find(key) is claim:
+        never_reached_kafka = not claim.attempts and claim.place is None
+        if never_reached_kafka and self.find(key) is claim:
             self.forget(key)
