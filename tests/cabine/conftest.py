@@ -44,7 +44,10 @@ class Bank:
     """Two lanes with the API running, shared by the tests of the API, the console and the tools."""
 
     def __init__(self, sandbox, traffic, notices):
-        self.sandbox, self.traffic, self.ispb, self.notices = sandbox, traffic, sandbox.ispb, notices
+        self.sandbox = sandbox
+        self.traffic = traffic
+        self.ispb = sandbox.ispb
+        self.notices = notices
         self.core = self.client(sandbox.api_key(self.ispb))
 
     def token(self, operator):
@@ -77,7 +80,8 @@ class Bank:
 
     def from_spi(self, kind, compose):
         """Delivers a message that the simulator would never send."""
-        signer, now = signer_in(self.sandbox.folder, "spi-signing"), wall_clock()
+        signer = signer_in(self.sandbox.folder, "spi-signing")
+        now = wall_clock()
         message_id = ids.mint_message_id(ids.SPI_ISPB, now, os.urandom(11))
         unsigned = envelope.write(
             kind, kind.versions[-1], compose(message_id, now), ids.SPI_ISPB, self.ispb, message_id, now
@@ -87,18 +91,18 @@ class Bank:
     def orphan(self):
         name = ids.mint_operation_id("E", people.OTHER_BANK, wall_clock(), os.urandom(11))
         entry = camt054.Entry(
-            "M" + "0" * 31,
-            self.ispb,
-            4200,
-            "CRDT",
-            "BOOK",
-            "PMNT",
-            "RRCT",
-            "DMCT",
-            "PACS.008",
-            name,
-            "2027-01-04",
-            wall_clock(),
+            query_id="M" + "0" * 31,
+            owner_ispb=self.ispb,
+            amount_cents=4200,
+            side="CRDT",
+            status="BOOK",
+            domain="PMNT",
+            family="RRCT",
+            subfamily="DMCT",
+            source="PACS.008",
+            end_to_end_id=name,
+            accounting_date="2027-01-04",
+            settled_at=wall_clock(),
             payer_ispb=people.OTHER_BANK,
         )
         self.from_spi(camt054.TYPE, lambda *head: camt054.Entries(*head, [entry]))
@@ -121,15 +125,16 @@ class _Webhook(BaseHTTPRequestHandler):
 
 @pytest.fixture(scope="module")
 def bank(kafka, new_ispb, tmp_path_factory):
-    lanes, hook = (new_ispb(), new_ispb()), tmp_path_factory.mktemp("hook") / "url"
+    ispbs = (new_ispb(), new_ispb())
+    hook = tmp_path_factory.mktemp("hook") / "url"
     with HTTPServer((HOST, 0), _Webhook) as server:
         server.notices = []
         threading.Thread(target=server.serve_forever, daemon=True).start()
         hook.write_text(f"json://{HOST}:{server.server_port}/")
         settings = {"notify": {"urls": [{"file": str(hook)}], "group_for": "1s"}, "timing": {"stuck_after": "1m"}}
         settings["controls"] = {"rules": [{"name": "large", "maximum_cents": 10_000_00, "approvals": 1}]}
-        outsider = {"operators": {"outsider": {"subject": "outsider", "roles": {lanes[1]: list(ROLES)}}}}
-        options = Options(lanes, settings=settings, api=True, shared_settings=outsider)
+        outsider = {"operators": {"outsider": {"subject": "outsider", "roles": {ispbs[1]: list(ROLES)}}}}
+        options = Options(ispbs, settings=settings, api=True, shared_settings=outsider)
         with Sandbox(options, kafka) as sandbox, Traffic(sandbox) as traffic:
             yield Bank(sandbox, traffic, server.notices)
             assert all(child.alive for child in sandbox.children), [child.last_words() for child in sandbox.children]

@@ -35,11 +35,15 @@ def test_the_same_order_gives_the_first_result_and_another_body_409(bank):
     accepted = bank.core.post("/payments", json=order)
     assert bank.core.post("/payments", json=order | {"amount_cents": 1}).status_code == 409
     first, again = (bank.core.post("/payments", params={"wait": 20}, json=order) for _ in range(2))
-    assert (accepted.status_code, first.status_code, first.json()["status"]) == (202, 200, "settled")
+    assert accepted.status_code == 202
+    assert first.status_code == 200
+    assert first.json()["status"] == "settled"
     assert first.json() == again.json() == bank.core.get("/orders/a%2Fb%20c%3F").json()
     conflict = bank.core.post("/payments", json=order | {"context": None})
-    assert (conflict.status_code, conflict.headers["content-type"]) == (409, "application/problem+json")
-    assert (conflict.json()["field"], bank.core.get("/orders/unknown").status_code) == ("order_id", 404)
+    assert conflict.status_code == 409
+    assert conflict.headers["content-type"] == "application/problem+json"
+    assert conflict.json()["field"] == "order_id"
+    assert bank.core.get("/orders/unknown").status_code == 404
     assert [each["order_id"] for each in bank.traffic.read("settled")].count("a/b c?") == 1
 
 
@@ -53,8 +57,8 @@ def test_a_batch_of_payments_and_returns_and_a_conflict_sends_none(bank):
     credit = bank.traffic.receive(amount_cents=500)
     bank.traffic.outcome(credit)
     payments = [bank.order(), bank.order(receiver_account="REJECTAC03"), bank.order(initiation_form="DICT")]
-    batch = {"payments": payments, "returns": [{"order_id": "back", "end_to_end_id": credit, "amount_cents": 200}]}
-    results = bank.core.post("/batches", params={"wait": 20}, json=batch).json()["results"]
+    body = {"payments": payments, "returns": [{"order_id": "back", "end_to_end_id": credit, "amount_cents": 200}]}
+    results = bank.core.post("/batches", params={"wait": 20}, json=body).json()["results"]
     ends = [(each["status"], each["outcome"].get("code"), each["outcome"].get("field")) for each in results]
     assert ends == [
         ("settled", None, None),
@@ -63,11 +67,13 @@ def test_a_batch_of_payments_and_returns_and_a_conflict_sends_none(bank):
         ("settled", None, None),
     ]
     detail = bank.core.get(f"/operations/{credit}").json()
-    assert (detail["events"][-1]["returnable_cents"], detail["returns"][0]["order_id"]) == (300, "back")
+    assert detail["events"][-1]["returnable_cents"] == 300
+    assert detail["returns"][0]["order_id"] == "back"
 
     fresh = bank.order()
     refused = bank.core.post("/batches", json={"payments": [fresh, payments[0] | {"amount_cents": 1}]})
-    assert (refused.status_code, refused.json()["field"]) == (409, "payments[1].order_id")
+    assert refused.status_code == 409
+    assert refused.json()["field"] == "payments[1].order_id"
     assert bank.core.get(f"/orders/{fresh['order_id']}").status_code == 404
 
 
@@ -84,7 +90,9 @@ def test_a_batch_of_payments_and_returns_and_a_conflict_sends_none(bank):
 )
 def test_a_problem_names_its_field(bank, change, field):
     response = bank.core.post("/payments", json=bank.order(**change))
-    assert (response.status_code, response.json()["field"], response.json()["status"]) == (422, field, 422)
+    assert response.status_code == 422
+    assert response.json()["field"] == field
+    assert response.json()["status"] == 422
 
 
 def test_a_body_that_is_too_large_or_not_json_is_refused(bank):
@@ -108,20 +116,21 @@ def test_every_route_needs_a_token_and_a_role_in_the_lane(bank):
 
 
 def test_each_role_can_do_its_own_work_and_no_other(bank):
-    viewer, operator = bank.operator("viewer"), bank.operator()
-    assert [client.get("/lists/parked").status_code for client in (viewer, bank.core)] == [200, 403]
-    assert [client.post("/actions/check-balance", json={}).status_code for client in (viewer, bank.core, operator)] == [
-        403,
-        403,
-        200,
-    ]
+    viewer = bank.operator("viewer")
+    operator = bank.operator()
+    assert viewer.get("/lists/parked").status_code == 200
+    assert bank.core.get("/lists/parked").status_code == 403
+    assert act(viewer, "check-balance").status_code == 403
+    assert act(bank.core, "check-balance").status_code == 403
+    assert act(operator, "check-balance").status_code == 200
     assert operator.post("/payments", json=bank.order()).status_code == 403
     seen = {(each["actor"], each["action"], each["result"]) for each in bank.traffic.read("audit")}
     assert {("viewer", "check-balance", "denied"), ("operator", "check-balance", "done")} <= seen
 
 
 def test_one_search_finds_a_payment_by_each_of_its_ids_and_viewing_it_is_audited(bank):
-    result, viewer = bank.pay(), bank.operator("viewer")
+    result = bank.pay()
+    viewer = bank.operator("viewer")
     name = result["operation_id"]
     assert wait_for(lambda: len(viewer.get(f"/operations/{name}").json()["messages"]) == 2, 10)
     detail = viewer.get(f"/operations/{name}").json()
@@ -151,9 +160,12 @@ def test_asking_the_spi_now_gives_each_answer_and_ends_a_stuck_payment(bank):
     order = bank.order(receiver_account="LOSTANSWER")
     name = bank.core.post("/payments", params={"wait": 1}, json=order).json()["operation_id"]
     found = ask(name)
-    assert (found["answer"], found["status"], found["amount_cents"]) == ("found", "BOOK", order["amount_cents"])
+    assert found["answer"] == "found"
+    assert found["status"] == "BOOK"
+    assert found["amount_cents"] == order["amount_cents"]
     assert bank.core.get(f"/orders/{order['order_id']}", params={"wait": 10}).json()["status"] == "settled"
-    assert [ask(name[:-3] + "xxx")["answer"], ask("E1")["answer"]] == ["not_found", "invalid_id"]
+    assert ask(name[:-3] + "xxx")["answer"] == "not_found"
+    assert ask("E1")["answer"] == "invalid_id"
     bank.sandbox.switch(refuse_next_messages=1)
     assert ask(name)["answer"] == "error"
     bank.sandbox.switch(down=True)
@@ -184,7 +196,8 @@ def test_the_statement_and_the_balance_are_compared_with_ours(bank, cabine):
     bank.pay()
     assert differences() == {}
     [ours, reading, *_] = bank.rows("balance")
-    assert (reading["difference_cents"], ours["ours_cents"]) == (0, reading["available_cents"])
+    assert reading["difference_cents"] == 0
+    assert ours["ours_cents"] == reading["available_cents"]
 
     name = bank.orphan()
     bank.rows("orphans")
@@ -215,7 +228,8 @@ def test_a_formula_stays_text_in_csv(bank):
 
 
 def test_probes_metrics_and_logs(bank):
-    [worker, _], port = bank.sandbox.workers, free_port()
+    [worker, _] = bank.sandbox.workers
+    port = free_port()
     worker.stop(signal.SIGTERM)
     worker.command += ["--probes", str(port)]
     worker.start()
@@ -234,12 +248,14 @@ def test_probes_metrics_and_logs(bank):
     settled = [each for each in bank.traffic.read("settled") if each["direction"] == "outgoing"]
     assert samples["cabine_settled_cents_total", "outgoing"] == sum(each["amount_cents"] for each in settled)
     assert samples["cabine_service_level_seconds_bucket", "10.0", "payer_side"] >= 1
-    assert samples["cabine_link_up",] == samples["cabine_records_handled_total", "0", "orders"] == 1
+    assert samples["cabine_link_up",] == 1
+    assert samples["cabine_records_handled_total", "0", "orders"] == 1
     assert all("message" in json.loads(line) for line in worker.log.read_text().splitlines())
 
 
 def test_a_forged_outcome_does_not_reach_the_api_and_a_deleted_projection_is_rebuilt(bank):
-    result, operator = bank.pay(), bank.operator()
+    result = bank.pay()
+    operator = bank.operator()
     before = operator.get("/lists/outcomes").json()
     invented = {"operation_id": "forged", "finished_at": wall_clock(), "settled_at": 0, "accounting_date": 0}
     forged = bank.traffic.lane.output(topics.settled, "", bank.traffic.read("settled")[0] | invented)
@@ -259,10 +275,8 @@ def test_a_forged_outcome_does_not_reach_the_api_and_a_deleted_projection_is_reb
     assert bank.core.get("/orders/unknown").json()["type"] == "urn:cabine:behind"
     blocker.abort_transaction()
     assert wait_for(lambda: "cabine-behind" not in operator.get("/overview").headers, 20)
-    assert (operator.get("/lists/outcomes").json(), bank.core.get(f"/orders/{result['order_id']}").json()) == (
-        before,
-        result,
-    )
+    assert operator.get("/lists/outcomes").json() == before
+    assert bank.core.get(f"/orders/{result['order_id']}").json() == result
 
 
 def test_the_export_resumes_and_its_query_ties_to_settled(bank, cabine, tmp_path, monkeypatch):
@@ -301,7 +315,9 @@ def test_the_example_core_pays(bank, language):
         command = [sys.executable, "examples/python/core.py"]
     command += [bank.sandbox.kafka.bootstrap, bank.ispb, bank.sandbox.folder / f"{bank.ispb}-core.key", "schemas"]
     state, end_to_end_id, cents = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
-    assert (state, end_to_end_id[1:9], cents) == ("settled", bank.ispb, "1250")
+    assert state == "settled"
+    assert end_to_end_id[1:9] == bank.ispb
+    assert cents == "1250"
 
 
 def test_doctor_finds_each_fault_and_says_how_to_mend_it(bank, cabine):
@@ -318,16 +334,20 @@ def test_doctor_finds_each_fault_and_says_how_to_mend_it(bank, cabine):
     text = re.sub(r"\[lanes\.\w+\.conta_pi\.statement\]\nurl = .*", "", text)
     (sandbox.folder / "broken.toml").write_text(text)
     status, failed = findings(sandbox.folder / "broken.toml")
-    assert (status, set(failed), all(failed.values())) == (1, {"topics", "certificates", "statement"}, True)
+    assert status == 1
+    assert set(failed) == {"topics", "certificates", "statement"}
+    assert all(failed.values())
 
 
 def test_the_api_does_not_start_without_a_provider(cabine):
     status, [found] = cabine("api", "--config", "examples/cabine.toml")
-    assert (status, "identity provider" in found["error"]) == (2, True)
+    assert status == 2
+    assert "identity provider" in found["error"]
 
 
 def test_controls_are_worked_through_the_api_and_explained(bank, cabine):
-    operator, second = bank.operator(), bank.operator("second-operator")
+    operator = bank.operator()
+    second = bank.operator("second-operator")
 
     def explain(*options):
         arguments = "rules", "explain", "--amount", "20.000,00", "--config", bank.sandbox.config, "--lane", bank.ispb
@@ -337,10 +357,11 @@ def test_controls_are_worked_through_the_api_and_explained(bank, cabine):
     orders = [bank.order(amount_cents=20_000_00, context={"user": "operator"}) for _ in range(2)]
     bank.core.post("/batches", json={"payments": orders})
     kept, dropped = (each["operation_id"] for each in bank.rows("held", lambda rows: len(rows) == 2))
-    statuses = [
-        act(client, "approve", operation_id=kept).status_code for client in (bank.core, operator, second, second)
-    ]
-    assert (statuses, act(bank.core, "cancel", operation_id=dropped).status_code) == ([403, 409, 200, 409], 200)
+    assert act(bank.core, "approve", operation_id=kept).status_code == 403
+    assert act(operator, "approve", operation_id=kept).status_code == 409, "its maker approved it"
+    assert act(second, "approve", operation_id=kept).status_code == 200
+    assert act(second, "approve", operation_id=kept).status_code == 409, "it was approved twice"
+    assert act(bank.core, "cancel", operation_id=dropped).status_code == 200
     assert {bank.core.get(f"/orders/{each['order_id']}?wait=10").json()["status"] for each in orders} == {
         "settled",
         "rejected",

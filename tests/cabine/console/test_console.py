@@ -63,7 +63,8 @@ def test_every_page_opens_empty_in_portuguese(sign_in, bank):
 
 
 def test_an_operator_finds_a_payment_and_its_text_stays_text(sign_in, bank):
-    page, result = sign_in("viewer"), bank.pay(payer_name=SCRIPT, order_id="<b>bold</b>", amount_cents=123_45)
+    page = sign_in("viewer")
+    result = bank.pay(payer_name=SCRIPT, order_id="<b>bold</b>", amount_cents=123_45)
     page.get_by_role("searchbox").fill("<b>bold</b>")
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", name=result["operation_id"])).to_be_visible()
@@ -88,7 +89,8 @@ def test_every_page_opens_full(sign_in, bank):
     orphan = bank.orphan()
     bank.sandbox.control(f"/raw/{bank.ispb}", b"garbage")
     traffic.pay(amount_cents=20_000_00)
-    bank.rows("held"), bank.rows("orphans"), bank.rows("parked"), bank.rows("breaks")
+    for name in ("held", "orphans", "parked", "breaks"):
+        bank.rows(name)
     operator = bank.operator()
     operator.post("/actions/release-orphan", json={"operation_id": orphan, "statement": "line 7"})
     page = sign_in("operator")
@@ -131,7 +133,8 @@ def test_operators_work_their_queues(sign_in, bank):
 
 
 def test_the_console_gives_a_token_and_refuses_a_forged_form_or_a_stranger(sign_in, bank):
-    page, home = sign_in("operator"), f"/console/{bank.ispb}"
+    page = sign_in("operator")
+    home = f"/console/{bank.ispb}"
     page.get_by_role("button", name="API token").click()
     assert bank.client(page.locator("pre").inner_text().partition("=")[2]).get("/overview").status_code == 200
     assert page.request.post(f"{home}/actions/check-balance", form={"csrf": "guess"}).status == 403

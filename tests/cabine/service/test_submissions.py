@@ -34,7 +34,7 @@ class Core:
     def __init__(self, sandbox):
         self.sandbox = sandbox
         self.lane = lanes.attached(sandbox.settings, sandbox.ispb)
-        self.who = Principal("core", {sandbox.ispb: ["client"]}, "core")
+        self.who = Principal("core", {sandbox.ispb: ["client"]}, client_id="core")
 
     @asynccontextmanager
     async def running(self):
@@ -55,9 +55,9 @@ class Core:
 
     async def post(self, *order_ids, amount_cents=1):
         payment = Payment(**people.payment(Random(1), amount_cents=amount_cents))
-        batch = [orders.Submission(order_id, payment, context=None, field="order_id") for order_id in order_ids]
+        submissions = [orders.Submission(order_id, payment, context=None, field="order_id") for order_id in order_ids]
         try:
-            return (await orders.submit(self.service, self.who, batch, wait_s=0))[0]["status"]
+            return (await orders.submit(self.service, self.who, submissions, wait_s=0))[0]["status"]
         except Problem as problem:
             return problem.name
 
@@ -87,7 +87,7 @@ def core(broker, new_ispb):
 def test_only_an_order_that_kafka_has_is_said_to_be_submitted(core, monkeypatch, ending):
     # More than the producer takes while Kafka is away, so that the last never leave the request.
     order_ids = [f"{number:0128d}" for number in range(5000)]
-    first, last = order_ids[0], order_ids[-1]
+    first, *_, last = order_ids
 
     async def fail_to_post():
         if ending == "cancelled":
