@@ -1,5 +1,6 @@
 FROM python:3.11-slim AS build
 COPY . /source
+# Without the `sandbox` extra, so that the image has nothing that fetches and runs other programs.
 RUN python -m venv /opt/cabine && /opt/cabine/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
 
 FROM python:3.11-slim
