@@ -1,0 +1,45 @@
+"""The API and the console, and the operators who sign in to them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from msgspec import Meta
+
+from cabine.agents.contracts import actions
+from cabine.config.settings.values import Duration, KeyPair, Port, Secret, Section, Url
+from cabine.pix.controls import Ispb
+
+# mypy cannot read a Literal whose values are computed.
+if TYPE_CHECKING:
+    OperatorRole = str
+else:
+    OperatorRole = Literal[*actions.ROLES]
+
+
+class OidcSettings(Section):
+    issuer: Url
+    client_id: str
+    client_secret: Secret
+    ca: Path | None = None
+
+
+class OperatorSettings(Section):
+    # The `sub` of their ID token, which unlike a name or an e-mail address is never given to someone else.
+    subject: Annotated[str, Meta(min_length=1)]
+    roles: dict[Ispb, list[OperatorRole]]
+
+
+class ApiSettings(Section):
+    oidc: OidcSettings
+    session_key: Secret
+    host: str = "127.0.0.1"
+    port: Port = 8080
+    # Where browsers reach it, if not at its own host and port.
+    url: Url | None = None
+    tls: KeyPair | None = None
+    retention: Duration = Duration("120d")
+
+    @property
+    def public_url(self) -> str:
+        scheme = "https" if self.tls else "http"
+        return (self.url or f"{scheme}://{self.host}:{self.port}").rstrip("/")

@@ -1,0 +1,110 @@
+"""One lane: its keys, its clients, its timing and its Conta PI."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, field
+
+from cabine.config.settings.bank import AntifraudSettings, EndpointSettings, NotifySettings, ValidatorSettings
+from cabine.config.settings.icom import IcomSettings, SigningSettings, StatementSettings
+from cabine.config.settings.kafka import KafkaRole, KafkaUser
+from cabine.config.settings.values import Duration, Name, Secret, Section
+from cabine.pix.controls import Cents, Controls, Ispb
+from cabine.pix.policy import RETURN_WINDOW_MS, Timing
+from cabine.pix.time import MINUTE, SECOND
+
+_SET_BY_BCB = ("spi_limit_ms", "secondary_limit_ms", "priority_send_within_ms")
+
+
+class SealSettings(Section):
+    active: Name
+    keys: dict[Name, Secret]
+
+    def __post_init__(self) -> None:
+        if self.active not in self.keys:
+            raise ValueError(f"`active` is {self.active}, which is not one of `keys`")
+
+
+class ClientSettings(Section):
+    keys: Annotated[dict[Name, Secret], Meta(min_length=1)]
+    api_keys: list[Secret] = []
+    # The one indirect participant that it acts for, and whose operations it sees.
+    participant: Ispb | None = None
+
+
+class TimingSettings(Section):
+    stuck_after: Duration | None = None
+    stuck_after_by_priority: dict[Annotated[str, Meta(pattern="^(PAGPRI|PAGFRD|PAGAGD|HIGH|NORM)$")], Duration] = {}
+    query_backoff: Duration | None = None
+    query_timeout: Duration | None = None
+    credit_deadline: Duration | None = None
+    send_within: Duration | None = None
+    evidence_wait: Duration | None = None
+    retention: Duration | None = None
+    priority_send_within: Duration | None = None
+    spi_limit: Duration | None = None
+    secondary_limit: Duration | None = None
+    scheduled_send_within: Duration | None = None
+
+    def resolved(self) -> Timing:
+        """The defaults, with whatever is given here in their place."""
+        given = msgspec.structs.asdict(self)
+        return Timing(**{f"{name}_ms": value.ms for name, value in given.items() if isinstance(value, Duration)})
+
+
+class ContaPiSettings(Section):
+    balance_every: Duration = Duration("5m")
+    low_balance_cents: Cents = 0
+    statement: StatementSettings | None = None
+    # The client whose key signs the STR's replies.
+    str_gateway: Name | None = None
+
+
+class LaneSettings(Section):
+    seal: SealSettings
+    icom: IcomSettings
+    # The first signs new messages. The others sign what is already in the outbox under their name.
+    signing: Annotated[list[SigningSettings], Meta(min_length=1)]
+    clients: dict[Name, ClientSettings] = {}
+    credit_check: EndpointSettings | None = None
+    validators: dict[Name, ValidatorSettings] = {}
+    antifraud: AntifraudSettings | None = None
+    controls: Controls = field(default_factory=Controls)
+    pay_without_cap: bool = False
+    accept_every_credit: bool = False
+    catalog: Path | None = None
+    partitions: Annotated[int, Meta(ge=1, le=256)] = 1
+    indirect_participants: list[Ispb] = []
+    timing: TimingSettings = field(default_factory=TimingSettings)
+    conta_pi: ContaPiSettings = field(default_factory=ContaPiSettings)
+    notify: NotifySettings | None = None
+    kafka_users: dict[KafkaRole, list[KafkaUser]] = {}
+
+    def __post_init__(self) -> None:
+        if (self.credit_check is None) != self.accept_every_credit:
+            raise ValueError("A lane needs either a [credit_check] or `accept_every_credit = true`, and not both")
+
+    @property
+    def all_validators(self) -> dict[str, ValidatorSettings]:
+        """The validators, in the order in which they are tried. `credit_check` is the last, and fits every credit."""
+        validators = dict(self.validators)
+        if self.credit_check is not None:
+            validators["credit check"] = ValidatorSettings(**msgspec.structs.asdict(self.credit_check))
+        return validators
+
+    def unsafe(self) -> str | None:
+        """Why this lane must not carry real payments, if there is a reason."""
+        timing = self.timing.resolved()
+        own_deadlines_ms = [validator.deadline.ms for validator in self.validators.values() if validator.deadline]
+        if self.catalog is None:
+            return "`catalog` must name a folder of BCB's XSDs"
+        if timing.retention_ms <= RETURN_WINDOW_MS:
+            return "`retention` must be longer than the 90 days in which a payment can be returned"
+        if any(getattr(timing, name) != getattr(Timing(), name) for name in _SET_BY_BCB):
+            return "`spi_limit`, `secondary_limit` and `priority_send_within` are BCB's, and change only in the sandbox"
+        if max([timing.credit_deadline_ms, *own_deadlines_ms]) > 30 * SECOND:
+            return "a credit check's deadline must be at most 30s, since the SPI gives up at 40s"
+        if timing.send_within_ms > 50 * MINUTE:
+            return "`send_within` must be at most 50m, so that an order's id cannot expire in the outbox"
+        return None
