@@ -18,22 +18,34 @@ log = logging.getLogger(__name__)
 
 class EdgeRunner:
     def __init__(self, ispb: str, publisher: Publisher, stopping: asyncio.Event) -> None:
-        self.ispb, self.publisher, self.publish = ispb, publisher, publisher.publish
+        self.ispb = ispb
+        self.publisher = publisher
+        self.publish = publisher.publish
         self._stopping = stopping
         self._edges: list[Edge[Any]] = []
-        self._raised_at: dict[str, Instant] = {}
+        self._alerted_at: dict[str, Instant] = {}
 
     async def serve(
         self,
         role: str,
         topics: Iterable[Topic[T]],
         handler: Callable[[Topic[T], str, T], Awaitable[None]],
+        *,
         concurrency: int,
         while_active: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
         urgent: bool = True,
     ) -> None:
-        """Runs an edge until the process is told to stop."""
-        edge = Edge(self.publisher, role, list(topics), handler, concurrency, self._on_parked, while_active, urgent)
+        """Runs an edge until the process is told to stop. `role` names its consumer group."""
+        edge = Edge(
+            publisher=self.publisher,
+            role=role,
+            topics=list(topics),
+            handler=handler,
+            concurrency=concurrency,
+            on_parked=self._on_parked,
+            while_active=while_active,
+            urgent=urgent,
+        )
         self._edges.append(edge)
         await edge.run(self._stopping)
 
@@ -43,10 +55,10 @@ class EdgeRunner:
         return sum(edge.joined for edge in self._edges)
 
     async def alert(self, kind: str, text: str, subject: str | None = None) -> None:
-        """At most one a minute of each kind: an outage fails every request in the same way."""
+        """Raises an alert, at most once a minute for each kind: an outage fails every request in the same way."""
         now = wall_clock()
-        if abs(now - self._raised_at.get(kind, 0)) >= MINUTE:
-            self._raised_at[kind] = now
+        if abs(now - self._alerted_at.get(kind, 0)) >= MINUTE:
+            self._alerted_at[kind] = now
             log.warning("%s: %s", kind, text)
             await self.publish(alerts.alert(self.ispb, now, kind, text, subject))
 
@@ -55,4 +67,5 @@ class EdgeRunner:
 
 
 def backoff_s(failures: int) -> float:
+    """The wait before the next attempt. It doubles from 50 ms, up to 2 s."""
     return min(0.05 * 2.0 ** min(failures, 10), 2.0)

@@ -13,10 +13,17 @@ from cabine.agents.edges.bank import caller, notifier
 from cabine.agents.edges.bank.antifraud import Antifraud
 from cabine.agents.edges.bank.credit_check import CreditChecker
 from cabine.agents.edges.icom import downloader, link
-from cabine.agents.edges.icom.dispatcher import Budget
+from cabine.agents.edges.icom.dispatcher import Budget, ScheduledBucket
 from cabine.agents.edges.runner import EdgeRunner
 from cabine.config import credentials, lanes
-from cabine.config.settings import EndpointSettings, IcomSettings, LaneSettings, NotifySettings, Settings
+from cabine.config.settings import (
+    BucketSettings,
+    EndpointSettings,
+    IcomSettings,
+    LaneSettings,
+    NotifySettings,
+    Settings,
+)
 from cabine.errors import UserError
 from cabine.pix.controls import Hours
 from cabine.processes import probes
@@ -24,9 +31,11 @@ from cabine.spi.bucket import Bucket
 from cabine.spi.icom import Icom
 from cabine.streams import layout
 from cabine.streams.edge import Publisher, cancel, spawn_or_crash
-from cabine.streams.layout import Layout
 
+# Each runs one edge, until the process is told to stop.
 _Edges = list[Callable[[], Coroutine[Any, Any, None]]]
+
+_MOST_PAYMENTS_IN_A_MESSAGE = 10
 
 
 @asynccontextmanager
@@ -39,26 +48,31 @@ async def _caller(endpoint: EndpointSettings) -> AsyncIterator[caller.HttpCaller
         yield caller.HttpCaller(session, endpoint.url)
 
 
-def icom_client(ispb: str, lane: LaneSettings, url: str) -> "aclosing[Icom]":
-    tls = credentials.client_tls(lane.icom.ca, lane.icom.tls)
-    return aclosing(Icom(url, ispb, tls, lane.icom.post_timeout.ms / 1000))
+def icom_client(ispb: str, lane_settings: LaneSettings, url: str) -> "aclosing[Icom]":
+    icom = lane_settings.icom
+    tls = credentials.client_tls(icom.ca, icom.tls)
+    return aclosing(Icom(url=url, ispb=ispb, tls=tls, timeout_s=icom.post_timeout.ms / 1000))
+
+
+def _bucket(given: BucketSettings) -> Bucket:
+    return Bucket(capacity=given.capacity, refill_per_second=given.refill_per_second, now_s=0)
 
 
 def _budgets(icom: IcomSettings) -> dict[str, tuple[str, Budget]]:
-    """Each channel's URL and buckets."""
-    paces = [(hours, Bucket(max(hours.per_second, 10), hours.per_second, 0)) for hours in icom.send_rates]
-    budgets = {
-        "primary": (
-            icom.url,
-            Budget([(Hours(), Bucket(icom.bucket_capacity, icom.bucket_refill_per_second, 0))], paces),
-        )
-    }
+    """Each channel's URL and buckets. The channels share the institution's own send rates."""
+    send_rates = []
+    for rate in icom.send_rates:
+        capacity = max(rate.per_second, _MOST_PAYMENTS_IN_A_MESSAGE)
+        send_rates.append(ScheduledBucket(rate, Bucket(capacity=capacity, refill_per_second=rate.per_second, now_s=0)))
+    primary = Bucket(capacity=icom.bucket_capacity, refill_per_second=icom.bucket_refill_per_second, now_s=0)
+    budgets = {"primary": (icom.url, Budget(buckets=[ScheduledBucket(Hours(), primary)], send_rates=send_rates))}
     if secondary := icom.secondary:
-        *buckets, reports = [
-            (each, Bucket(each.capacity, each.refill_per_second, 0))
-            for each in (*secondary.buckets, secondary.report_bucket)
-        ]
-        budgets["secondary"] = secondary.url, Budget(buckets, paces, reports[1])
+        budget = Budget(
+            buckets=[ScheduledBucket(hours=each, bucket=_bucket(each)) for each in secondary.buckets],
+            send_rates=send_rates,
+            report_bucket=_bucket(secondary.report_bucket),
+        )
+        budgets["secondary"] = secondary.url, budget
     return budgets
 
 
@@ -72,55 +86,74 @@ def _notifier(ispb: str, settings: NotifySettings) -> notifier.Notifier:
     return notifier.Notifier(ispb, apprise, settings.group_for.ms)
 
 
-async def _to_icom(stack: AsyncExitStack, runner: EdgeRunner, lane: LaneSettings) -> _Edges:
-    channels = {
-        name: link.Channel(await stack.enter_async_context(icom_client(runner.ispb, lane, url)), budget)
-        for name, (url, budget) in _budgets(lane.icom).items()
-    }
-    edges: _Edges = [partial(link.run, runner, channels, credentials.signers(lane.signing))]
-    if statement := lane.conta_pi.statement:
+async def _to_icom(stack: AsyncExitStack, runner: EdgeRunner, lane_settings: LaneSettings) -> _Edges:
+    """The link, and the downloader if the lane fetches statements."""
+
+    async def connect(url: str) -> Icom:
+        return await stack.enter_async_context(icom_client(runner.ispb, lane_settings, url))
+
+    budgets = _budgets(lane_settings.icom)
+    channels = {name: link.Channel(await connect(url), budget) for name, (url, budget) in budgets.items()}
+    edges: _Edges = [partial(link.run, runner, channels, credentials.signers(lane_settings.signing))]
+    if statement := lane_settings.conta_pi.statement:
         # A client of its own, so that a slow download never takes a connection from ICOM's streams.
-        arq = await stack.enter_async_context(icom_client(runner.ispb, lane, lane.icom.url))
+        arq = await connect(lane_settings.icom.url)
         fetch = downloader.Downloader(runner, arq, statement.url, statement.columns).fetch
-        edges.append(
-            partial(runner.serve, "downloader", [topics.downloads], fetch, downloader.CONCURRENCY, urgent=False)
-        )
+        serve = partial(runner.serve, concurrency=downloader.CONCURRENCY, urgent=False)
+        edges.append(partial(serve, "downloader", [topics.downloads], fetch))
     return edges
 
 
-async def _to_bank(stack: AsyncExitStack, runner: EdgeRunner, lane: LaneSettings) -> _Edges:
-    enter, edges = stack.enter_async_context, _Edges()
-    if validators := {name: await enter(_caller(each)) for name, each in lane.all_validators.items()}:
+async def _to_bank(stack: AsyncExitStack, runner: EdgeRunner, lane_settings: LaneSettings) -> _Edges:
+    """The credit check, antifraud and the notifier, as far as the lane has them."""
+
+    async def connect(endpoint: EndpointSettings) -> caller.HttpCaller:
+        return await stack.enter_async_context(_caller(endpoint))
+
+    edges: _Edges = []
+    serve = partial(runner.serve, concurrency=caller.CONCURRENCY)
+    if validators := {name: await connect(each) for name, each in lane_settings.all_validators.items()}:
         check = CreditChecker(runner, validators).check
-        edges.append(partial(runner.serve, "credit-check", [topics.credit_checks], check, caller.CONCURRENCY))
-    if lane.antifraud:
-        screen = Antifraud(runner, await enter(_caller(lane.antifraud))).check
-        edges.append(partial(runner.serve, "antifraud", [topics.fraud_checks], screen, caller.CONCURRENCY))
-    if lane.notify:
-        notify = _notifier(runner.ispb, lane.notify).notify
-        edges.append(partial(runner.serve, "notifier", [topics.alerts], notify, notifier.CONCURRENCY, urgent=False))
+        edges.append(partial(serve, "credit-check", [topics.credit_checks], check))
+    if lane_settings.antifraud:
+        screen = Antifraud(runner, await connect(lane_settings.antifraud)).check
+        edges.append(partial(serve, "antifraud", [topics.fraud_checks], screen))
+    if lane_settings.notify:
+        notify = _notifier(runner.ispb, lane_settings.notify).notify
+        serve = partial(runner.serve, concurrency=notifier.CONCURRENCY, urgent=False)
+        edges.append(partial(serve, "notifier", [topics.alerts], notify))
     return edges
 
 
-async def run(settings: Settings, ispb: str, stopping: asyncio.Event, icom: bool = True, bank: bool = True) -> None:
+async def _follow_generations(stack: AsyncExitStack, publisher: Publisher) -> None:
+    """Keeps the publisher on the lane's generation. It moves to the next as soon as a switch is announced."""
+    follower = await asyncio.to_thread(layout.follower(publisher.lane).__enter__)
+
+    def move() -> None:
+        latest = follower.latest
+        is_switching = latest.phase == "switching"
+        publisher.lane = latest.following(publisher.lane) if is_switching else latest.current(publisher.lane)
+
+    async def follow() -> None:
+        while True:
+            await asyncio.to_thread(follower.follow)
+            move()
+
+    move()
+    stack.push_async_callback(cancel, [spawn_or_crash(follow())])
+
+
+async def run(settings: Settings, ispb: str, stopping: asyncio.Event, *, icom: bool = True, bank: bool = True) -> None:
+    """Runs the edges that talk to BCB, those that talk to the bank, or both."""
+    lane = await lanes.started(settings, ispb, stopping)
     async with AsyncExitStack() as stack:
-        publisher = await stack.enter_async_context(Publisher(await lanes.started(settings, ispb, stopping)))
-        runner, lane = EdgeRunner(ispb, publisher, stopping), settings.lanes[ispb]
-
-        def move(now: Layout) -> None:
-            """The next generation's topics take an edge's records from the moment that the switch is announced."""
-            publisher.lane = (now.following if now.phase == "switching" else now.current)(publisher.lane)
-
-        follower = await asyncio.to_thread(layout.follower(publisher.lane).__enter__)
-        move(follower.latest)
-
-        async def follow() -> None:
-            while True:
-                await asyncio.to_thread(follower.follow)
-                move(follower.latest)
-
-        stack.push_async_callback(cancel, [spawn_or_crash(follow())])
-        edges = await _to_icom(stack, runner, lane) if icom else []
-        edges += await _to_bank(stack, runner, lane) if bank else []
-        probes.watch(tuple, lambda: runner.joined == len(edges))
+        publisher = await stack.enter_async_context(Publisher(lane))
+        await _follow_generations(stack, publisher)
+        runner = EdgeRunner(ispb, publisher, stopping)
+        edges: _Edges = []
+        if icom:
+            edges += await _to_icom(stack, runner, settings.lanes[ispb])
+        if bank:
+            edges += await _to_bank(stack, runner, settings.lanes[ispb])
+        probes.watch(metrics=lambda: (), ready=lambda: runner.joined == len(edges))
         await asyncio.gather(stopping.wait(), *(spawn_or_crash(edge()) for edge in edges))

@@ -19,6 +19,7 @@ T = TypeVar("T")
 CONCURRENCY = 10_000
 CONNECTIONS = 2000
 _MAX_ANSWER_BYTES = 64 * 1024
+_HEADERS = {"Content-Type": "application/json"}
 
 
 @dataclass(frozen=True)
@@ -29,28 +30,34 @@ class HttpCaller:
     async def call(
         self,
         request: dict[str, Any],
-        answer: type[T],
+        *,
+        answer_type: type[T],
         deadline_at: Instant,
         on_failure: Callable[[str], Awaitable[bool]],
     ) -> T | None:
-        """`on_failure` is told why an attempt failed, and says whether to try again."""
+        """Posts the request until it is answered, and returns None if it never is.
+
+        `on_failure` is told why an attempt failed, and says whether to try again.
+        """
         for failures in count():
             remaining_s = (deadline_at - wall_clock()) / 1000
             if remaining_s <= 0:
                 break
             try:
                 async with asyncio.timeout(remaining_s):
-                    return msgspec.json.decode(await self._post(request), type=answer)
+                    return msgspec.json.decode(await self._post(request), type=answer_type)
+            except aiohttp.ClientResponseError as error:
+                why = f"HTTP {error.status}"
             except (aiohttp.ClientError, OSError, ValueError) as error:
-                why = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else type(error).__name__
+                why = type(error).__name__
             if not await on_failure(why):
                 break
             await asyncio.sleep(backoff_s(failures))
         return None
 
     async def _post(self, request: dict[str, Any]) -> bytes:
-        body, headers = msgspec.json.encode(request), {"Content-Type": "application/json"}
-        async with self.session.post(self.url, data=body, headers=headers, allow_redirects=False) as response:
+        body = msgspec.json.encode(request)
+        async with self.session.post(self.url, data=body, headers=_HEADERS, allow_redirects=False) as response:
             response.raise_for_status()
             answer = b""
             while len(answer) <= _MAX_ANSWER_BYTES and (chunk := await response.content.read(_MAX_ANSWER_BYTES)):

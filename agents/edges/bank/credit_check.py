@@ -12,25 +12,34 @@ from cabine.pix import codes
 from cabine.pix.facts import CreditChecked
 from cabine.streams.topic import Topic
 
+_CODES_OF_A_RECEIVER = (*codes.RAISED_BY_RECEIVER, "ED05")
+
 
 class _Verdict(msgspec.Struct):
     accept: bool
     code: str | None = None
 
+    def refusal_code(self) -> str | None:
+        """The code for the SPI, if it refuses. A refusal stands even with a code that no receiver may give."""
+        if self.accept:
+            return None
+        return self.code if self.code in _CODES_OF_A_RECEIVER else "DS04"
+
 
 class CreditChecker:
     def __init__(self, runner: EdgeRunner, validators: Mapping[str, HttpCaller]) -> None:
-        self._runner, self._validators = runner, validators
+        self._runner = runner
+        self._validators = validators
 
     async def check(self, _: Topic[CreditCheck], key: str, check: CreditCheck) -> None:
-        """With no verdict there is nothing to report: the operation's timer refuses the credit."""
+        """Asks the credit's validator, and reports its verdict. With none, the operation's timer refuses the credit."""
 
-        async def failed(why: str) -> bool:
+        async def on_failure(why: str) -> bool:
             await self._runner.alert("credit_check_failing", f"The validator {check.validator} gave no verdict: {why}.")
             return True
 
-        verdict = await self._validators[check.validator].call(check.request, _Verdict, check.deadline_at, failed)
+        verdict = await self._validators[check.validator].call(
+            check.request, answer_type=_Verdict, deadline_at=check.deadline_at, on_failure=on_failure
+        )
         if verdict is not None:
-            # A refusal stands even if its code is not one that a receiver may give.
-            code = verdict.code if verdict.code in (*codes.RAISED_BY_RECEIVER, "ED05") else "DS04"
-            await self._runner.publish((topics.operations, key, CreditChecked(None if verdict.accept else code)))
+            await self._runner.publish((topics.operations, key, CreditChecked(verdict.refusal_code())))

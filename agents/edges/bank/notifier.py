@@ -19,11 +19,14 @@ _ATTEMPTS = 5
 
 class Notifier:
     def __init__(self, ispb: str, apprise: "Apprise", group_ms: int) -> None:
-        self._ispb, self._apprise, self._group_s = ispb, apprise, group_ms / 1000
+        self._ispb = ispb
+        self._apprise = apprise
+        self._group_s = group_ms / 1000
+        # For each kind, the alerts gathered so far and the task that will deliver them.
         self._groups: dict[str, tuple[list[dict[str, Any]], asyncio.Task[None]]] = {}
 
     async def notify(self, _: Topic[dict[str, Any]], kind: str, alert: dict[str, Any]) -> None:
-        """Returns once the alert's group has gone, so that a restart sends again what had not."""
+        """Adds an alert to its group. Returns once that has gone, so that a restart sends again what had not."""
         if kind not in self._groups:
             self._groups[kind] = [], spawn_or_crash(self._deliver(kind))
         alerts, delivery = self._groups[kind]
@@ -36,11 +39,8 @@ class Notifier:
         lines = [f"{each['text']} {each['subject'] or ''}".strip() for each in alerts[:_TEXTS_SHOWN]]
         if len(alerts) > _TEXTS_SHOWN:
             lines.append(f"And {len(alerts) - _TEXTS_SHOWN} more.")
-        severity = alerts[0]["severity"]
-        title, level = (
-            f"Cabine {self._ispb}: {kind} ({len(alerts)})",
-            "failure" if severity == "critical" else "warning",
-        )
+        title = f"Cabine {self._ispb}: {kind} ({len(alerts)})"
+        level = "failure" if alerts[0]["severity"] == "critical" else "warning"
         for attempt in range(_ATTEMPTS):
             # As text, so that no service takes anything in an alert for markup.
             if await self._apprise.async_notify("\n".join(lines), title, level, body_format="text"):

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import NamedTuple
 
 from cabine.agents.contracts.records import Outgoing
 from cabine.agents.edges.runner import backoff_s
@@ -17,51 +19,94 @@ from cabine.spi.icom import MAX_POSTS, Icom, IcomError
 from cabine.streams.clock import wall_clock
 from cabine.streams.edge import cancel, spawn_or_crash
 
-# The share of the bucket that each outbox must leave: none for answers, and most for general messages. A burst of
+# The share of the bucket that each outbox must leave, by its rank: answers, payments, general messages. A burst of
 # payments then cannot hold up an answer, nor a flood of queries a payment.
-_RESERVES = (0, 0.1, 0.5)
+_RESERVE_BY_RANK = (0, 0.1, 0.5)
+# While messages wait for tokens, how often they are checked for having expired.
+_LONGEST_WAIT_S = 1
 
 
 class Expired(Exception):
     """The message may no longer be sent, and the text says why."""
 
 
+class ScheduledBucket(NamedTuple):
+    """A bucket that applies during some hours of the day."""
+
+    hours: Hours
+    bucket: Bucket
+
+
+def _in_force(schedule: Sequence[ScheduledBucket]) -> Bucket | None:
+    """The first bucket whose hours fit the present time."""
+    for hours, bucket in schedule:
+        if hours.day_of(wall_clock()):
+            return bucket
+    return None
+
+
 @dataclass(frozen=True)
 class Budget:
-    """A channel's buckets. Of those with hours, the first whose hours fit applies."""
+    """The buckets that a channel's messages draw on."""
 
-    buckets: Sequence[tuple[Hours, Bucket]]
+    # Our copies of ICOM's.
+    buckets: Sequence[ScheduledBucket]
     # The institution's own limit on payments a second, on top of ICOM's.
-    paces: Sequence[tuple[Hours, Bucket]] = ()
+    send_rates: Sequence[ScheduledBucket] = ()
     # trck.002 has a bucket of its own.
-    reports: Bucket | None = None
+    report_bucket: Bucket | None = None
 
-    def costs(self, message: Outgoing, rank: int) -> list[tuple[Bucket, float, float]]:
+    def take(self, message: Outgoing, rank: int, now_s: float) -> float:
+        """Takes the message's tokens and returns 0. If any bucket lacks them, takes none and returns the wait."""
+        costs = self._costs(message, rank)
+        wait_s = max(bucket.wait_s(tokens, reserve, now_s) for bucket, tokens, reserve in costs)
+        if not wait_s:
+            for bucket, tokens, _ in costs:
+                bucket.take(tokens)
+        return wait_s
+
+    def empty(self, now_s: float) -> None:
+        """Empties our copy of ICOM's bucket."""
+        if bucket := _in_force(self.buckets):
+            bucket.empty(now_s)
+
+    def _costs(self, message: Outgoing, rank: int) -> list[tuple[Bucket, float, float]]:
         """Each bucket that the message draws on, its tokens there, and the share that it must leave."""
-        if self.reports and message.unsigned.definition.startswith("trck"):
-            return [(self.reports, message.tokens, 0)]
-        costs = [(bucket, message.tokens, _RESERVES[rank]) for bucket in _in_force(self.buckets)]
-        paces = _in_force(self.paces) if message.role == "transfer" else []
-        return costs + [(pace, len(message.operation_keys), 0) for pace in paces]
-
-
-def _in_force(buckets: Sequence[tuple[Hours, Bucket]]) -> list[Bucket]:
-    return [bucket for hours, bucket in buckets if hours.day_of(wall_clock())][:1]
+        if self.report_bucket and message.unsigned.definition.startswith("trck"):
+            return [(self.report_bucket, message.tokens, 0)]
+        costs = []
+        if bucket := _in_force(self.buckets):
+            costs.append((bucket, message.tokens, _RESERVE_BY_RANK[rank]))
+        if message.role == "transfer" and (send_rate := _in_force(self.send_rates)):
+            costs.append((send_rate, len(message.operation_keys), 0))
+        return costs
 
 
 @dataclass(order=True)
 class Attempt:
+    """A message that waits for a POST. The lowest rank goes first, and then the earliest `send_by`."""
+
     rank: int
     send_by: int
     message: Outgoing = field(compare=False)
     xml: bytes = field(compare=False)
+    # Whether it must have a request to itself.
     alone: bool = field(compare=False)
-    result: "asyncio.Future[str | None]" = field(compare=False)
+    resource_id: "asyncio.Future[str | None]" = field(compare=False)
+
+    def fail(self, error: Exception) -> None:
+        if not self.resource_id.done():
+            self.resource_id.set_exception(error)
 
 
 class Dispatcher:
+    """Queues one channel's messages, and posts them in groups as its budget allows."""
+
     def __init__(self, icom: Icom, budget: Budget, lane_state: Callable[[], LaneState]) -> None:
-        self._icom, self._budget, self._lane_state = icom, budget, lane_state
+        self._icom = icom
+        self._budget = budget
+        self._lane_state = lane_state
+        # A heap.
         self._waiting: list[Attempt] = []
         self._arrival = asyncio.Event()
         self._not_before_s = 0.0
@@ -71,27 +116,32 @@ class Dispatcher:
     def state(self) -> dict[str, int | None]:
         return {"waiting": len(self._waiting), "failed_posts": self._failures, "posted_at": self._posted_at}
 
-    def barred(self, message: Outgoing) -> str | None:
+    def why_expired(self, message: Outgoing) -> str | None:
         """Why a message may not be sent. Money that was in the outbox during a stop stays unsent after it too."""
         state = self._lane_state()
-        if message.role == "transfer" and (state.stopped or message.created_at < state.braked_at):
+        met_a_stop = state.stopped or message.created_at < state.braked_at
+        if message.role == "transfer" and met_a_stop:
             return "the lane was stopped"
-        return "send_by has passed" if wall_clock() >= message.send_by else None
+        if wall_clock() >= message.send_by:
+            return "send_by has passed"
+        return None
 
-    async def post(self, rank: int, message: Outgoing, xml: bytes, alone: bool) -> str | None:
-        """One attempt. Returns the PI-ResourceId, or raises IcomError or Expired."""
-        result: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._waiting, Attempt(rank, message.send_by, message, xml, alone, result))
+    async def post(self, message: Outgoing, xml: bytes, *, rank: int, alone: bool) -> str | None:
+        """Makes one attempt. Returns the PI-ResourceId, or raises IcomError or Expired."""
+        resource_id: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, Attempt(rank, message.send_by, message, xml, alone, resource_id))
         self._arrival.set()
-        return await result
+        return await resource_id
 
     async def run(self) -> None:
+        """Posts until it is cancelled. A group is chosen only once a connection is free for it."""
         slots = asyncio.Semaphore(MAX_POSTS)
         posts: set[asyncio.Task[None]] = set()
         try:
             while True:
                 await slots.acquire()
-                task = spawn_or_crash(self._post(await self._next_group()))
+                group = await self._next_group()
+                task = spawn_or_crash(self._post(group))
                 posts.add(task)
                 task.add_done_callback(posts.discard)
                 task.add_done_callback(lambda _: slots.release())
@@ -99,6 +149,7 @@ class Dispatcher:
             await cancel(posts)
 
     async def _next_group(self) -> list[Attempt]:
+        """Waits until some messages may go, and returns as many as one request takes."""
         while True:
             self._arrival.clear()
             self._drop_expired()
@@ -109,27 +160,20 @@ class Dispatcher:
                 first = self._waiting[0]
                 if group and (first.alone or group[0].alone):
                     break
-                wait_s = self._take_tokens(first, now_s)
+                wait_s = self._budget.take(first.message, first.rank, now_s)
                 if not wait_s:
                     group.append(heapq.heappop(self._waiting))
             if group:
                 return group
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(wait_s, 1) if self._waiting else None):
+                async with asyncio.timeout(min(wait_s, _LONGEST_WAIT_S) if self._waiting else None):
                     await self._arrival.wait()
-
-    def _take_tokens(self, attempt: Attempt, now_s: float) -> float:
-        costs = self._budget.costs(attempt.message, attempt.rank)
-        wait_s = max(bucket.wait_s(tokens, reserve, now_s) for bucket, tokens, reserve in costs)
-        for bucket, tokens, _ in costs if not wait_s else ():
-            bucket.take(tokens)
-        return wait_s
 
     def _drop_expired(self) -> None:
         for attempt in self._waiting:
-            if (why := self.barred(attempt.message)) and not attempt.result.done():
-                attempt.result.set_exception(Expired(why))
-        self._waiting = [attempt for attempt in self._waiting if not attempt.result.done()]
+            if why := self.why_expired(attempt.message):
+                attempt.fail(Expired(why))
+        self._waiting = [attempt for attempt in self._waiting if not attempt.resource_id.done()]
         heapq.heapify(self._waiting)
 
     async def _post(self, group: list[Attempt]) -> None:
@@ -138,19 +182,20 @@ class Dispatcher:
         except IcomError as error:
             self._hold_back(error)
             for attempt in group:
-                if not attempt.result.done():
-                    attempt.result.set_exception(error)
+                attempt.fail(error)
         else:
-            self._failures, self._posted_at = 0, wall_clock()
+            self._failures = 0
+            self._posted_at = wall_clock()
             for attempt, resource_id in zip(group, resource_ids, strict=True):
-                if not attempt.result.done():
-                    attempt.result.set_result(resource_id)
+                if not attempt.resource_id.done():
+                    attempt.resource_id.set_result(resource_id)
 
     def _hold_back(self, error: IcomError) -> None:
+        """Delays every message after a failure, unless the fault was in the request itself."""
         now_s = time.monotonic()
-        if error.status == 429:
-            for bucket in _in_force(self._budget.buckets):
-                bucket.empty(now_s)
+        if error.status == HTTPStatus.TOO_MANY_REQUESTS:
+            self._budget.empty(now_s)
         if not error.malformed:
-            self._not_before_s = max(self._not_before_s, now_s + (error.retry_after_s or backoff_s(self._failures)))
+            delay_s = error.retry_after_s or backoff_s(self._failures)
+            self._not_before_s = max(self._not_before_s, now_s + delay_s)
             self._failures += 1

@@ -4,8 +4,10 @@ import asyncio
 import secrets
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http import HTTPStatus
 from itertools import count
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.archive import archived
@@ -23,76 +25,112 @@ _FAILURES_BEFORE_ALERT = 3
 _HSM_THREAD = ThreadPoolExecutor(1, "hsm")
 
 
+class Route(NamedTuple):
+    """Where an outbox's messages wait: the dispatcher of its channel, and its rank there."""
+
+    dispatcher: Dispatcher
+    rank: int
+
+
 class Sender:
     def __init__(
-        self,
-        runner: EdgeRunner,
-        signers: Mapping[str, Signer],
-        routes: Mapping[Topic[Outgoing], tuple[Dispatcher, int]],
+        self, runner: EdgeRunner, signers: Mapping[str, Signer], routes: Mapping[Topic[Outgoing], Route]
     ) -> None:
-        """`routes` has each outbox's dispatcher, and its rank there."""
-        self._runner, self._signers, self._routes = runner, signers, routes
+        self._runner = runner
+        self._signers = signers
+        self._routes = routes
 
     async def send(self, outbox: Topic[Outgoing], _: str, message: Outgoing) -> None:
-        runner, message_id, taker = self._runner, message.message_id, secrets.token_hex(8)
+        """Sees one message through, and reports to the inbox that it was posted or given up."""
         dispatcher, rank = self._routes[outbox]
+        # Tells this handling of the message from any other, such as one by a link that then died.
+        taker = secrets.token_hex(8)
+        report = partial(self._report, message, taker)
 
-        async def report(
-            result: Literal["posted", "failed", "gave_up"], resource_id: str | None = None, detail: str | None = None
-        ) -> None:
-            fact = SendReported(result, message_id, message.role, taker, wall_clock(), resource_id, detail)
-            await runner.publish((topics.inbox, message_id, LinkReport(fact, message.operation_keys)))
-
-        if why := dispatcher.barred(message):
+        if why := dispatcher.why_expired(message):
             return await report("gave_up", detail=why)
         signer = self._signers.get(message.certificate_id)
         if signer is None:
             text = f"A message names the certificate {message.certificate_id}, which the link's settings lack."
-            await runner.alert("unknown_signing_certificate", text, message_id)
+            await self._runner.alert("unknown_signing_certificate", text, subject=message.message_id)
             return await report("gave_up", detail="no key for its certificate")
-
         xml = await self._sign(signer, dispatcher, message)
         if xml is None:
             return await report("gave_up", detail="it could not be signed in time")
-        takings = [(topics.operations, key, Taken(taker)) for key in message.operation_keys if message.needs_taking]
-        definition = message.unsigned.definition
-        await runner.publish(
-            archived(runner.ispb, "outgoing", wall_clock(), definition, message_id, None, xml), *takings
-        )
+        await self._record_before_posting(message, xml, taker)
 
         alone = False
         for failures in count():
             try:
-                return await report("posted", await dispatcher.post(rank, message, xml, alone))
+                resource_id = await dispatcher.post(message, xml, rank=rank, alone=alone)
+                return await report("posted", resource_id=resource_id)
             except Expired as error:
                 return await report("gave_up", detail=str(error))
             except IcomError as error:
                 if error.malformed and alone:
-                    await runner.alert("icom_refused", f"ICOM will not take a message: {error}.", message_id)
+                    text = f"ICOM will not take a message: {error}."
+                    await self._runner.alert("icom_refused", text, subject=message.message_id)
                     return await report("gave_up", detail=str(error))
                 # Another message of the same request may be the malformed one.
                 alone = alone or error.malformed
                 if failures == 0:
                     await report("failed", detail=str(error))
-                await alert_on(runner, error, failures)
+                await alert_if_serious(self._runner, error, failures)
             await asyncio.sleep(backoff_s(failures))
         return None
 
     async def _sign(self, signer: Signer, dispatcher: Dispatcher, message: Outgoing) -> bytes | None:
+        """The signed message, or None if it expired while the HSM was failing."""
         if not signer.blocks:
             return signer.sign(message.unsigned)
         failures = 0
-        while not dispatcher.barred(message):
+        while not dispatcher.why_expired(message):
             try:
                 return await asyncio.get_running_loop().run_in_executor(_HSM_THREAD, signer.sign, message.unsigned)
             except SigningUnavailable as error:
                 await self._runner.alert("signing_failing", f"The HSM does not sign: {error}.")
-                await asyncio.sleep(backoff_s(failures := failures + 1))
+                failures += 1
+                await asyncio.sleep(backoff_s(failures))
         return None
 
+    async def _record_before_posting(self, message: Outgoing, xml: bytes, taker: str) -> None:
+        """Archives the signed bytes, and tells the message's operations that from now on the SPI may have it."""
+        copy = archived(
+            ispb=self._runner.ispb,
+            direction="outgoing",
+            at=wall_clock(),
+            definition=message.unsigned.definition,
+            message_id=message.message_id,
+            resource_id=None,
+            xml=xml,
+        )
+        keys = message.operation_keys if message.needs_taking else []
+        await self._runner.publish(copy, *[(topics.operations, key, Taken(taker)) for key in keys])
 
-async def alert_on(runner: EdgeRunner, error: IcomError, failures: int) -> None:
-    if error.status == 403:
+    async def _report(
+        self,
+        message: Outgoing,
+        taker: str,
+        result: Literal["posted", "failed", "gave_up"],
+        *,
+        resource_id: str | None = None,
+        detail: str | None = None,
+    ) -> None:
+        fact = SendReported(
+            result=result,
+            message_id=message.message_id,
+            role=message.role,
+            taker=taker,
+            at=wall_clock(),
+            resource_id=resource_id,
+            detail=detail,
+        )
+        await self._runner.publish((topics.inbox, message.message_id, LinkReport(fact, message.operation_keys)))
+
+
+async def alert_if_serious(runner: EdgeRunner, error: IcomError, failures: int) -> None:
+    """Alerts at once if ICOM refuses us, and otherwise once requests keep failing. A 429 is routine."""
+    if error.status == HTTPStatus.FORBIDDEN:
         await runner.alert("icom_refused", "ICOM refuses our certificate, ISPB or address: HTTP 403.")
-    elif error.status != 429 and failures >= _FAILURES_BEFORE_ALERT:
+    elif error.status != HTTPStatus.TOO_MANY_REQUESTS and failures >= _FAILURES_BEFORE_ALERT:
         await runner.alert("icom_unreachable", f"Requests to ICOM keep failing: {error}.")

@@ -136,7 +136,9 @@ def test_a_forged_outbox_record_is_parked_and_not_signed(traffic):
 def test_a_second_worker_on_the_same_folder_refuses_to_start(traffic):
     [worker] = traffic.sandbox.workers
     result = subprocess.run(worker.command, capture_output=True, text=True, timeout=30, check=False)
-    assert (result.returncode, "another worker is using" in result.stderr, worker.alive) == (2, True, True)
+    assert result.returncode == 2
+    assert "another worker is using" in result.stderr
+    assert worker.alive
 
 
 def test_sigusr2_opens_no_debugger(traffic):
@@ -152,7 +154,8 @@ def test_full_reads_open_all_streams_but_one_and_sigterm_closes_them_all(traffic
     names = [traffic.pay() for _ in range(400)]
     assert all(settles(traffic, name) for name in names)
     counts = sandbox.counts()
-    assert (counts["most_streams"], counts["refused_streams"]) == (5, 0)
+    assert counts["most_streams"] == 5
+    assert counts["refused_streams"] == 0
     assert [child.stop(signal.SIGTERM) for child in (*sandbox.links, *sandbox.workers)] == [0, 0]
     assert sandbox.counts()["streams"] == 0
     for child in (*sandbox.links, *sandbox.workers):
@@ -180,16 +183,16 @@ def dispatch(icom, bucket, script, rates=(), state=RUNNING):
 
         def post(rank, name, tokens=1, within_ms=5000):
             message = Outgoing(
-                name,
-                ("answer", "transfer", "query")[rank],
-                None,
-                "",
-                wall_clock() + within_ms,
-                tokens,
-                [""] * tokens,
-                False,
+                message_id=name,
+                role=("answer", "transfer", "query")[rank],
+                unsigned=None,
+                certificate_id="",
+                send_by=wall_clock() + within_ms,
+                tokens=tokens,
+                operation_keys=[""] * tokens,
+                needs_taking=False,
             )
-            return dispatcher.post(rank, message, name, False)
+            return dispatcher.post(message, name, rank=rank, alone=False)
 
         running = asyncio.create_task(dispatcher.run())
         try:
