@@ -65,6 +65,11 @@ class Environment:
         return next(self.folder.glob("lib/python*/site-packages"))
 
 
+def git_url(repository):
+    """With a host, without which an older pip takes `name @ url` for a path."""
+    return f"git+file://localhost{repository}"
+
+
 def contents(wheel):
     with ZipFile(wheel) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
@@ -190,7 +195,7 @@ def test_pytables_works_beside_the_wheel_and_a_git_url_in_either_order(environme
     environment.pip("uninstall", "--yes", "cabine")
     environment.run("python", "-c", USE_PYTABLES)
 
-    environment.install(f"git+{repository.as_uri()}")
+    environment.install(git_url(repository))
     assert_both_tables_work(environment)
     assert_is_for_production(environment)
     [record] = environment.site_packages.glob("cabine-*.dist-info/RECORD")
@@ -199,7 +204,7 @@ def test_pytables_works_beside_the_wheel_and_a_git_url_in_either_order(environme
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_from_a_wheel_and_from_a_git_url(source, environment, wheel, repository, fetched_programs):
-    url = wheel.as_uri() if source == "wheel" else f"git+{repository.as_uri()}"
+    url = wheel.as_uri() if source == "wheel" else git_url(repository)
     environment.install(f"cabine[sandbox] @ {url}")
     (environment.folder / "share").mkdir(exist_ok=True)
     (environment.folder / "share" / "cabine").symlink_to(fetched_programs)

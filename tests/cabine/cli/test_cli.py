@@ -30,7 +30,10 @@ def test_the_demo_pays_both_ways_and_shows_a_stuck_payment_closed(tmp_path):
 
 def test_load_reports_its_rate_and_latency(cabine):
     status, [found] = cabine("load", "--rate", 50, "--seconds", 2, "--incoming", 10)
-    assert (status, found["orders"], found["incoming"], found["settled"]) == (0, 100, 20, 120)
+    assert status == 0
+    assert found["orders"] == 100
+    assert found["incoming"] == 20
+    assert found["settled"] == 120
     assert 0 < found["rate"] <= 50
     assert 0 < found["p50_ms"] <= found["p99_ms"]
 
@@ -92,7 +95,8 @@ def test_sending_the_example_twice_gives_each_row_one_outcome(cabine, sandbox):
         ("example-4", "rejected", "CH16"),
     ]
     _, [last] = cabine("tail", f"pix.{sandbox['lanes'][0]}.orders", "-n", 1, "--config", sandbox["config"])
-    assert (last["order_id"], last["transfer"]["amount_cents"]) == ("example-4", 7500)
+    assert last["order_id"] == "example-4"
+    assert last["transfer"]["amount_cents"] == 7500
     assert cabine("tail", "parked", "--config", sandbox["config"]) == (0, [{}])
 
 
@@ -105,7 +109,8 @@ def test_topics_is_safe_to_repeat_and_mistakes_are_named(cabine, sandbox):
     assert cabine("topics", *config) == (0, [{"created": []}])
     for arguments, advice in ((("tail", "changelog"), "settled, rejected"), (("link", "--lane", "1"), "99999010")):
         status, [found] = cabine(*arguments, *config)
-        assert (status, advice in found["error"]) == (2, True)
+        assert status == 2
+        assert advice in found["error"]
 
 
 def test_inspect_names_each_state_of_a_signature(cabine, vectors, example, tmp_path):
@@ -119,12 +124,10 @@ def test_inspect_names_each_state_of_a_signature(cabine, vectors, example, tmp_p
         ((example("pacs.008_CONTA_1_msg.xml"),), "unsigned", False, 100_000),
     ):
         status, [found] = cabine("inspect", *arguments)
-        assert (status, found["message"], found["signature"], found["digests_match"]) == (
-            0,
-            "pacs.008",
-            verdict,
-            digests_match,
-        )
+        assert status == 0
+        assert found["message"] == "pacs.008"
+        assert found["signature"] == verdict
+        assert found["digests_match"] == digests_match
         assert [(t["end_to_end_id"], t["amount_cents"]) for t in found["transactions"]] == [
             ("E9999901012341234123412345678900", cents)
         ]
@@ -139,8 +142,8 @@ def test_inspect_refuses_a_dtd_by_name(cabine, tmp_path):
 def test_a_signal_that_lands_in_a_finalizer_still_stops_the_sandbox(tmp_path):
     script = """
 import signal, time
-from cabine.cli.sandbox import _running
-from sandbox.system import Options, Sandbox
+from cabine.sandbox.cli import _running
+from cabine.sandbox.system import Options, Sandbox
 
 class Interrupted:
     def __del__(self):

@@ -40,4 +40,5 @@ def test_an_hsm_signs_and_its_outage_delays_messages_and_loses_none(kafka, new_i
         assert not any(name in traffic.outcomes for name in names)
         shutil.move(away / token.name, tokens)
         assert [traffic.outcome(name, 20)["state"] for name in names] == ["settled"] * 6, link.last_words()
-        assert (traffic.finish()["problems"], link.starts) == ([], 2)
+        assert traffic.finish()["problems"] == []
+        assert link.starts == 2

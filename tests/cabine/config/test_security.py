@@ -96,7 +96,8 @@ def test_a_role_can_read_and_write_its_own_topics_and_no_other(idle, role):
     lane, other = (lanes.declared(idle.settings, ispb) for ispb in idle.options.lanes)
     cluster, names = lanes.cluster(idle.settings_of(role)), {each.name(t) for each in (lane, other) for t in topics.ALL}
     reads, writes = ({lane.name(topics.BY_NAME[name]) for name in each.split()} for each in EXPECTED[role])
-    assert (readable(cluster, lane.group("reader"), names), writable(cluster, names)) == (reads, writes)
+    assert readable(cluster, lane.group("reader"), names) == reads
+    assert writable(cluster, names) == writes
 
     client = AdminClient(cluster.client())
     attempts = [
@@ -191,4 +192,6 @@ def test_every_role_can_do_its_job_before_and_after_scaling(secure_kafka, new_is
         assert [each for each in doctor.examine(operator, ispb, 30) if each.state == "failed"] == []
         result = traffic.finish()
         logs = "".join(child.log.read_text() for child in sandbox.children)
-        assert (result["problems"], result["rejected"], re.findall("(?i).*authoriz.*", logs)) == ([], 0, [])
+        assert result["problems"] == []
+        assert result["rejected"] == 0
+        assert re.findall("(?i).*authoriz.*", logs) == []

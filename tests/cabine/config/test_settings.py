@@ -23,8 +23,10 @@ def load(folder, lane=None, **top):
 
 def test_the_example_loads_with_safe_defaults_and_paths_from_its_own_folder(tmp_path):
     loaded = load(tmp_path, {"catalog": "xsd"})
-    lane = loaded.lanes[ISPB]
-    assert (lane.timing.resolved(), lane.catalog, loaded.kafka.replicas) == (Timing(), tmp_path / "xsd", 3)
+    lane_settings = loaded.lanes[ISPB]
+    assert lane_settings.timing.resolved() == Timing()
+    assert lane_settings.catalog == tmp_path / "xsd"
+    assert loaded.kafka.replicas == 3
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,8 @@ def test_an_indirect_participants_key_reaches_only_its_own(bank):
         bank.indirect.post("/payments?wait=20", json=bank.order(amount_cents=20_00, payer_ispb=ispb)).json()
         for ispb in (INDIRECT_ISPB, bank.ispb)
     )
-    assert (paid["status"], not_its["status"]) == ("settled", "rejected")
+    assert paid["status"] == "settled"
+    assert not_its["status"] == "rejected"
     assert [bank.indirect.get(f"/operations/{name}").status_code for name in (own, other)] == [200, 404]
     assert act(bank.indirect, "ask", operation_id=other).status_code == 404
     account = {"payer_document": "00000000191", "payer_branch": "1", "payer_account": "1"}
@@ -47,10 +48,8 @@ def test_an_indirect_participants_key_reaches_only_its_own(bank):
         50_01,
         50_00,
     ]
-    assert (bank.indirect.get("/lists/outcomes").status_code, bank.core.get("/lists/positions").status_code) == (
-        403,
-        403,
-    )
+    assert bank.indirect.get("/lists/outcomes").status_code == 403
+    assert bank.core.get("/lists/positions").status_code == 403
     assert bank.rows("participants")[0]["balance_cents"] == 30_01
 
 
@@ -83,7 +82,8 @@ def test_a_drained_lane_shows_its_lag_and_loses_no_order(bank, cabine):
     waiting = [bank.traffic.pay() for _ in range(50)]
     assert bank.traffic.outcome(bank.traffic.receive())["state"] == "settled"
     found = lanes("inspect", bank.ispb, "--seconds", "0.1")
-    assert (found["phase"], bank.traffic.outcomes.keys() & set(waiting)) == ("draining", set())
+    assert found["phase"] == "draining"
+    assert bank.traffic.outcomes.keys() & set(waiting) == set()
     assert sum(row["lag"] for row in found["by_partition"]) >= 50
     lanes("drain", bank.ispb, "--undo")
     assert {bank.traffic.outcome(name)["state"] for name in waiting} == {"settled"}
@@ -94,7 +94,8 @@ def test_a_drained_lane_shows_its_lag_and_loses_no_order(bank, cabine):
 def test_a_lane_is_added_with_keys_and_topics_of_its_own(bank, cabine, new_ispb):
     config, ispb = shutil.copy(bank.sandbox.config, bank.sandbox.folder / "copy.toml"), new_ispb()
     status, [added] = cabine("lanes", "add", ispb, "--like", bank.ispb, "--partitions", 3, "--config", config)
-    assert (status, len(added["needed"])) == (0, 4)
+    assert status == 0
+    assert len(added["needed"]) == 4
     assert cabine("lanes", "list", "--config", config)[1][0]["lanes"][1]["partitions"] == 3
     assert bank.ispb not in str(tomllib.loads(config.read_text())["lanes"][ispb])
     assert "url" in tomllib.loads(config.read_text())["lanes"][ispb]["conta_pi"]["statement"]

@@ -42,8 +42,10 @@ def test_a_lost_return_is_found_by_its_own_id_though_its_payment_is_known(lane):
     returned = debit(idFimAFim=credit, IdInstrucao=return_id, nomeMensagemOrigem="PACS004")
     found = gap(lane, row(idFimAFim=credit, valor="5.00"), returned, lost=Return(100, credit))
     [fact] = found.orders
-    assert (fact.order.order_id, fact.transfer.operation_id) == ("lost", return_id)
-    assert (fact.transfer.payer_ispb, fact.transfer.receiver_ispb) == (ISPB, people.OTHER_BANK)
+    assert fact.order.order_id == "lost"
+    assert fact.transfer.operation_id == return_id
+    assert fact.transfer.payer_ispb == ISPB
+    assert fact.transfer.receiver_ispb == people.OTHER_BANK
     assert found.credits + found.unknown_debits == []
 
 
