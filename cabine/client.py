@@ -13,34 +13,53 @@ from cabine.schemas import contract, orders
 from cabine.streams import admin
 from cabine.streams.topic import Output
 
+# The producer chooses.
+_ANY_PARTITION = -1
 
-def chosen_client(lane: LaneSettings, client_id: str | None) -> str:
-    cores = lane.clients.keys() - {lane.conta_pi.str_gateway}
+
+def chosen_client(lane_settings: LaneSettings, client_id: str | None) -> str:
+    """The client that a command acts as. It may be left out if the lane has only one besides the STR's gateway."""
+    clients = lane_settings.clients
+    cores = clients.keys() - {lane_settings.conta_pi.str_gateway}
     if client_id is None and len(cores) == 1:
         [client_id] = cores
-    if client_id not in lane.clients:
-        raise UserError(f"choose one of the lane's clients with --client: {', '.join(lane.clients) or 'it has none'}")
+    if client_id not in clients:
+        raise UserError(f"choose one of the lane's clients with --client: {', '.join(clients) or 'it has none'}")
     return client_id
 
 
 class OrderSigner:
+    """Signs as one client, with its last key, which during a rotation is the new one."""
+
     def __init__(self, settings: Settings, ispb: str, client_id: str | None) -> None:
-        """Signs with the client's last key, which during a rotation is the new one."""
-        lane = settings.lanes[ispb]
-        client_id = chosen_client(lane, client_id)
-        self._ispb, self._client_id = ispb, client_id
-        self._key_id, secret = list(lane.clients[client_id].keys.items())[-1]
+        lane_settings = settings.lanes[ispb]
+        self._ispb = ispb
+        self._client_id = chosen_client(lane_settings, client_id)
+        self._key_id, secret = list(lane_settings.clients[self._client_id].keys.items())[-1]
         self._key = secret.read_key()
-        own = topics.str_replies if client_id == lane.conta_pi.str_gateway else topics.orders
-        self.topic = f"{lanes.prefix(ispb)}.{own.name}"
+        is_gateway = self._client_id == lane_settings.conta_pi.str_gateway
+        own_topic = topics.str_replies if is_gateway else topics.orders
+        self.topic = f"{lanes.prefix(ispb)}.{own_topic.name}"
 
     def signed(self, order_id: str, transfer: Transfer, issued_at: Instant, context: Context | None = None) -> Output:
-        value = orders.encode(orders.Order(self._ispb, self._client_id, order_id, issued_at, transfer, context))
-        return self._output(topics.orders.name, order_id, value)
+        order = orders.Order(
+            lane=self._ispb,
+            client_id=self._client_id,
+            order_id=order_id,
+            issued_at=issued_at,
+            transfer=transfer,
+            context=context,
+        )
+        return self._output(topics.orders.name, order_id, orders.encode(order))
 
     def _output(self, name: str, key: str, value: bytes) -> Output:
-        headers = orders.sign(value, self._client_id, self._key_id, self._key)
-        return Output(f"{lanes.prefix(self._ispb)}.{name}", value, key.encode(), -1, headers)
+        return Output(
+            topic=f"{lanes.prefix(self._ispb)}.{name}",
+            value=value,
+            key=key.encode(),
+            partition=_ANY_PARTITION,
+            headers=orders.sign(value, client_id=self._client_id, key_id=self._key_id, key=self._key),
+        )
 
 
 class OrderClient(OrderSigner, Delivery):
@@ -55,6 +74,6 @@ class OrderClient(OrderSigner, Delivery):
         self.send(self.signed(order_id, transfer, issued_at, context))
 
     def write(self, name: str, key: str, record: dict[str, Any]) -> None:
-        """To `instructions` or `str-replies`, which are signed as orders are."""
+        """Writes to `instructions` or `str-replies`, which are signed as orders are."""
         value = contract(name).encode(record | {"lane": self._ispb, "client_id": self._client_id})
         self.send(self._output(name, key, value))

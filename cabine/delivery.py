@@ -12,6 +12,8 @@ TIMEOUT_MS = 60_000
 
 
 class Delivery:
+    """A producer that keeps count of what Kafka has taken, and of what it has not."""
+
     def __init__(self, cluster: Cluster, topic: str, timeout_ms: int = TIMEOUT_MS) -> None:
         self.producer = Producer(cluster.producer() | {"delivery.timeout.ms": timeout_ms})
         # Connects now. Left to the first record, getting a producer id takes librdkafka half a second.
@@ -39,6 +41,7 @@ class Delivery:
 
     def _delivered(self, error: KafkaError | None, message: Message) -> None:
         if error is None:
-            self.ends[message.topic() or "", message.partition() or 0] = (message.offset() or 0) + 1
+            place = message.topic() or "", message.partition() or 0
+            self.ends[place] = (message.offset() or 0) + 1
         else:
             self._failures.append(error)

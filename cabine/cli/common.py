@@ -18,6 +18,10 @@ Callback = Callable[..., None]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
+config_option = click.option(
+    "--config", type=FILE, envvar="CABINE_CONFIG", required=True, show_envvar=True, help="The settings."
+)
+
 
 def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("json"))
@@ -55,7 +59,9 @@ def command(name: str) -> Callable[[Callback], click.Command]:
 
 
 def with_settings(function: Callback) -> Callback:
-    @click.option("--config", type=FILE, envvar="CABINE_CONFIG", required=True, show_envvar=True, help="The settings.")
+    """Takes --config, and passes the loaded `settings` instead."""
+
+    @config_option
     @wraps(function)
     def run(config: Path, **arguments: Any) -> None:
         from cabine.config import settings
@@ -66,11 +72,13 @@ def with_settings(function: Callback) -> Callback:
 
 
 def with_lane(function: Callback) -> Callback:
+    """Takes --config and --lane, and passes `settings` and the lane's `ispb` instead."""
+
     @with_settings
-    @click.option("--lane", envvar="CABINE_LANE", metavar="ISPB", help="Needed if the settings have several.")
+    @click.option("--lane", "ispb", envvar="CABINE_LANE", metavar="ISPB", help="Needed if the settings have several.")
     @wraps(function)
-    def run(settings: Any, lane: str | None, **arguments: Any) -> None:
-        function(settings=settings, ispb=settings.pick(lane), **arguments)
+    def run(settings: Any, ispb: str | None, **arguments: Any) -> None:
+        function(settings=settings, ispb=settings.pick(ispb), **arguments)
 
     return run
 
@@ -84,3 +92,11 @@ def progress() -> Iterator["Progress"]:
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bars:
         yield bars
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+    """One bar, and a function that tells it how much is done, and of how much."""
+    with progress() as bars:
+        bar = bars.add_task(description)
+        yield lambda done, total: bars.update(bar, completed=done, total=total)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cabine.cli.common import FILE, command, progress, report, wants_json, with_lane, with_settings
+from cabine.cli.common import FILE, command, progress, progress_bar, report, wants_json, with_lane, with_settings
 
 if TYPE_CHECKING:
     from cabine.config.settings import Settings
@@ -92,7 +92,8 @@ def send(settings: "Settings", ispb: str, file: Path, client: str | None, rate: 
         from cabine.client import OrderClient
         from cabine.streams.clock import wall_clock
 
-        sender, started_s = OrderClient(settings, ispb, client), time.monotonic()
+        sender = OrderClient(settings, ispb, client)
+        started_s = time.monotonic()
         # An order has 30 seconds to leave, so a long file must not run ahead of the link.
         rate = rate or settings.lanes[ispb].icom.bucket_refill_per_second
         with progress() as bars:
@@ -110,19 +111,23 @@ def send(settings: "Settings", ispb: str, file: Path, client: str | None, rate: 
 @command("import")
 @click.argument("file", type=FILE)
 @with_lane
-def move_in(settings: "Settings", ispb: str, file: Path) -> None:
+def import_operations(settings: "Settings", ispb: str, file: Path) -> None:
     """Load the previous cabine's operations, so that returns, dedup and today's limits know of them."""
     from cabine.config import lanes
     from cabine.streams.clock import wall_clock
     from cabine.tools import importer
 
-    lane = settings.lanes[ispb]
-    facts = importer.read(file, [ispb, *lane.indirect_participants], wall_clock(), lane.timing.resolved().retention_ms)
+    lane_settings = settings.lanes[ispb]
+    facts = importer.read(
+        file,
+        ours=[ispb, *lane_settings.indirect_participants],
+        now=wall_clock(),
+        retention_ms=lane_settings.timing.resolved().retention_ms,
+    )
     with progress() as bars:
         importer.load(lanes.attached(settings, ispb), bars.track(facts, description="Importing"))
-    report(
-        {"operations": len(facts)}, f"{len(facts)} operations are on their way. `cabine lanes inspect` shows the lag."
-    )
+    text = f"{len(facts)} operations are on their way. `cabine lanes inspect` shows the lag."
+    report({"operations": len(facts)}, text)
 
 
 @command("tail")
@@ -152,10 +157,9 @@ def doctor(settings: "Settings", ispb: str, timeout: float) -> None:
     findings = []
     for finding in doctor.examine(settings, ispb, timeout):
         findings.append(finding._asdict())
-        click.echo(
-            f"{finding.state:<8}{finding.check:<14}{finding.text}"
-            + (f"\n{'':<22}{finding.mend}" if finding.mend else "")
-        )
+        click.echo(f"{finding.state:<8}{finding.check:<14}{finding.text}")
+        if finding.mend:
+            click.echo(f"{'':<22}{finding.mend}")
     healthy = all(finding["state"] != "failed" for finding in findings)
     report({"healthy": healthy, "findings": findings}, "The lane is healthy." if healthy else "The lane needs mending.")
     if not healthy:
@@ -170,15 +174,12 @@ def export(settings: "Settings", ispb: str, folder: Path) -> None:
     from cabine.config import lanes
     from cabine.tools.export import Export
 
-    with progress() as bars:
-        bar = bars.add_task("Exporting")
-        counts = Export(lanes.attached(settings, ispb), folder).run(
-            lambda n, of: bars.update(bar, completed=n, total=of)
-        )
-    forged = " {unsealed} records without the lane's seal were left out." if counts["unsealed"] else ""
-    report(
-        counts, ("Exported {events} events, and added {settled} settlements to the totals." + forged).format(**counts)
-    )
+    with progress_bar("Exporting") as on_progress:
+        counts = Export(lanes.attached(settings, ispb), folder).run(on_progress)
+    text = f"Exported {counts['events']} events, and added {counts['settled']} settlements to the totals."
+    if counts["unsealed"]:
+        text += f" {counts['unsealed']} records without the lane's seal were left out."
+    report(counts, text)
 
 
-COMMANDS = (topics, worker, link, edges, api, doctor, send, move_in, tail, export)
+COMMANDS = (topics, worker, link, edges, api, doctor, send, import_operations, tail, export)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cabine.cli.common import FILE, command, progress, report, with_settings
+from cabine.cli.common import command, config_option, progress_bar, report, with_settings
 
 if TYPE_CHECKING:
     from cabine.config.settings import Settings
@@ -23,18 +23,16 @@ def listing(settings: "Settings") -> None:
 
 @command("add")
 @click.argument("ispb")
-@click.option("--config", type=FILE, envvar="CABINE_CONFIG", required=True, show_envvar=True, help="The settings.")
+@config_option
 @click.option("--like", required=True, metavar="ISPB", help="The lane whose addresses and controls it copies.")
 @click.option("--partitions", type=click.IntRange(1, 256), default=1, show_default=True)
 def add(ispb: str, config: Path, like: str, partitions: int) -> None:
     """Append a lane to the settings, make its keys, and create its topics."""
     from cabine.tools import lane_admin
 
-    needed = lane_admin.add(config, ispb, like, partitions)
-    text = "\n  ".join(
-        [f"Added lane {ispb}. Before it starts, it needs its `credit_check` set, and these files:", *needed]
-    )
-    report({"lane": ispb, "needed": needed}, text)
+    needed = lane_admin.add(config, ispb, like=like, partitions=partitions)
+    heading = f"Added lane {ispb}. Before it starts, it needs its `credit_check` set, and these files:"
+    report({"lane": ispb, "needed": needed}, "\n  ".join([heading, *needed]))
 
 
 @command("inspect")
@@ -45,7 +43,8 @@ def inspect(settings: "Settings", ispb: str, seconds: float) -> None:
     """Show a lane's lag and load, per partition."""
     from cabine.tools import lane_admin
 
-    summary, rows = lane_admin.summary(settings, settings.pick(ispb)), lane_admin.partitions(settings, ispb, seconds)
+    summary = lane_admin.summary(settings, settings.pick(ispb))
+    rows = lane_admin.partitions(settings, ispb, seconds)
     lines = ["{lane} is {phase}, on generation {generation}.".format(**summary), "partition  lag  writes a second"]
     lines += ["{partition:>9}{lag:>5}{writes_per_second:>17}".format(**row) for row in rows]
     report(summary | {"by_partition": rows}, "\n".join(lines))
@@ -59,7 +58,7 @@ def drain(settings: "Settings", ispb: str, undo: bool) -> None:
     """Leave new orders waiting on their topic, while those under way finish and Pix still come in."""
     from cabine.tools import lane_admin
 
-    lane_admin.drain(settings, settings.pick(ispb), not undo)
+    lane_admin.drain(settings, settings.pick(ispb), draining=not undo)
     report({"draining": not undo}, "It takes orders again." if undo else "It takes no more orders until `--undo`.")
 
 
@@ -75,19 +74,13 @@ def scale(settings: "Settings", ispb: str, partitions: int, dry_run: bool) -> No
     found = lane_admin.summary(settings, settings.pick(ispb))
     if dry_run:
         found |= {"to": partitions, "records": lane_admin.changelog_records(settings, ispb)}
-        report(
-            found, "It would go from {partitions} to {to} partitions, reading up to {records} records.".format(**found)
-        )
+        text = "It would go from {partitions} to {to} partitions, reading up to {records} records.".format(**found)
+        report(found, text)
         return
-    with progress() as bars:
-        bar = bars.add_task("Copying")
-        paused_s = lane_admin.scaler(settings, ispb, lambda n, of: bars.update(bar, completed=n, total=of)).scale(
-            partitions, settings.kafka.replicas
-        )
-    report(
-        {"partitions": partitions, "paused_s": paused_s},
-        f"It has {partitions} partitions, and paused for {paused_s} s.",
-    )
+    with progress_bar("Copying") as on_progress:
+        paused_s = lane_admin.scaler(settings, ispb, on_progress).scale(partitions, settings.kafka.replicas)
+    text = f"It has {partitions} partitions, and paused for {paused_s} s."
+    report({"partitions": partitions, "paused_s": paused_s}, text)
 
 
 @command("skip-expired")

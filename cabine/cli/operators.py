@@ -16,10 +16,10 @@ _READS = {"find": "search?q={}", "show": "operations/{}", "xml": "messages/{}", 
 @command("ops")
 @click.argument("words", nargs=-1)
 @click.option("--api", envvar="CABINE_API", default="http://127.0.0.1:8080", show_default=True, show_envvar=True)
-@click.option("--lane", envvar="CABINE_LANE", metavar="ISPB", show_envvar=True)
+@click.option("--lane", "ispb", envvar="CABINE_LANE", metavar="ISPB", show_envvar=True)
 @click.option("--token", envvar="CABINE_TOKEN", show_envvar=True, help="From the console's “API token”.")
 @click.option("--ca", type=FILE, help="The authority of the API's certificate. Default: the system's.")
-def ops(words: tuple[str, ...], api: str, lane: str | None, token: str | None, ca: Path | None) -> None:
+def ops(words: tuple[str, ...], api: str, ispb: str | None, token: str | None, ca: Path | None) -> None:
     """Work a lane through the API.
 
     \b
@@ -33,15 +33,16 @@ def ops(words: tuple[str, ...], api: str, lane: str | None, token: str | None, c
     from cabine.config import credentials
 
     headers = {"Authorization": f"Bearer {token}"} if token else {}
+    tls = credentials.client_tls(ca, pair=None)
     try:
-        with httpx.Client(base_url=api, headers=headers, verify=credentials.client_tls(ca, None), timeout=70) as client:
+        with httpx.Client(base_url=api, headers=headers, verify=tls, timeout=70) as client:
             document = client.get("/openapi.json").raise_for_status().json()
             if not words:
                 return _describe(document)
-            if lane is None:
+            if ispb is None:
                 raise UserError("name the lane with --lane or CABINE_LANE")
             method, path, body = _request(document, words[0], words[1:])
-            response = client.request(method, f"/v1/lanes/{quote(lane)}/{path}", json=body)
+            response = client.request(method, f"/v1/lanes/{quote(ispb)}/{path}", json=body)
     except httpx.HTTPError as error:
         raise UserError(f"the API at {api}: {error}") from None
     if response.is_error:
@@ -54,11 +55,13 @@ def ops(words: tuple[str, ...], api: str, lane: str | None, token: str | None, c
 
 
 def _routes(document: dict[str, Any], group: str) -> dict[str, Any]:
+    """The OpenAPI document's lists or actions, by name."""
     found = ((path.partition(f"/{group}/")[2], methods) for path, methods in document["paths"].items())
     return {name: next(iter(methods.values())) for name, methods in found if name}
 
 
 def _fields(document: dict[str, Any], route: dict[str, Any]) -> dict[str, Any]:
+    """The schema of each of an action's fields."""
     name = route["requestBody"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
     return dict(document["components"]["schemas"][name]["properties"])
 
@@ -74,6 +77,7 @@ def _describe(document: dict[str, Any]) -> None:
 
 
 def _request(document: dict[str, Any], name: str, rest: tuple[str, ...]) -> tuple[str, str, Any]:
+    """The method, path and body that a command line's words stand for."""
     if name in _READS:
         return "GET", _READS[name].format(quote(" ".join(rest), safe="")), None
     if name in _routes(document, "lists"):
@@ -81,17 +85,26 @@ def _request(document: dict[str, Any], name: str, rest: tuple[str, ...]) -> tupl
     route = _routes(document, "actions").get(name)
     if route is None:
         raise UserError(f"there is no list or action called {name}: `cabine ops` names them all")
-    fields, body = _fields(document, route), {}
-    for word in rest:
-        # A value without a name is for the action's first field.
-        field, value = word.split("=", 1) if "=" in word else (next(iter(fields), ""), word)
+    return "POST", f"actions/{name}", _body(_fields(document, route), rest)
+
+
+def _body(fields: dict[str, Any], words: tuple[str, ...]) -> dict[str, Any]:
+    """An action's body, from words such as `field=value`. A value without a name is for the first field."""
+    body = {}
+    first_field = next(iter(fields), "")
+    for word in words:
+        field, value = word.split("=", 1) if "=" in word else (first_field, word)
         schema = fields.get(field, {"type": "string"})
         is_text = any(each.get("type") == "string" or "enum" in each for each in schema.get("anyOf", [schema]))
-        try:
-            body[field] = value if is_text else json.loads(Path(value[1:]).read_bytes() if value[:1] == "@" else value)
-        except (OSError, ValueError):
-            raise UserError(f"{field} must be JSON, such as 100 or true, or @ and a file of it") from None
-    return "POST", f"actions/{name}", body
+        body[field] = value if is_text else _json_value(field, value)
+    return body
+
+
+def _json_value(field: str, value: str) -> Any:
+    try:
+        return json.loads(Path(value.removeprefix("@")).read_bytes() if value.startswith("@") else value)
+    except (OSError, ValueError):
+        raise UserError(f"{field} must be JSON, such as 100 or true, or @ and a file of it") from None
 
 
 def _in_words(result: dict[str, Any]) -> str:
@@ -99,11 +112,9 @@ def _in_words(result: dict[str, Any]) -> str:
         found = []
         for name, value in record.items():
             if isinstance(value, list) and all(isinstance(each, dict) for each in value):
-                found += [
-                    f"{indent}{name}: {len(value)}",
-                    *(f"{indent}  " + "  ".join(lines(each, "")) for each in value),
-                ]
-            elif isinstance(value, dict) and not indent and record is result:
+                found.append(f"{indent}{name}: {len(value)}")
+                found += [f"{indent}  " + "  ".join(lines(each, "")) for each in value]
+            elif isinstance(value, dict) and record is result:
                 found += [f"{name}:", *lines(value, "  ")]
             elif value is not None:
                 # As JSON, so that control characters in a user's text cannot drive the terminal.

@@ -23,7 +23,8 @@ def outcomes(settings: "Settings", ispb: str, hours: int | None) -> None:
     from cabine.streams.clock import wall_clock
     from cabine.tools import importer, recovery
 
-    lane, kept_ms = lanes.attached(settings, ispb), settings.lanes[ispb].timing.resolved().retention_ms - HOUR
+    lane = lanes.attached(settings, ispb)
+    kept_ms = settings.lanes[ispb].timing.resolved().retention_ms - HOUR
     since = wall_clock() - min(kept_ms, hours * HOUR if hours else kept_ms)
     with progress() as bars:
         count = importer.load(lane, bars.track(recovery.mirrored(lane, since), description="Rebuilding"), wait=True)
@@ -44,17 +45,21 @@ def statement(settings: "Settings", ispb: str, files: tuple[str, ...], days: int
     from cabine.tools import recovery
     from cabine.tools.order_files import order_file
 
-    own, sent = settings.lanes[ispb], dict[tuple[str, str], Transfer]()
-    for client, _, name in (each.rpartition("=") for each in files):
-        client_id, path = chosen_client(own, client or None), FILE.convert(name, None, None)
-        sent |= {(client_id, order_id): transfer for order_id, transfer in order_file.read(Path(str(path))).items()}
+    lane_settings = settings.lanes[ispb]
+    sent: dict[tuple[str, str], Transfer] = {}
+    for argument in files:
+        client, _, name = argument.rpartition("=")
+        client_id = chosen_client(lane_settings, client or None)
+        path = Path(str(FILE.convert(name, param=None, ctx=None)))
+        for order_id, transfer in order_file.read(path).items():
+            sent[client_id, order_id] = transfer
     lane = lanes.attached(settings, ispb)
-    if own.conta_pi.statement is None:
+    if lane_settings.conta_pi.statement is None:
         raise UserError("this lane's settings have no `conta_pi.statement`, so it cannot fetch one")
     period = [brasilia.day_of(wall_clock()) - timedelta(days=number) for number in range(days)]
     statements = {day: recovery.statement(lane, day) for day in period}
     gap = recovery.gap(lane, lanes.policy(settings, ispb), statements, sent)
-    recovery.mend(lane, gap, own.icom.queries_per_second)
+    recovery.mend(lane, gap, lane_settings.icom.queries_per_second)
     lines = [
         f"{len(gap.orders)} orders had been paid, and will get their outcomes. "
         f"{len(gap.credits)} credits will be in `orphans`."

@@ -47,7 +47,13 @@ def explain(
     instant = time.from_datetime(at.replace(tzinfo=brasilia.ZONE) if at else datetime.now(brasilia.ZONE))
     controls = settings.lanes[ispb].controls if offline else explain_rules.in_force(settings, ispb)
     found = explain_rules.explain(
-        controls, kind, amount_cents, institution or ispb, client, Context(user, list(groups)), instant
+        controls,
+        kind=kind,
+        amount_cents=amount_cents,
+        institution=institution or ispb,
+        client=client,
+        context=Context(user=user, groups=list(groups)),
+        at=instant,
     )
     lines = [f"{'>' if each['applies'] else ' '} {each['rule']}: {each['why']}" for each in found["rules"]]
     needs = f", for {found['approvals']} approvals" if found["approvals"] else ""

@@ -11,10 +11,11 @@ from cabine.spi.signature import SigningUnavailable
 
 
 class HsmKey:
-    """Connects when first used, and again after any failure."""
+    """A private key in an HSM. It connects when first used, and again after any failure."""
 
     def __init__(self, settings: HsmSettings) -> None:
-        self._settings, self._pin = settings, settings.pin.read().decode()
+        self._settings = settings
+        self._pin = settings.pin.read().decode()
         self._library: Any = None
         self._key: Any = None
         self._lock = threading.Lock()

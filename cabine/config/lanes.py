@@ -5,7 +5,7 @@ import asyncio
 from cabine.agents.contracts import acls, topics
 from cabine.agents.stages.setup import ContaPi, Setup
 from cabine.config import credentials, registry
-from cabine.config.settings import Settings
+from cabine.config.settings import ContaPiSettings, IcomSettings, Settings
 from cabine.errors import UserError
 from cabine.pix.policy import Policy, Validator
 from cabine.spi import messages
@@ -38,6 +38,7 @@ def cluster(settings: Settings) -> Cluster:
 
 
 def prefix(ispb: str) -> str:
+    """What the names of a lane's topics and groups start with."""
     return f"pix.{ispb}"
 
 
@@ -49,24 +50,33 @@ def _transactional() -> frozenset[str]:
 
 def declared(settings: Settings, ispb: str) -> Lane:
     """The lane as its settings describe it, without asking Kafka."""
-    lane = settings.lanes[ispb]
-    seals = Seals({name: secret.read_key() for name, secret in lane.seal.keys.items()}, lane.seal.active)
-    return Lane(prefix(ispb), cluster(settings), seals, lane.partitions, transactional=_transactional())
+    lane_settings = settings.lanes[ispb]
+    seal_keys = {name: secret.read_key() for name, secret in lane_settings.seal.keys.items()}
+    seals = Seals(seal_keys, active=lane_settings.seal.active)
+    return Lane(
+        prefix=prefix(ispb),
+        cluster=cluster(settings),
+        seals=seals,
+        partitions=lane_settings.partitions,
+        transactional=_transactional(),
+    )
 
 
 def layout_of(lane: Lane) -> layout.Layout:
+    """What Kafka says of the lane's generation, partitions and phase."""
     admin.describe(lane.cluster, [lane.name(layout.LAYOUT)])
     with layout.follower(lane) as follower:
         return follower.latest
 
 
 def current(settings: Settings, ispb: str) -> Lane:
-    """On the generation that Kafka says it is on. The settings' `partitions` is only where it started."""
+    """The lane on the generation that Kafka says it is on. The settings' `partitions` is only where it started."""
     lane = declared(settings, ispb)
     return layout_of(lane).current(lane)
 
 
 def attached(settings: Settings, ispb: str) -> Lane:
+    """The current lane, ready to read and write: its topics are checked, and its schemas registered."""
     registry.connect(settings, prefix(ispb))
     return admin.attach(current(settings, ispb), topics.ALL)
 
@@ -91,7 +101,7 @@ async def started(settings: Settings, ispb: str, stopping: asyncio.Event) -> Lan
 
 
 def create(settings: Settings, ispb: str) -> list[str]:
-    """Also gives the lane's Kafka users their rights. Returns the topics that were missing."""
+    """Creates the topics that the lane lacks, and returns their names. Also gives its Kafka users their rights."""
     lane = declared(settings, ispb)
     created = admin.create(lane, [layout.LAYOUT], settings.kafka.replicas)
     found = layout_of(lane)
@@ -101,75 +111,92 @@ def create(settings: Settings, ispb: str) -> list[str]:
 
 
 def grant(settings: Settings, ispb: str, found: layout.Layout) -> None:
-    """On the generation that the lane is on, and on the one that it is moving to."""
-    lane, users = declared(settings, ispb), settings.lanes[ispb].kafka_users
-    generations = [found.current(lane), *([found.following(lane)] if found.phase != "running" else [])]
-    grant_rights(generations, [(user, acls.ROLES[role]) for role, names in users.items() for user in names])
+    """Gives the lane's Kafka users their rights, on its generation and on any that it is moving to."""
+    lane = declared(settings, ispb)
+    generations = [found.current(lane)]
+    if found.phase != "running":
+        generations.append(found.following(lane))
+    users_by_role = settings.lanes[ispb].kafka_users
+    grant_rights(generations, [(user, acls.ROLES[role]) for role, users in users_by_role.items() for user in users])
 
 
 def policy(settings: Settings, ispb: str) -> Policy:
-    lane = settings.lanes[ispb]
-    by_priority = {priority: duration.ms for priority, duration in lane.timing.stuck_after_by_priority.items()}
-    timing, antifraud = lane.timing.resolved(), lane.antifraud
+    """The part of a lane's settings that its decisions depend on."""
+    lane_settings = settings.lanes[ispb]
+    timing = lane_settings.timing.resolved()
+    stuck_after = lane_settings.timing.stuck_after_by_priority
+    antifraud = lane_settings.antifraud
     validators = tuple(
         Validator(
-            name,
-            v.deadline.ms if v.deadline else timing.credit_deadline_ms,
-            v.receiver_ispbs,
-            v.branches,
-            v.account_types,
+            name=name,
+            deadline_ms=given.deadline.ms if given.deadline else timing.credit_deadline_ms,
+            ispbs=given.receiver_ispbs,
+            branches=given.branches,
+            account_types=given.account_types,
         )
-        for name, v in lane.all_validators.items()
+        for name, given in lane_settings.all_validators.items()
     )
     return Policy(
-        ispb,
-        frozenset(lane.indirect_participants),
-        timing,
-        by_priority,
-        validators,
-        antifraud.deadline.ms if antifraud else None,
-        bool(antifraud and antifraud.fail_open),
-        lane.icom.secondary is not None,
-        settings.needs_cap(ispb),
+        ispb=ispb,
+        indirect_ispbs=frozenset(lane_settings.indirect_participants),
+        timing=timing,
+        stuck_after_ms_by_priority={priority: duration.ms for priority, duration in stuck_after.items()},
+        validators=validators,
+        antifraud_deadline_ms=antifraud.deadline.ms if antifraud else None,
+        antifraud_fails_open=antifraud is not None and antifraud.fail_open,
+        has_secondary=lane_settings.icom.secondary is not None,
+        needs_cap=settings.needs_cap(ispb),
     )
 
 
 def stage_setup(settings: Settings, ispb: str) -> Setup:
-    lane = settings.lanes[ispb]
+    """All that the stages are given. It reads the keys, certificates and XSDs that the settings name."""
+    lane_settings = settings.lanes[ispb]
+    icom = lane_settings.icom
+    clients = lane_settings.clients
     client_keys = {
         (client_id, key_id): secret.read_key()
-        for client_id, client in lane.clients.items()
+        for client_id, client in clients.items()
         for key_id, secret in client.keys.items()
     }
-    for name, version in lane.icom.versions.items():
+    _check_versions(icom)
+    try:
+        catalog = Catalog(lane_settings.catalog) if lane_settings.catalog else None
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    setup = Setup(
+        policy=policy(settings, ispb),
+        client_keys=client_keys,
+        trust=credentials.trust(icom.spi_certificates),
+        catalog=catalog,
+        certificate_id=certificate_id(credentials.certificates(lane_settings.signing[0].certificate)[0]),
+        versions=icom.versions,
+        no_such_entry=icom.no_such_entry,
+        queries_per_second=icom.queries_per_second,
+        controls=lane_settings.controls,
+        conta_pi=_conta_pi(lane_settings.conta_pi),
+        client_participants={name: client.participant for name, client in clients.items() if client.participant},
+        str_gateway=lane_settings.conta_pi.str_gateway,
+    )
+    if catalog and (missing := _missing_xsds(setup, catalog)):
+        raise UserError(f"{lane_settings.catalog} has no XSD for {', '.join(missing)}. {WHERE_TO_GET}")
+    return setup
+
+
+def _check_versions(icom: IcomSettings) -> None:
+    for name, version in icom.versions.items():
         kind = messages.types().get(name)
         if kind is None or version not in kind.versions:
             known = ", ".join(kind.versions) if kind else "no version of it"
             raise UserError(f"`versions` asks for {name} {version}, but this release writes {known}")
-    try:
-        catalog = Catalog(lane.catalog) if lane.catalog else None
-    except ValueError as error:
-        raise UserError(str(error)) from None
-    conta_pi, statement = lane.conta_pi, lane.conta_pi.statement
-    setup = Setup(
-        policy(settings, ispb),
-        client_keys,
-        credentials.trust(lane.icom.spi_certificates),
-        catalog,
-        certificate_id(credentials.certificates(lane.signing[0].certificate)[0]),
-        lane.icom.versions,
-        lane.icom.no_such_entry,
-        lane.icom.queries_per_second,
-        lane.controls,
-        ContaPi(
-            conta_pi.balance_every.ms, conta_pi.low_balance_cents, statement.after_midnight.ms if statement else None
-        ),
-        {name: client.participant for name, client in lane.clients.items() if client.participant},
-        conta_pi.str_gateway,
+
+
+def _conta_pi(given: ContaPiSettings) -> ContaPi:
+    return ContaPi(
+        balance_every_ms=given.balance_every.ms,
+        low_balance_cents=given.low_balance_cents,
+        statement_after_ms=given.statement.after_midnight.ms if given.statement else None,
     )
-    if catalog and (missing := _missing_xsds(setup, catalog)):
-        raise UserError(f"{lane.catalog} has no XSD for {', '.join(missing)}. {WHERE_TO_GET}")
-    return setup
 
 
 def _missing_xsds(setup: Setup, catalog: Catalog) -> list[str]:

@@ -15,12 +15,16 @@ def connect(settings: Settings, prefix: str) -> None:
         return
     import httpx
 
-    user, _, password = registry.credentials.read().decode().partition(":") if registry.credentials else ("", "", "")
-    tls, auth = credentials.client_tls(registry.ca, None), (user, password) if user else None
+    auth = None
+    if registry.credentials:
+        user, _, password = registry.credentials.read().decode().partition(":")
+        auth = (user, password) if user else None
+    tls = credentials.client_tls(registry.ca, pair=None)
     try:
         with httpx.Client(base_url=registry.url, verify=tls, auth=auth, trust_env=False, timeout=15) as client:
             for name in NAMES:
-                path, ours = f"/subjects/{prefix}.{name}-value/versions", contract(name)
+                ours = contract(name)
+                path = f"/subjects/{prefix}.{name}-value/versions"
                 our_id = client.post(path, json={"schema": json.dumps(ours.schema)}).raise_for_status().json()["id"]
                 numbers = client.get(path).raise_for_status().json()
                 versions = [client.get(f"{path}/{number}").raise_for_status().json() for number in numbers]

@@ -14,9 +14,11 @@ Metrics = Callable[[], Iterable[Metric]]
 
 
 class _Process(Collector):
+    """What the running process reports. Until it calls `watch`, it has no metrics and is not ready."""
+
     def __init__(self) -> None:
-        self.metrics: Metrics = tuple
-        self.ready: Callable[[], bool] = bool
+        self.metrics: Metrics = lambda: ()
+        self.ready: Callable[[], bool] = lambda: False
 
     def collect(self) -> Iterable[Metric]:
         return self.metrics()
@@ -27,12 +29,14 @@ REGISTRY.register(_process)
 
 
 def watch(metrics: Metrics, ready: Callable[[], bool]) -> None:
-    _process.metrics, _process.ready = metrics, ready
+    """Says where /metrics and /readyz get their answers."""
+    _process.metrics = metrics
+    _process.ready = ready
 
 
 @asynccontextmanager
 async def serving(address: str | None) -> AsyncIterator[None]:
-    """`address` is a port on loopback, or host:port. It is served by the process's own loop, so a hang shows."""
+    """Serves the probes on `address`, a port on loopback or host:port. It uses the process's loop, so a hang shows."""
 
     async def probe(request: web.Request) -> web.Response:
         well = request.path == "/healthz" or _process.ready()

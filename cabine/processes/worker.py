@@ -28,20 +28,22 @@ async def run(
     stopping: asyncio.Event,
     make_app: Callable[[Processor], App] = App,
 ) -> None:
+    """Runs a lane's stages, through any change of generation, until the process is told to stop."""
     setup = lanes.stage_setup(settings, ispb)
     folder = (data_dir or settings.data_dir).absolute() / ispb
     # The name must be the same after a restart, and differ from every other worker's.
     name = f"{socket.gethostname()}-{sha256(bytes(folder)).hexdigest()[:8]}"
 
-    async def serve_generation(lane: Lane, leaving: asyncio.Event, now: Callable[[], Layout]) -> None:
+    async def serve_generation(lane: Lane, leaving: asyncio.Event, layout: Callable[[], Layout]) -> None:
         app = make_app(Processor(lane))
         topology.build(app, setup)
-        app.processor.unread = lambda: (topics.orders, topics.instructions) if now().draining else ()
-        probes.watch(_metrics(ispb, app), lambda: app.inputs is not None and app.inputs.assigned)
+        app.processor.unread = lambda: (topics.orders, topics.instructions) if layout().draining else ()
+        probes.watch(metrics=_metrics(ispb, app), ready=lambda: app.inputs is not None and app.inputs.assigned)
         await app.serve(name, folder, leaving)
 
     with locked(folder):
-        await generations.run(await lanes.started(settings, ispb, stopping), name, folder, stopping, serve_generation)
+        lane = await lanes.started(settings, ispb, stopping)
+        await generations.run(lane, name, folder, stopping, serve_generation)
 
 
 def _metrics(ispb: str, app: App) -> probes.Metrics:

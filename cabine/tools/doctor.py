@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
+from cryptography.x509 import Certificate
 
 from cabine.agents.contracts import topics
 from cabine.config import credentials, lanes
@@ -28,8 +29,9 @@ _SENT = ("pacs.008", "pacs.004", "pacs.002", "camt.060", "pibr.001")
 
 class Finding(NamedTuple):
     check: str
-    state: str  # ok, warning or failed
+    state: Literal["ok", "warning", "failed"]
     text: str
+    # What to do about it.
     mend: str | None = None
 
 
@@ -37,6 +39,7 @@ Findings = Iterator[Finding]
 
 
 def examine(settings: Settings, ispb: str, timeout_s: float) -> Findings:
+    """Runs every check. One that cannot be made is a failure, and stops no other."""
     checks: dict[str, Callable[[], Findings]] = {
         "topics": lambda: _topics(settings, ispb),
         "brokers": lambda: _brokers(settings),
@@ -58,10 +61,9 @@ def _topics(settings: Settings, ispb: str) -> Findings:
     lane = lanes.attached(settings, ispb)
     drift = admin.drift(lane, topics.ALL, settings.kafka.replicas)
     for name, key, wanted, found in drift:
-        mend = f"kafka-configs --alter --topic {name} --add-config {key}={wanted}"
-        yield Finding(
-            "topics", "failed", f"{name} has {key}={found}", mend if key != "replicas" else "Reassign its partitions."
-        )
+        alter = f"kafka-configs --alter --topic {name} --add-config {key}={wanted}"
+        mend = "Reassign its partitions." if key == "replicas" else alter
+        yield Finding("topics", "failed", f"{name} has {key}={found}", mend)
     if not drift:
         yield Finding("topics", "ok", f"all {len(topics.ALL)} exist, with the right partitions, replicas and retention")
 
@@ -76,73 +78,69 @@ def _brokers(settings: Settings) -> Findings:
         return
     if slow:
         advice = ", ".join(f"{key}={value}" for key, value in slow.items())
-        yield Finding(
-            "brokers",
-            "warning",
-            "a failure will pause payments for longer than it need",
-            f"On the brokers, set {advice}.",
-        )
+        text = "a failure will pause payments for longer than it need"
+        yield Finding("brokers", "warning", text, f"On the brokers, set {advice}.")
     else:
         yield Finding("brokers", "ok", "they are set to fail over quickly")
 
 
 def _certificates(settings: Settings, ispb: str) -> Findings:
-    lane, now = settings.lanes[ispb], datetime.now(UTC)
-    credentials.signers(lane.signing)
-    ours = {"signing": lane.signing[0].certificate, "TLS": lane.icom.tls.certificate}
-    found = {name: credentials.certificates(path)[0] for name, path in ours.items()}
-    if found["signing"] == found["TLS"]:
-        yield Finding(
-            "certificates", "failed", "one certificate is used for both TLS and signing", "BCB wants one for each."
-        )
-    theirs = [each for path in lane.icom.spi_certificates for each in credentials.certificates(path)]
-    found["BCB's newest"] = max(theirs, key=lambda each: each.not_valid_after_utc)
-    for name, certificate in found.items():
-        left = certificate.not_valid_after_utc - _DEACTIVATED_BEFORE - now
-        state = (
-            "failed"
-            if left < timedelta() or certificate.not_valid_before_utc > now
-            else "warning"
-            if left < _CERTIFICATE_NOTICE
-            else "ok"
-        )
-        period = f"{certificate.not_valid_before_utc:%Y-%m-%d} to {certificate.not_valid_after_utc:%Y-%m-%d}"
-        mend = (
-            None if state == "ok" else "Rotate it, as docs/settings.md says. BCB can take 7 days to activate a new one."
-        )
-        yield Finding("certificates", state, f"the {name} certificate is valid from {period}", mend)
+    lane_settings = settings.lanes[ispb]
+    # Raises if a key is not its certificate's.
+    credentials.signers(lane_settings.signing)
+    signing = credentials.certificates(lane_settings.signing[0].certificate)[0]
+    tls = credentials.certificates(lane_settings.icom.tls.certificate)[0]
+    if signing == tls:
+        text = "one certificate is used for both TLS and signing"
+        yield Finding("certificates", "failed", text, "BCB wants one for each.")
+    theirs = [each for path in lane_settings.icom.spi_certificates for each in credentials.certificates(path)]
+    newest = max(theirs, key=lambda each: each.not_valid_after_utc)
+    yield _validity("signing", signing)
+    yield _validity("TLS", tls)
+    yield _validity("BCB's newest", newest)
+
+
+def _validity(name: str, certificate: Certificate) -> Finding:
+    now = datetime.now(UTC)
+    period = f"{certificate.not_valid_before_utc:%Y-%m-%d} to {certificate.not_valid_after_utc:%Y-%m-%d}"
+    text = f"the {name} certificate is valid from {period}"
+    mend = "Rotate it, as docs/settings.md says. BCB can take 7 days to activate a new one."
+    time_left = certificate.not_valid_after_utc - _DEACTIVATED_BEFORE - now
+    if time_left < timedelta() or certificate.not_valid_before_utc > now:
+        return Finding("certificates", "failed", text, mend)
+    if time_left < _CERTIFICATE_NOTICE:
+        return Finding("certificates", "warning", text, mend)
+    return Finding("certificates", "ok", text)
 
 
 def _catalogue(settings: Settings, ispb: str) -> Findings:
-    lane = settings.lanes[ispb]
+    all_is_well = Finding("catalogue", "ok", "the SPI takes what we send, and we have an XSD for all that it sends")
+    yield from list(_catalogue_problems(settings, ispb)) or [all_is_well]
+
+
+def _catalogue_problems(settings: Settings, ispb: str) -> Findings:
+    lane_settings = settings.lanes[ispb]
     setup = lanes.stage_setup(settings, ispb)
 
     async def ask() -> tuple[list[str], list[str]]:
-        async with edges.icom_client(ispb, lane, lane.icom.url) as icom:
+        async with edges.icom_client(ispb, lane_settings, lane_settings.icom.url) as icom:
             return await icom.versions("in"), await icom.versions("out")
 
-    taken, sent = asyncio.run(ask())
-    problems = []
+    taken_by_spi, sent_by_spi = asyncio.run(ask())
     for name in _SENT:
-        if (ours := f"{name}.spi.{setup.version(messages.types()[name])}") not in taken:
-            offered = ", ".join(each for each in taken if each.startswith(name))
-            problems.append(
-                Finding("catalogue", "failed", f"the SPI does not take {ours}", f"Set `versions` to one of: {offered}.")
+        ours = f"{name}.spi.{setup.version(messages.types()[name])}"
+        if ours not in taken_by_spi:
+            offered = ", ".join(each for each in taken_by_spi if each.startswith(name))
+            yield Finding(
+                "catalogue", "failed", f"the SPI does not take {ours}", f"Set `versions` to one of: {offered}."
             )
-    if lane.icom.secondary is None:
+    if lane_settings.icom.secondary is None:
         text = "the secondary channel is not read, so scheduled Pix to this lane time out"
-        problems.append(Finding("catalogue", "warning", text, "Set `icom.secondary.url`."))
+        yield Finding("catalogue", "warning", text, "Set `icom.secondary.url`.")
     if setup.catalog is None:
-        problems.append(
-            Finding("catalogue", "warning", "no XSD is checked", "Set `catalog` to a folder of BCB's XSDs.")
-        )
-    elif absent := [each for each in sent if each not in setup.catalog.files]:
-        problems.append(
-            Finding("catalogue", "failed", f"the SPI may send {', '.join(absent)}", "Add those XSDs to `catalog`.")
-        )
-    yield from problems or [
-        Finding("catalogue", "ok", "the SPI takes what we send, and we have an XSD for all that it sends")
-    ]
+        yield Finding("catalogue", "warning", "no XSD is checked", "Set `catalog` to a folder of BCB's XSDs.")
+    elif absent := [each for each in sent_by_spi if each not in setup.catalog.files]:
+        yield Finding("catalogue", "failed", f"the SPI may send {', '.join(absent)}", "Add those XSDs to `catalog`.")
 
 
 def _statement(settings: Settings, ispb: str) -> Findings:
@@ -156,20 +154,12 @@ def _statement(settings: Settings, ispb: str) -> Findings:
 def _echo(settings: Settings, ispb: str, timeout_s: float) -> Findings:
     heard = echo.listen(settings, ispb, timeout_s)
     if heard is None:
-        yield Finding(
-            "echo",
-            "failed",
-            "no pibr.002 came, so the clock is unchecked too",
-            "Start the worker and the link, and read `alerts`.",
-        )
+        text = "no pibr.002 came, so the clock is unchecked too"
+        yield Finding("echo", "failed", text, "Start the worker and the link, and read `alerts`.")
         return
     yield Finding("echo", "ok", f"the SPI answered in {heard.round_trip_ms} ms")
     if abs(heard.clock_error_ms) > _MAX_CLOCK_ERROR_MS:
-        yield Finding(
-            "clock",
-            "failed",
-            f"ours is at least {heard.clock_error_ms:+} ms from the SPI's",
-            "Synchronise it with NTP.",
-        )
+        text = f"ours is at least {heard.clock_error_ms:+} ms from the SPI's"
+        yield Finding("clock", "failed", text, "Synchronise it with NTP.")
     else:
         yield Finding("clock", "ok", "it agrees with the SPI's")

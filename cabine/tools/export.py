@@ -30,6 +30,7 @@ _TYPES = {"string": pyarrow.string(), "long": pyarrow.int64(), "timestamp-millis
 
 
 def _schema() -> pyarrow.Schema:
+    """The columns of `events`, but for the accounting date, which is in the folder's name."""
     columns = []
     for field in contract("events").schema["fields"]:
         kind = field["type"][-1] if isinstance(field["type"], list) else field["type"]
@@ -51,6 +52,7 @@ def _labelled(positions: dict[reading.Place, int]) -> dict[str, int]:
 
 
 def _replace(path: Path, write: Callable[[Path], object]) -> None:
+    """Writes a file whole or not at all."""
     partial = path.with_name(f".{path.name}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
     write(partial)
@@ -60,13 +62,19 @@ def _replace(path: Path, write: Callable[[Path], object]) -> None:
 
 
 class Export:
-    """A step writes its files, and then the checkpoint. Files of a step that no checkpoint records are deleted."""
+    """An export to one folder, made in steps.
+
+    A step writes its files, and then the checkpoint. Files of a step that no checkpoint records are deleted.
+    """
 
     def __init__(self, lane: Lane, folder: Path) -> None:
-        self._lane, self._folder, self._checkpoint = lane, folder, folder / "checkpoint.json"
+        self._lane = lane
+        self._folder = folder
+        self._checkpoint = folder / "checkpoint.json"
         self._topics = {lane.name(topic): topic for topic in (topics.events, topics.settled)}
 
     def run(self, on_progress: Callable[[int, int], None]) -> Json:
+        """Exports up to the topics' present ends, and returns its counts. Progress is in offsets, done and in all."""
         self._folder.mkdir(parents=True, exist_ok=True)
         with (self._folder / ".lock").open("w") as lock:
             try:
@@ -76,41 +84,51 @@ class Export:
             return self._export(on_progress)
 
     def _export(self, on_progress: Callable[[int, int], None]) -> Json:
-        lane, found = self._lane, admin.describe(self._lane.cluster, list(self._topics))
-        fresh = {"topics": [each.id for each in found.values()], "step": 0, "positions": {}, "totals": {}}
-        state: Json = json.loads(self._checkpoint.read_bytes()) if self._checkpoint.exists() else fresh
-        if state["topics"] != fresh["topics"]:
-            raise UserError(f"{self._folder} holds the export of another lane, or of topics since made anew")
-        stale = [path for path in self._folder.glob("events/*/step-*.parquet") if int(path.stem[5:]) >= state["step"]]
-        if stale and not self._checkpoint.exists():
-            raise UserError(f"{self._folder} has an export but no checkpoint.json: choose an empty folder")
-        for path in stale:
-            path.unlink()
-
-        ends = lane.ends(*self._topics.values())
+        state = self._resume()
+        ends = self._lane.ends(*self._topics.values())
         starts = {place: self._start(place, state["positions"], low) for place, (low, _) in ends.items()}
         state["positions"] = _labelled(starts)
         self._save(state)
+        offsets_before = sum(starts.values())
+        offsets_to_read = sum(high for _, high in ends.values()) - offsets_before
         counts = {"events": 0, "settled": 0, "unsealed": 0}
-        with closing(lane.reader(starts, wait_ms=10)) as reader:
+        with closing(self._lane.reader(starts, wait_ms=10)) as reader:
             while not reader.reached(ends):
                 days: dict[str, list[Json]] = defaultdict(list)
                 while not reader.reached(ends) and sum(map(len, days.values())) < ROWS_PER_STEP:
                     self._read(reader, days, state["totals"], counts)
-                    on_progress(
-                        sum(reader.positions.values()) - sum(starts.values()),
-                        sum(h for _, h in ends.values()) - sum(starts.values()),
-                    )
+                    on_progress(sum(reader.positions.values()) - offsets_before, offsets_to_read)
                 for day, rows in days.items():
-                    table = pyarrow.Table.from_pylist(rows, _schema())
-                    path = self._folder / "events" / f"accounting_date={day}" / f"step-{state['step']:08d}.parquet"
-                    _replace(path, lambda to: pyarrow.parquet.write_table(table, to, compression="zstd"))  # noqa: B023
+                    self._write_events(day, state["step"], rows)
                 state["step"] += 1
                 state["positions"] = _labelled(reader.positions)
                 self._save(state)
         return counts
 
+    def _resume(self) -> Json:
+        """The checkpoint, or a new one. Deletes the files of a step that was cut short."""
+        topic_ids = [each.id for each in admin.describe(self._lane.cluster, list(self._topics)).values()]
+        has_checkpoint = self._checkpoint.exists()
+        state: Json = {"topics": topic_ids, "step": 0, "positions": {}, "totals": {}}
+        if has_checkpoint:
+            state = json.loads(self._checkpoint.read_bytes())
+        if state["topics"] != topic_ids:
+            raise UserError(f"{self._folder} holds the export of another lane, or of topics since made anew")
+        files = self._folder.glob("events/*/step-*.parquet")
+        stale = [path for path in files if int(path.stem.removeprefix("step-")) >= state["step"]]
+        if stale and not has_checkpoint:
+            raise UserError(f"{self._folder} has an export but no checkpoint.json: choose an empty folder")
+        for path in stale:
+            path.unlink()
+        return state
+
+    def _write_events(self, day: str, step: int, rows: list[Json]) -> None:
+        table = pyarrow.Table.from_pylist(rows, _schema())
+        path = self._folder / "events" / f"accounting_date={day}" / f"step-{step:08d}.parquet"
+        _replace(path, lambda to: pyarrow.parquet.write_table(table, to, compression="zstd"))
+
     def _start(self, place: reading.Place, positions: dict[str, int], first_offset: int) -> int:
+        """The offset to go on from, unless Kafka has deleted records that were not exported."""
         name, partition = place
         stored = positions.get(_label(place), first_offset)
         topic = self._topics[name]
@@ -131,16 +149,16 @@ class Export:
             if topic is topics.events:
                 days[day].append(record)
             else:
-                total = totals.setdefault(f"{day.replace(_NO_DATE, '')} {record['direction']} {record['kind']}", [0, 0])
-                total[:] = total[0] + 1, total[1] + record["amount_cents"]
+                key = f"{day.replace(_NO_DATE, '')} {record['direction']} {record['kind']}"
+                operations, amount_cents = totals.get(key, (0, 0))
+                totals[key] = [operations + 1, amount_cents + record["amount_cents"]]
 
     def _save(self, state: Json) -> None:
         def write_totals(path: Path) -> None:
             with path.open("w", newline="") as file:
-                header = ["accounting_date", "direction", "kind", "operations", "amount_cents"]
-                csv.writer(file).writerows(
-                    [header, *([*key.split(" "), *sums] for key, sums in sorted(state["totals"].items()))]
-                )
+                writer = csv.writer(file)
+                writer.writerow(["accounting_date", "direction", "kind", "operations", "amount_cents"])
+                writer.writerows([*key.split(" "), *sums] for key, sums in sorted(state["totals"].items()))
 
         _replace(self._checkpoint, lambda path: path.write_text(json.dumps(state)))
         _replace(self._folder / "totals.csv", write_totals)

@@ -18,21 +18,24 @@ from cabine.streams import reading
 from cabine.streams.lane import Lane
 from cabine.tools.order_files import cells, order_file, sheets
 
-_OWN = ("operation_id", "direction", "status", "created_at", "accounting_date", "client_id", "order_id")
+# The columns that an order file lacks, or that mean something else there.
+_OWN_COLUMNS = ("operation_id", "direction", "status", "created_at", "accounting_date", "client_id", "order_id")
 _STATUSES: dict[str, Any] = {"settled": "settled", "rejected": "rejected", "open": None}
 
 
 def _fact(row: dict[str, Any], period: range) -> Imported:
-    """What another cabine sent is taken as it is: its key is not respelt, and only its shape is checked."""
+    """A row's operation, taken as the other cabine sent it: its key is not respelt, and only its shape is checked."""
     fields = {column: cells.read(column, cell) for column, cell in row.items()}
-    own = {name: fields.pop(name, "") for name in _OWN}
-    operation_id, status = own["operation_id"], own["status"].lower()
+    own = {name: fields.pop(name, "") for name in _OWN_COLUMNS}
+    operation_id = own["operation_id"]
+    status = own["status"].lower()
     direction: Any = own["direction"].lower()
     parties = {name: fields.get(name, "") for name in ("payer_ispb", "receiver_ispb")}
     if "return_reason" in fields:
         fields = {name: value for name, value in fields.items() if name not in parties}
     transfer = order_file.transfer(fields)
-    if not ids.OPERATION_ID.fullmatch(operation_id) or operation_id[0] != "ED"[isinstance(transfer, Return)]:
+    first_letter = "D" if isinstance(transfer, Return) else "E"
+    if not (ids.OPERATION_ID.fullmatch(operation_id) and operation_id.startswith(first_letter)):
         raise ValueError("operation_id must be a payment's EndToEndId, or a return's RtrId")
     if status not in _STATUSES or direction not in ("outgoing", "incoming"):
         raise ValueError("status must be settled, rejected or open, and direction outgoing or incoming")
@@ -52,9 +55,15 @@ def _fact(row: dict[str, Any], period: range) -> Imported:
         transfer = replace(transfer, return_id=operation_id, **parties)
     if fault := validation.shape_fault(transfer):
         raise ValueError(fault.detail)
-    accounting_date = str(own["accounting_date"]) or None
-    order = OrderReference(own["client_id"], own["order_id"], created_at) if own["order_id"] else None
-    return Imported(transfer, direction, _STATUSES[status], created_at, accounting_date, order)
+    order = OrderReference(client_id=own["client_id"], order_id=own["order_id"], issued_at=created_at)
+    return Imported(
+        transfer=transfer,
+        direction=direction,
+        outcome=_STATUSES[status],
+        created_at=created_at,
+        accounting_date=str(own["accounting_date"]) or None,
+        order=order if own["order_id"] else None,
+    )
 
 
 def _is_month_first(day: date, operation_id: str) -> bool:
@@ -68,7 +77,7 @@ def _is_month_first(day: date, operation_id: str) -> bool:
 
 
 def read(path: Path, ours: Iterable[str], now: Instant, retention_ms: int = Timing.retention_ms) -> list[Imported]:
-    """Payments come first, so that each return finds its own."""
+    """The file's operations, all of ISPBs in `ours`. Payments come first, so that each return finds its own."""
     ours = set(ours)
 
     def parse(row: dict[str, Any]) -> tuple[str, Imported]:
@@ -78,13 +87,14 @@ def read(path: Path, ours: Iterable[str], now: Instant, retention_ms: int = Timi
             raise ValueError(f"{side} is not one for which this lane settles")
         return fact.transfer.operation_id, fact
 
-    facts = order_file.collect(path, sheets.rows(path, "operation_id", (*_OWN, *order_file.COLUMNS)), parse)
+    facts = order_file.collect(path, sheets.rows(path, "operation_id", (*_OWN_COLUMNS, *order_file.COLUMNS)), parse)
     return sorted(facts.values(), key=lambda fact: isinstance(fact.transfer, Return))
 
 
 def load(lane: Lane, facts: Iterable[Imported], wait: bool = False) -> int:
-    """Returns how many, once Kafka has them or, with `wait`, once the workers have read them."""
-    delivery, count = Delivery(lane.cluster, lane.name(topics.general)), 0
+    """Writes the operations to the lane. Returns how many, once Kafka has them or, with `wait`, the workers do."""
+    delivery = Delivery(lane.cluster, lane.name(topics.general))
+    count = 0
     for fact in facts:
         delivery.send(lane.output(topics.general, key_of(fact.transfer), fact))
         count += 1

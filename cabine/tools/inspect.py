@@ -21,6 +21,7 @@ Json = dict[str, Any]
 
 
 def message(path: Path, trusted: list[Path], catalog: Path | None) -> Json:
+    """A message's header, fields and transactions, and the verdicts on its signature and its XSD."""
     with path.open("rb") as file:
         found = envelope.read(file.read(MAX_MESSAGE_BYTES + 1))
     verdict = _signature(found, trusted)
@@ -46,8 +47,9 @@ def in_words(found: Json) -> str:
         f"Signature: {found['signature']}" + (f" ({found['why']})" if found["why"] else ""),
         f"XSD: {found['xsd']}",
     ]
-    sections = [("Fields", found["fields"]), *((f"Transaction {n}", t) for n, t in enumerate(found["transactions"], 1))]
-    for title, fields in sections:
+    sections = {"Fields": found["fields"]}
+    sections |= {f"Transaction {number}": fields for number, fields in enumerate(found["transactions"], 1)}
+    for title, fields in sections.items():
         # repr, so that control characters in a message cannot drive the terminal.
         lines += ["", title, *(f"  {name:<24} {value!r}" for name, value in fields.items())]
     return "\n".join(lines)
@@ -79,6 +81,7 @@ def _xsd(found: Envelope, folder: Path | None, signed: bool) -> str:
 
 
 def _plain(value: Any, name: str = "") -> Any:
+    """A value as JSON holds it, with its times in words and its codes explained. `name` is its field's."""
     if isinstance(value, list):
         return [_plain(item) for item in value]
     if not isinstance(value, Struct):

@@ -35,17 +35,18 @@ def summary(settings: Settings, ispb: str) -> Json:
 
 
 def partitions(settings: Settings, ispb: str, seconds: float) -> list[Json]:
-    """Lag counts offsets, transaction markers among them, on every input that a partition's owner reads."""
+    """Each partition's lag and load. Lag counts offsets, transaction markers too, on all that its owner reads."""
     lane = lanes.attached(settings, ispb)
-    before = lane.ends(CHANGELOG)
+    before = lane.from_now(CHANGELOG)
     time.sleep(seconds)
-    after = lane.ends(CHANGELOG)
+    after = lane.from_now(CHANGELOG)
     lag: Counter[int] = Counter()
-    for (_, number), behind in reading.lag(lane.cluster, lane.workers_group, lane.places(*_INPUTS.values())).items():
+    inputs = lane.places(*_INPUTS.values())
+    for (_, number), behind in reading.lag(lane.cluster, lane.workers_group, inputs).items():
         lag[number % lane.partitions] += behind
     return [
-        {"partition": n, "lag": lag[n], "writes_per_second": round((after[place][1] - before[place][1]) / seconds)}
-        for n, place in enumerate(after)
+        {"partition": number, "lag": lag[number], "writes_per_second": round((after[place] - before[place]) / seconds)}
+        for number, place in enumerate(after)
     ]
 
 
@@ -53,9 +54,10 @@ def changelog_records(settings: Settings, ispb: str) -> int:
     return sum(high for _, high in lanes.current(settings, ispb).ends(CHANGELOG).values())
 
 
-def scaler(settings: Settings, ispb: str, on_progress: Callable[[int, int], None] = lambda n, of: None) -> Scaler:
+def scaler(settings: Settings, ispb: str, on_progress: Callable[[int, int], None] = lambda *_: None) -> Scaler:
     found = Scaler(lanes.declared(settings, ispb), topics.ALL)
-    found.on_progress, found.on_created = on_progress, partial(lanes.grant, settings, ispb)
+    found.on_progress = on_progress
+    found.on_created = partial(lanes.grant, settings, ispb)
     return found
 
 
@@ -78,15 +80,31 @@ def key_pair(ispb: str, name: str) -> Json:
     return {"certificate": f"{ispb}-{name}.pem", "key": {"file": f"{ispb}-{name}.key"}}
 
 
-def add(config: Path, ispb: str, like: str, partitions: int) -> list[str]:
-    """Returns the files that someone must still provide."""
-    settings, folder = settings_file.load(config), config.absolute().parent
+def add(config: Path, ispb: str, *, like: str, partitions: int) -> list[str]:
+    """Appends a lane to the settings, and creates its topics. Returns the files that someone must still provide."""
+    settings = settings_file.load(config)
+    folder = config.absolute().parent
     if not ids.ISPB.fullmatch(ispb) or ispb in settings.lanes:
         raise UserError(f"{ispb} is not an ISPB of eight characters, or is a lane already")
     if config.suffix == ".json":
         raise UserError("these settings are generated: add the lane where they come from, such as the chart's values")
     text = config.read_text("utf-8-sig")
     model = tomllib.loads(text)["lanes"][settings.pick(like)]
+    section = _new_section(ispb, folder, like=like, model=model, partitions=partitions)
+    draft = config.with_name(config.name + ".new")
+    try:
+        draft.touch(config.stat().st_mode)
+        draft.write_text(f"{text}\n{tomli_w.dumps({'lanes': {ispb: section}})}", "utf-8")
+        lanes.create(settings_file.load(draft), ispb)
+        draft.replace(config)
+    finally:
+        draft.unlink(missing_ok=True)
+    files = [f"{ispb}-{name}.{ending}" for name in ("tls", "signing") for ending in ("pem", "key")]
+    return [name for name in files if not (folder / name).exists()]
+
+
+def _new_section(ispb: str, folder: Path, *, like: str, model: Json, partitions: int) -> Json:
+    """A new lane's settings, after `model`, which is those of the lane `like`. Makes its keys in `folder`."""
 
     def key(name: str) -> Json:
         path = folder / f"{ispb}-{name}.key"
@@ -95,26 +113,18 @@ def add(config: Path, ispb: str, like: str, partitions: int) -> list[str]:
             path.write_text(secrets.token_hex(32))
         return {"file": path.name}
 
-    pair = partial(key_pair, ispb)
-    lane = {name: model[name] for name in _SHARED if name in model} | {
+    shared = {name: model[name] for name in _SHARED if name in model}
+    shared_icom = {name: model["icom"][name] for name in _SHARED_ICOM if name in model["icom"]}
+    section = shared | {
         "partitions": partitions,
         "seal": {"active": "1", "keys": {"1": key("seal")}},
         "clients": {"core": {"keys": {"1": key("core")}, "api_keys": [key("api")]}},
-        "signing": [pair("signing")],
-        "icom": {name: model["icom"][name] for name in _SHARED_ICOM if name in model["icom"]} | {"tls": pair("tls")},
+        "signing": [key_pair(ispb, "signing")],
+        "icom": shared_icom | {"tls": key_pair(ispb, "tls")},
         # Until it is given its own core's address, no credit is accepted.
         "credit_check": {"url": "https://127.0.0.1:1/credit-check"},
     }
     if statement := model.get("conta_pi", {}).get("statement"):
         # A path with the other lane's ISPB written into it would name that lane's files.
-        lane["conta_pi"] = {"statement": statement | {"url": statement["url"].replace(settings.pick(like), "{ispb}")}}
-    draft = config.with_name(config.name + ".new")
-    try:
-        draft.touch(config.stat().st_mode)
-        draft.write_text(f"{text}\n{tomli_w.dumps({'lanes': {ispb: lane}})}", "utf-8")
-        lanes.create(settings_file.load(draft), ispb)
-        draft.replace(config)
-    finally:
-        draft.unlink(missing_ok=True)
-    files = [f"{ispb}-{name}.{ending}" for name in ("tls", "signing") for ending in ("pem", "key")]
-    return [name for name in files if not (folder / name).exists()]
+        section["conta_pi"] = {"statement": statement | {"url": statement["url"].replace(like, "{ispb}")}}
+    return section

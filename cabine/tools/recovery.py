@@ -40,6 +40,12 @@ _MAX_ROWS_NAMED = 20
 Sent = Mapping[tuple[str, str], Transfer]
 
 
+class _SentOrder(NamedTuple):
+    client_id: str
+    order_id: str
+    transfer: Transfer
+
+
 class Gap(NamedTuple):
     """What the SPI has settled and the lane has no outcome for."""
 
@@ -64,25 +70,35 @@ def _records(lane: Lane, *sources: Topic[dict[str, Any]]) -> Iterator[tuple[Any,
 
 
 def mirrored(lane: Lane, since: Instant) -> Iterator[Imported]:
-    """A payment and its returns share a partition, so the payment comes first."""
+    """The operations that have an outcome. A payment and its returns share a partition, so the payment comes first."""
     for state, outcome in _records(lane, topics.settled, topics.rejected):
         if outcome["finished_at"] < since:
             continue
         kind: Any = Return if outcome["kind"] == "return" else Payment
         fields = outcome | {"return_id": outcome["operation_id"]}
         transfer = orders.build(kind, {name: fields.get(name) for name in kind.__struct_fields__})
-        at, days = outcome.get("settled_at") or outcome["finished_at"], outcome.get("accounting_date")
-        day = None if days is None else str(date(1970, 1, 1) + timedelta(days))
-        order = OrderReference(outcome["client_id"], outcome["order_id"], at) if outcome["client_id"] else None
-        yield Imported(transfer, outcome["direction"], state, at, day, order, published=True)
+        at = outcome.get("settled_at") or outcome["finished_at"]
+        days = outcome.get("accounting_date")
+        order = None
+        if outcome["client_id"]:
+            order = OrderReference(client_id=outcome["client_id"], order_id=outcome["order_id"], issued_at=at)
+        yield Imported(
+            transfer=transfer,
+            direction=outcome["direction"],
+            outcome=state,
+            created_at=at,
+            accounting_date=None if days is None else str(date(1970, 1, 1) + timedelta(days)),
+            order=order,
+            published=True,
+        )
 
 
-def give(lane: Lane, actions: Iterable[Action], per_second: float) -> list[str]:
-    """Returns the commands' ids."""
+def _give_commands(lane: Lane, actions: Iterable[Action], per_second: float) -> list[str]:
+    """Gives the lane a command for each action, as an operator would. Returns their ids."""
     delivery = Delivery(lane.cluster, lane.name(topics.commands))
     command_ids = []
     for action in actions:
-        command = Command.of(action, "cabine recover", ["operate"], wall_clock())
+        command = Command.of(action, actor="cabine recover", roles=["operate"], now=wall_clock())
         delivery.send(lane.output(topics.commands, command.id, command))
         command_ids.append(command.id)
         time.sleep(1 / per_second)
@@ -95,7 +111,7 @@ def statement(lane: Lane, day: date) -> list[Line]:
     # By their number in the file, since an attempt that is made again repeats them.
     lines: dict[int, Line] = {}
     with closing(lane.reader(lane.from_now(topics.statements) | lane.from_now(topics.views))) as reader:
-        [command_id] = give(lane, [FetchStatement(day)], 1000)
+        [command_id] = _give_commands(lane, [FetchStatement(day)], per_second=1000)
         heard_s = time.monotonic()
         while time.monotonic() < heard_s + _STATEMENT_WAIT_S:
             for name, message in reader.read(1):
@@ -119,45 +135,65 @@ def gap(lane: Lane, policy: Policy, statements: Mapping[date, list[Line]], sent:
     missing = _settled_pix(statements)
     empty_days = {day for day, lines in statements.items() if not lines}
     returned = {transfer.end_to_end_id for transfer in sent.values() if isinstance(transfer, Return)}
-    payments: dict[str, dict[str, Any]] = {}
+    returned_payments: dict[str, dict[str, Any]] = {}
     orphans = _orphans(lane)
     order_of = _order_finder(lane, policy, sent)
     for _, outcome in _records(lane, topics.settled, topics.rejected):
-        name = outcome["operation_id"]
+        operation_id = outcome["operation_id"]
         # An orphan's outcome names no order, so the core still takes its order for unpaid.
-        if name not in orphans or order_of(name) is None:
-            missing.pop(name, None)
-        if name in returned:
-            payments[name] = outcome
+        hides_an_order = operation_id in orphans and order_of(operation_id) is not None
+        if not hides_an_order:
+            missing.pop(operation_id, None)
+        if operation_id in returned:
+            returned_payments[operation_id] = outcome
         if outcome.get("settled_at") and (day := brasilia.day_of(outcome["settled_at"])) in empty_days:
-            raise UserError(f"the statement of {day} is empty, but {name} settled on that day. Send no order again")
+            raise UserError(
+                f"the statement of {day} is empty, but {operation_id} settled on that day. Send no order again"
+            )
 
     found = Gap(orders=[], credits=[], unknown_debits=[], orphaned_orders=[])
-    for name, line in missing.items():
-        client_id, order_id, own = order_of(name) or ("", "", None)
+    for operation_id, line in missing.items():
+        order = order_of(operation_id)
         if line.cents > 0:
-            found.credits.append(name)
-        elif own is None or own.amount_cents != -line.cents or isinstance(own, Return) != (line.kind == "return"):
-            found.unknown_debits.append(name)
-        elif name in orphans:
-            found.orphaned_orders.append(order_id)
+            found.credits.append(operation_id)
+        elif order is None or not _is_debit_of(order.transfer, line):
+            found.unknown_debits.append(operation_id)
+        elif operation_id in orphans:
+            found.orphaned_orders.append(order.order_id)
         else:
-            at = min(ids.time_of(name) or 0, wall_clock())
-            transfer = validation.completed(own, name, at, policy)
-            if payment := payments.get(transfer.end_to_end_id) if isinstance(transfer, Return) else None:
-                transfer = replace(transfer, payer_ispb=payment["receiver_ispb"], receiver_ispb=payment["payer_ispb"])
-            order = OrderReference(client_id, order_id, at)
-            found.orders.append(Imported(transfer, "outgoing", None, at, None, order))
+            found.orders.append(_open_operation(order, operation_id, policy, returned_payments))
     return found
 
 
-def _order_finder(lane: Lane, policy: Policy, sent: Sent) -> Callable[[str], tuple[str, str, Transfer] | None]:
-    """A function from an operation's id to the client, order id and transfer that it was given or minted for."""
+def _is_debit_of(transfer: Transfer, line: Line) -> bool:
+    same_kind = isinstance(transfer, Return) == (line.kind == "return")
+    return same_kind and transfer.amount_cents == -line.cents
+
+
+def _open_operation(
+    order: _SentOrder, operation_id: str, policy: Policy, returned_payments: Mapping[str, dict[str, Any]]
+) -> Imported:
+    """The operation that a paid order had become. It has no outcome, so that the lane asks the SPI for one."""
+    at = min(ids.time_of(operation_id) or 0, wall_clock())
+    transfer = validation.completed(order.transfer, operation_id, at, policy)
+    if isinstance(transfer, Return) and (payment := returned_payments.get(transfer.end_to_end_id)):
+        transfer = replace(transfer, payer_ispb=payment["receiver_ispb"], receiver_ispb=payment["payer_ispb"])
+    return Imported(
+        transfer=transfer,
+        direction="outgoing",
+        outcome=None,
+        created_at=at,
+        order=OrderReference(client_id=order.client_id, order_id=order.order_id, issued_at=at),
+    )
+
+
+def _order_finder(lane: Lane, policy: Policy, sent: Sent) -> Callable[[str], _SentOrder | None]:
+    """A function from an operation's id to the order that it was given in, or minted for."""
     by_mark = {}
     for (client_id, order_id), transfer in sent.items():
         minted = ids.mint_operation_id("E", policy.ispb, 0, id_entropy(lane.seals, order_key(client_id, order_id)))
-        by_mark[transfer.operation_id or minted[-_MARK_LENGTH:]] = client_id, order_id, transfer
-    return lambda name: by_mark.get(name) or by_mark.get(name[-_MARK_LENGTH:])
+        by_mark[transfer.operation_id or minted[-_MARK_LENGTH:]] = _SentOrder(client_id, order_id, transfer)
+    return lambda operation_id: by_mark.get(operation_id) or by_mark.get(operation_id[-_MARK_LENGTH:])
 
 
 def _settled_pix(statements: Mapping[date, list[Line]]) -> dict[str, Line]:
@@ -184,5 +220,5 @@ def mend(lane: Lane, found: Gap, questions_per_second: float) -> None:
     last = [each for each in found.orders if each.transfer.end_to_end_id in credits]
     first = [each for each in found.orders if each.transfer.end_to_end_id not in credits]
     importer.load(lane, first, wait=True)
-    give(lane, [Ask(name) for name in (*found.credits, *found.unknown_debits)], questions_per_second)
+    _give_commands(lane, [Ask(name) for name in (*found.credits, *found.unknown_debits)], questions_per_second)
     importer.load(lane, last, wait=True)

@@ -20,27 +20,32 @@ _NAMES = [topic.name for topic in (*topics.PUBLIC, PARKED)]
 
 
 def spell(value: date | bytes) -> str:
+    """The text for a value that JSON has no type for."""
     return value.isoformat() if isinstance(value, date) else value.decode(errors="replace")
 
 
 def records(settings: Settings, ispb: str, topic: str, last: int | None, follow: bool) -> Iterator[dict[str, Any]]:
-    prefix, cluster = lanes.prefix(ispb), lanes.cluster(settings)
+    """All of a topic's records, or each partition's `last` ones, and with `follow` those that come later."""
+    prefix = lanes.prefix(ispb)
+    cluster = lanes.cluster(settings)
     registry.connect(settings, prefix)
     short = topic.removeprefix(prefix + ".")
     if short not in _NAMES:
         raise UserError(f"choose one of these topics: {', '.join(_NAMES)}")
-    name, group = f"{prefix}.{short}", f"{prefix}.reader"
+    name = f"{prefix}.{short}"
     places = [(name, number) for number in range(admin.describe(cluster, [name])[name].partitions)]
     ends = reading.watermarks(cluster, places)
     # A transaction's marker takes an offset too, so the last n records lie within about twice as many.
     starts = {place: low if last is None else max(low, high - 2 * last - 100) for place, (low, high) in ends.items()}
     recent: dict[int, deque[Record]] = {number: deque(maxlen=last) for _, number in places}
-    with closing(reading.Reader(cluster, group, starts, wait_ms=250 if follow else 10)) as reader:
+    with closing(reading.Reader(cluster, f"{prefix}.reader", starts, wait_ms=250 if follow else 10)) as reader:
         while True:
             caught_up = reader.reached(ends)
-            for waiting in recent.values() if last is None or caught_up else ():
-                while waiting:
-                    yield _decoded(short, waiting.popleft())
+            # Which records are the last is known only at the end.
+            if caught_up or last is None:
+                for waiting in recent.values():
+                    while waiting:
+                        yield _decoded(short, waiting.popleft())
             if caught_up and not follow:
                 return
             for _, message in reader.read(1):
@@ -60,10 +65,12 @@ def _decoded(topic: str, record: Record) -> dict[str, Any]:
         parked = PARKED.decode(record.value)
     except (NotAvro, ValueError) as error:
         return {"unreadable": str(error), "partition": record.partition, "offset": record.offset}
-    where = {"topic": parked.topic_name, "partition": parked.record.partition, "offset": parked.record.offset}
     return {
         "id": parked.id,
         "parked_at": to_datetime(parked.parked_at),
         "cause": parked.cause,
         "text": parked.text,
-    } | where
+        "topic": parked.topic_name,
+        "partition": parked.record.partition,
+        "offset": parked.record.offset,
+    }

@@ -28,8 +28,8 @@ def _order(row: dict[str, Any]) -> tuple[str, Transfer]:
     typed_key = row.pop("pix_key", None)
     fields = {column: cells.read(column, cell) for column, cell in row.items()}
     if typed_key is not None:
-        reader = partial(cells.pix_key, receiver_document=fields.get("receiver_document"))
-        fields["pix_key"] = cells.read("pix_key", typed_key, reader)
+        read_key = partial(cells.pix_key, receiver_document=fields.get("receiver_document"))
+        fields["pix_key"] = cells.read("pix_key", typed_key, read_key)
     return order_id, transfer(fields)
 
 
@@ -40,7 +40,8 @@ def transfer(fields: dict[str, Any]) -> Transfer:
     if "amount" in fields:
         fields["amount_cents"] = fields.pop("amount")
     is_return = "return_reason" in fields
-    if extra := [name for name in fields if name not in (_RETURN_FIELDS if is_return else Payment.__struct_fields__)]:
+    allowed = _RETURN_FIELDS if is_return else Payment.__struct_fields__
+    if extra := [name for name in fields if name not in allowed]:
         raise ValueError(f"{extra[0]} does not go with a row that has {'a' if is_return else 'no'} return_reason")
     if not is_return and not fields.keys() & {"payer_account", "receiver_account"}:
         raise ValueError("it names no account. If it is a total or a note, delete it")
@@ -48,7 +49,7 @@ def transfer(fields: dict[str, Any]) -> Transfer:
 
 
 def read(path: Path) -> dict[str, Transfer]:
-    """By order id, in the file's order."""
+    """The file's orders by their ids, in the order in which it has them."""
     return collect(path, sheets.rows(path, "order_id", COLUMNS), _order)
 
 

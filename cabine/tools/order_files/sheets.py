@@ -31,7 +31,7 @@ def column_name(cell: object) -> str:
 
 
 def rows(path: Path, key: str, columns: Collection[str]) -> Iterator[Row]:
-    """The header is the first row that has the column `key`. A column outside `columns` is an error."""
+    """The rows below the first that has the column `key`. A column not in `columns` is an error."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"{path} is over {MAX_FILE_BYTES} bytes: split it")
     if path.suffix.lower() in _OTHER_WORKBOOKS:
@@ -40,11 +40,9 @@ def rows(path: Path, key: str, columns: Collection[str]) -> Iterator[Row]:
         lines = workbook.lines(path, max_unzipped_bytes=4 * MAX_FILE_BYTES, max_rows=MAX_ROWS + _MAX_TITLE_ROWS)
         found = _table(lines, key)
     else:
-        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-        if text is None:
-            raise UserError(f"{path} is not text: save it as CSV in UTF-8")
-        _check_lines(path, str(text))
-        found = _json_lines(str(text)) if str(text).lstrip().startswith("{") else _table(_csv(str(text), key), key)
+        text = _text(path)
+        is_json = text.lstrip().startswith("{")
+        found = _json_lines(text) if is_json else _table(_csv(text, key), key)
     for number, cells, fault in found:
         if fault:
             yield number, {}, fault
@@ -64,11 +62,17 @@ def rows(path: Path, key: str, columns: Collection[str]) -> Iterator[Row]:
             yield number, dict(filled), None
 
 
-def _check_lines(path: Path, text: str) -> None:
+def _text(path: Path) -> str:
+    """The file's text, in whichever of the usual encodings, if its lines are neither too long nor too many."""
+    decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if decoded is None:
+        raise UserError(f"{path} is not text: save it as CSV in UTF-8")
+    text = str(decoded)
     if re.search(rf"(?<![^\r\n])[^\r\n]{{{_MAX_LINE_CHARACTERS + 1}}}", text):
         raise UserError(f"a line of {path} is longer than {_MAX_LINE_CHARACTERS} characters")
     if sum(1 for _ in re.finditer(r"[^\s,;|][^\r\n]*", text)) > MAX_ROWS + _MAX_TITLE_ROWS:
         raise UserError(f"{path} has more than {MAX_ROWS} rows: split it")
+    return text
 
 
 Cells = Iterator[tuple[int, Iterable[tuple[str, Any]], str | None]]
