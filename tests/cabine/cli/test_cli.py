@@ -60,7 +60,7 @@ def has_ended(child):
 
 def test_ctrl_c_while_it_starts_leaves_nothing_behind(tmp_path):
     process = start(tmp_path, "demo")
-    assert wait_for(lambda: list(tmp_path.glob("*/world.log")), 60)
+    assert wait_for(lambda: list(tmp_path.glob("*/counterparties.log")), 60)
     assert stops_cleanly(process, signal.SIGINT, tmp_path)
     assert process.returncode == 130
 

@@ -45,10 +45,10 @@ def xsds(catalog_folder):
 def start_with(tmp_path, kafka, new_ispb):
     """Does what a worker does at its start, with those XSDs."""
     with Sandbox(Options((new_ispb(),), bare=True), kafka) as sandbox:
-        lane = sandbox.settings.lanes[sandbox.ispb]
+        lane_settings = sandbox.settings.lanes[sandbox.ispb]
 
         def set_up(files):
-            mounted = replace(lane, catalog=mount(tmp_path / "xsd", files))
+            mounted = replace(lane_settings, catalog=mount(tmp_path / "xsd", files))
             return lanes.stage_setup(replace(sandbox.settings, lanes={sandbox.ispb: mounted}), sandbox.ispb)
 
         yield set_up
