@@ -10,12 +10,11 @@ from aiohttp import web
 from joserfc import jwt
 from joserfc.jwk import KeySet, RSAKey
 
+from cabine.agents.contracts.actions import ROLES
+
 CLIENT_ID = "cabine"
-OPERATORS = {
-    "operator": ["operate", "approve", "administer"],
-    "second-operator": ["operate", "approve", "administer"],
-    "viewer": ["view"],
-}
+_ACTING_ROLES = [role for role in ROLES if role != "view"]
+OPERATORS = {"operator": _ACTING_ROLES, "second-operator": _ACTING_ROLES, "viewer": ["view"]}
 _BUTTONS = " ".join(
     f'<button name="sub" value="{name}" style="font: inherit; padding: 1ex 2ex">{name}</button>' for name in OPERATORS
 )

@@ -11,7 +11,7 @@ from cabine.pix.transfers import Context, Payment, Return
 from cabine.sandbox import history, people
 from cabine.sandbox.bank.operators import Operators
 from cabine.sandbox.drills.controls import ACCOUNT, rule_for_racer
-from cabine.sandbox.drills.registry import drill, flows_again
+from cabine.sandbox.drills.registry import drill, expect_pause_under, flows_again
 from cabine.sandbox.load import percentile
 from cabine.sandbox.system import ISPB, SECOND_ISPB, Options
 from cabine.sandbox.traffic import Json, Traffic
@@ -25,10 +25,6 @@ _TARGETS_MS = SERVICE_LEVELS[0].targets
 def _within(measured_ms: int | None, most_ms: int) -> bool:
     """None means that no payment had an outcome."""
     return measured_ms is not None and measured_ms <= most_ms
-
-
-def _expect_short_pause(traffic: Traffic) -> None:
-    traffic.expect(traffic.longest_pause_ms < 10_000, f"a pause under 10 s, not {traffic.longest_pause_ms} ms")
 
 
 def _options(small: bool) -> Options:
@@ -75,8 +71,7 @@ def rescale_(traffic: Traffic, small: bool) -> None:
     with _nothing_is_forgotten(traffic):
         scale(traffic, 8)
         scale(traffic, 3)
-    if not small:
-        _expect_short_pause(traffic)
+    expect_pause_under(traffic, 10, small=small)
 
 
 @drill(lambda small: _options(True))
@@ -89,8 +84,7 @@ def rescale_million(traffic: Traffic, small: bool) -> Json:
     quick = _within(p99_ms, _TARGETS_MS[95])
     traffic.expect(small or quick, f"payments not to wait for the import, but p99 was {p99_ms} ms")
     scale(traffic, 8)
-    if not small:
-        _expect_short_pause(traffic)
+    expect_pause_under(traffic, 10, small=small)
     return {"stored": count, "p99_while_importing_ms": p99_ms}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from cabine.pix.transfers import Return
 from cabine.sandbox import history
 from cabine.sandbox.drills import faults
-from cabine.sandbox.drills.registry import all_settle, drill, flows_again
+from cabine.sandbox.drills.registry import all_settle, drill, expect_pause_under, flows_again
 from cabine.sandbox.drills.worker import PATIENT
 from cabine.sandbox.load import percentile
 from cabine.sandbox.system import Options
@@ -20,10 +20,6 @@ HOUR_S, YEAR_S = 3600, 365 * 86_400
 def redundant(**more: Any) -> Options:
     """One partition, so that a pause of its owner is a pause of all."""
     return replace(Options(workers=2, links=2, settings=PATIENT), **more)
-
-
-def _expect_pause_under(traffic: Traffic, pause_s: float, most_s: int, small: bool) -> None:
-    traffic.expect(small or pause_s < most_s, f"a pause under {most_s} s, not {pause_s} s")
 
 
 @drill(lambda small: redundant(links=1))
@@ -40,7 +36,7 @@ def failover(traffic: Traffic, small: bool) -> Json:
     figures["rebuilt_in_s"] = (wall_clock() - started_at) / 1000
     flows_again(traffic, "the empty worker's return")
     all_settle(traffic)
-    _expect_pause_under(traffic, traffic.longest_pause_ms / 1000, 10, small)
+    expect_pause_under(traffic, 10, small=small)
     return {"stored": count} | figures
 
 
@@ -52,7 +48,7 @@ def rolling_restart(traffic: Traffic, small: bool) -> Json:
     all_settle(traffic)
     counts = traffic.sandbox.counts()
     traffic.expect(counts["refused_streams"] == 0, "no seventh stream")
-    _expect_pause_under(traffic, traffic.longest_pause_ms / 1000, 5, small)
+    expect_pause_under(traffic, 5, small=small)
     return {"most_streams": counts["most_streams"]}
 
 
@@ -64,7 +60,7 @@ def kill_broker(traffic: Traffic, small: bool) -> Json:
         with faults.pause(traffic, pauses, role):
             faults.kill_broker(traffic, role)
     longest_s = traffic.longest_pause_ms / 1000
-    _expect_pause_under(traffic, longest_s, 10, small)
+    expect_pause_under(traffic, 10, small=small)
     frozen, slowest_s = dict[str, float](), max(traffic.latencies_ms) / 1000
     for role in () if small else faults.BROKER_ROLES:
         with faults.pause(traffic, frozen, role):

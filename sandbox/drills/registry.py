@@ -46,8 +46,14 @@ def flows_again(traffic: Traffic, after: str, timeout_s: float = 60) -> None:
     traffic.wait(lambda: all(name in traffic.outcomes for name in names), f"payments to flow after {after}", timeout_s)
 
 
+def expect_pause_under(traffic: Traffic, most_s: int, *, small: bool) -> None:
+    """Checks the longest pause so far. The short form checks no timing."""
+    pause_s = traffic.longest_pause_ms / 1000
+    traffic.expect(small or pause_s < most_s, f"a pause under {most_s} s, not {pause_s} s")
+
+
 def all_settle(traffic: Traffic) -> None:
-    """The audit accepts an honest rejection. A fault that should cost no payment at all checks this too."""
+    """Drains, and checks that nothing was rejected. The audit alone accepts an honest rejection."""
     traffic.drain()
     rejected = Counter(each["code"] for each in traffic.outcomes.values() if each["state"] == "rejected")
     traffic.expect(not rejected, f"no rejection, but there were {dict(rejected)}")
