@@ -58,6 +58,10 @@ def _watched(traffic: "Traffic") -> Iterator[None]:
         yield
 
 
+def _keep_logs(system: "Sandbox") -> None:
+    click.echo(f"The logs are kept in {system.keep_logs()}", err=True)
+
+
 def _conclude(result: dict[str, Any]) -> None:
     lines = [
         "Audit: {orders} orders and {incoming} incoming; {settled} settled and {rejected} rejected.".format(**result),
@@ -139,10 +143,15 @@ def drill(name: str | None, listing: bool, small: bool, seed: int) -> None:
         raise UserError(f"name a drill: {', '.join(DRILLS)}")
     chosen = DRILLS[name]
     click.echo(f"{name}: {chosen.summary}", err=True)
-    with _running(chosen.options(small)) as system, Traffic(system, seed=seed) as traffic, _watched(traffic):
-        result = chosen.run(traffic, small)
+    with _running(chosen.options(small)) as system:
+        try:
+            with Traffic(system, seed=seed) as traffic, _watched(traffic):
+                result = chosen.run(traffic, small)
+        except Exception:
+            _keep_logs(system)
+            raise
         if result["problems"]:
-            click.echo(f"The logs are kept in {system.keep_logs()}", err=True)
+            _keep_logs(system)
     _conclude(result)
 
 
