@@ -6,18 +6,32 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from cabine.errors import UserError
+
 HOME = Path(sys.prefix) / "share" / "cabine"
 KAFKA_VERSION = "4.4.0"
+
+
+@contextmanager
+def _from_sandbox_extra() -> Iterator[None]:
+    """Turns a failed import into advice. Only the sandbox fetches programs, so a plain install has no fetchers."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(f"the sandbox needs the module {error.name}: install `cabine[sandbox]`") from None
 
 
 def from_conda_forge(name: str, *specs: str) -> Path:
     """The bin folder of an environment that holds `specs`."""
     prefix = HOME / name
     if not (prefix / ".installed").exists():
-        import rattler
+        with _from_sandbox_extra():
+            import rattler
 
         async def install() -> None:
             records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
@@ -33,7 +47,8 @@ def from_maven(name: str, *coordinates: str) -> str:
     """A class path with these artifacts and all that they depend on."""
     folder = HOME / name
     if not folder.exists():
-        import jgo
+        with _from_sandbox_extra():
+            import jgo
 
         print(f"Fetching {name} from Maven Central, once.", file=sys.stderr)
         HOME.mkdir(parents=True, exist_ok=True)
