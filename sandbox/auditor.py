@@ -19,10 +19,15 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 Json = dict[str, Any]
 _MAX_PROBLEMS_SHOWN = 20
+# Avro's single-object header: two marker bytes, and the schema's fingerprint.
+_HEADER_BYTES = 10
+_OUTCOME_FIELDS = ("operation_id", "order_id", "direction", "amount_cents", "accounting_date")
 
 
 @dataclass
 class Audit:
+    """What was counted and found. It is clean if `problems` is empty."""
+
     orders: int
     incoming: int
     settled: int
@@ -50,8 +55,14 @@ def read_topic(client: Json, ispb: str, name: str) -> Iterator[Json]:
     package = find_spec("cabine.schemas")
     assert package is not None and package.origin is not None
     schema = fastavro.parse_schema(json.loads(Path(package.origin).with_name(f"{name}.avsc").read_bytes()))
-    settings = {"group.id": f"pix.{ispb}.reader", "isolation.level": "read_committed", "enable.partition.eof": True}
-    with closing(Consumer(client | settings | {"enable.auto.commit": False, "fetch.wait.max.ms": 20})) as consumer:
+    settings = {
+        "group.id": f"pix.{ispb}.reader",
+        "isolation.level": "read_committed",
+        "enable.partition.eof": True,
+        "enable.auto.commit": False,
+        "fetch.wait.max.ms": 20,
+    }
+    with closing(Consumer(client | settings)) as consumer:
         topic = f"pix.{ispb}.{name}"
         unfinished = set(consumer.list_topics(topic, 30).topics[topic].partitions)
         consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in unfinished])
@@ -60,7 +71,8 @@ def read_topic(client: Json, ispb: str, name: str) -> Iterator[Json]:
             if message is None:
                 raise TimeoutError(f"could not read {topic} to its end")
             if (error := message.error()) is None:
-                yield cast(Json, fastavro.schemaless_reader(io.BytesIO((message.value() or b"")[10:]), schema, None))
+                body = io.BytesIO((message.value() or b"")[_HEADER_BYTES:])
+                yield cast(Json, fastavro.schemaless_reader(body, schema, None))
             elif error.code() == KafkaError._PARTITION_EOF:
                 unfinished.discard(message.partition() or 0)
             elif error.fatal():
@@ -68,53 +80,72 @@ def read_topic(client: Json, ispb: str, name: str) -> Iterator[Json]:
 
 
 def audit_lane(client: Json, ispb: str, orders: Mapping[str, int], ledger: Json) -> Audit:
-    return audit(orders, ledger, *(read_topic(client, ispb, name) for name in ("settled", "rejected", "events")))
+    return audit(
+        orders,
+        ledger,
+        settled=read_topic(client, ispb, "settled"),
+        rejected=read_topic(client, ispb, "rejected"),
+        events=read_topic(client, ispb, "events"),
+    )
 
 
 def audit(
     orders: Mapping[str, int], ledger: Json, settled: Iterable[Json], rejected: Iterable[Json], events: Iterable[Json]
 ) -> Audit:
-    """`orders` has the amount of each order id that must have an outcome."""
-    kept = ("operation_id", "order_id", "direction", "amount_cents", "accounting_date")
+    """Makes every check. `orders` has the amount of each order id that must have an outcome."""
     outcomes: list[Json] = [
-        {"state": state} | {name: record.get(name) for name in kept}
+        {"state": state} | {name: record.get(name) for name in _OUTCOME_FIELDS}
         for state, records in (("settled", settled), ("rejected", rejected))
         for record in records
     ]
     entries = {entry["id"]: entry for entry in ledger["entries"]}
     states = Counter(outcome["state"] for outcome in outcomes)
     incoming = sum(entry["direction"] == "incoming" for entry in entries.values())
-    result = Audit(len(orders), incoming, states["settled"], states["rejected"])
+    result = Audit(orders=len(orders), incoming=incoming, settled=states["settled"], rejected=states["rejected"])
+    by_operation = _grouped(outcomes, "operation_id")
 
-    by_order, by_operation = defaultdict(list), defaultdict(list)
-    for outcome in outcomes:
-        by_order[outcome["order_id"]].append(outcome)
-        by_operation[outcome["operation_id"]].append(outcome)
+    by_order = _grouped(outcomes, "order_id")
     for order_id in orders:
         result.expect_one(f"order {order_id}", by_order[order_id])
-    # An outgoing entry without an outcome is its order's loss, already counted, or else a second payment of one.
-    unaccounted = [e for e in entries.values() if e["direction"] == "outgoing" and not by_operation[e["id"]]]
-    for entry in unaccounted[result.lost :]:
-        result.duplicated += 1
-        result.fault(f"the SPI has {entry['id']}, which is the outcome of no order")
-    for entry in entries.values():
-        if entry["direction"] == "incoming":
-            result.expect_one(f"incoming {entry['id']}", by_operation[entry["id"]])
+    _check_entries(result, list(entries.values()), by_operation)
     for outcome in outcomes:
         _compare(result, outcome, entries.get(outcome["operation_id"]), orders)
-
-    signs = {"incoming": 1, "outgoing": -1}
-    ours = sum(signs[each["direction"]] * each["amount_cents"] for each in outcomes if each["state"] == "settled")
-    result.balance_difference_cents = ours - ledger["balance_change_cents"]
-    if result.balance_difference_cents:
-        result.fault(f"`settled` and the Conta PI differ by {result.balance_difference_cents} centavos")
+    _check_balance(result, outcomes, ledger["balance_change_cents"])
     for violation in ledger["violations"]:
         result.fault(violation)
     _check_events(result, events, by_operation)
     return result
 
 
+def _grouped(outcomes: list[Json], by: str) -> defaultdict[str, list[Json]]:
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        groups[outcome[by]].append(outcome)
+    return groups
+
+
+def _check_entries(result: Audit, entries: list[Json], by_operation: defaultdict[str, list[Json]]) -> None:
+    """Checks that each of the SPI's entries has an outcome. Lost orders must have been counted already."""
+    # An outgoing entry without an outcome is its order's loss, or else a second payment of one.
+    unaccounted = [entry for entry in entries if entry["direction"] == "outgoing" and not by_operation[entry["id"]]]
+    for entry in unaccounted[result.lost :]:
+        result.duplicated += 1
+        result.fault(f"the SPI has {entry['id']}, which is the outcome of no order")
+    for entry in entries:
+        if entry["direction"] == "incoming":
+            result.expect_one(f"incoming {entry['id']}", by_operation[entry["id"]])
+
+
+def _check_balance(result: Audit, outcomes: list[Json], balance_change_cents: int) -> None:
+    signs = {"incoming": 1, "outgoing": -1}
+    ours = sum(signs[each["direction"]] * each["amount_cents"] for each in outcomes if each["state"] == "settled")
+    result.balance_difference_cents = ours - balance_change_cents
+    if result.balance_difference_cents:
+        result.fault(f"`settled` and the Conta PI differ by {result.balance_difference_cents} centavos")
+
+
 def _compare(result: Audit, outcome: Json, entry: Json | None, orders: Mapping[str, int]) -> None:
+    """Checks one outcome against its order, and against the SPI's entry."""
     name = outcome["operation_id"]
     if outcome["direction"] == "outgoing" and orders.get(outcome["order_id"]) != outcome["amount_cents"]:
         result.fault(
@@ -134,6 +165,8 @@ def _compare(result: Audit, outcome: Json, entry: Json | None, orders: Mapping[s
 
 
 def _check_events(result: Audit, events: Iterable[Json], outcomes: Mapping[str, list[Json]]) -> None:
+    """Checks that each operation's events follow one another, keep a final status, and end in its outcome."""
+    # The sequence and status of each operation's latest event.
     last: dict[str, tuple[int, str]] = {}
     for event in events:
         name = event["operation_id"]
@@ -144,5 +177,6 @@ def _check_events(result: Audit, events: Iterable[Json], outcomes: Mapping[str, 
             result.fault(f"event {event['event_id']} changes a final status")
         last[name] = event["sequence"], event["status"]
     for name, found in outcomes.items():
-        if found and last.get(name, (0, None))[1] != found[0]["state"]:
+        _, status = last.get(name, (0, "new"))
+        if found and status != found[0]["state"]:
             result.fault(f"the events of {name} do not end in its outcome")

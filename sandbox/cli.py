@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def _running(options: "Options", stop_status: int = 130) -> Iterator["Sandbox"]:
+    """A running sandbox. A signal to stop cleans it up, and exits with `stop_status`."""
     from cabine.sandbox.system import Sandbox
     from cabine.spi.catalog import WHERE_TO_GET
 
@@ -29,7 +30,7 @@ def _running(options: "Options", stop_status: int = 130) -> Iterator["Sandbox"]:
         raise SystemExit(stop_status)
 
     def stop_again(dropped: "sys.UnraisableHookArgs") -> None:
-        """Python drops an exception that is raised inside a finalizer or a fork's hook."""
+        """Raises the exit again, since Python drops an exception inside a finalizer or a fork's hook."""
         if dropped.exc_type is SystemExit:
             signal.signal(signal.SIGALRM, stop)
             signal.setitimer(signal.ITIMER_REAL, 0.01)
@@ -50,9 +51,10 @@ def _running(options: "Options", stop_status: int = 130) -> Iterator["Sandbox"]:
 
 @contextmanager
 def _watched(traffic: "Traffic") -> Iterator[None]:
+    """Shows a progress bar of the outcomes."""
     with progress() as bars:
         bar = bars.add_task("Outcomes")
-        traffic.on_step = lambda: bars.update(
+        traffic.on_tick = lambda: bars.update(
             bar, completed=len(traffic.outcomes), total=len(traffic.orders) + len(traffic.incoming)
         )
         yield
@@ -63,6 +65,7 @@ def _keep_logs(system: "Sandbox") -> None:
 
 
 def _conclude(result: dict[str, Any]) -> None:
+    """Reports the audit, and exits with 1 if it failed."""
     lines = [
         "Audit: {orders} orders and {incoming} incoming; {settled} settled and {rejected} rejected.".format(**result),
         "Lost: {lost}. Duplicated: {duplicated}. Conta PI difference: {balance_difference_cents}.".format(**result),
@@ -93,10 +96,12 @@ def demo(payments: int) -> None:
     with _running(demo.OPTIONS) as system, Traffic(system) as traffic:
         with _watched(traffic):
             shown = demo.run(traffic, payments)
-        result, events = traffic.finish(0), traffic.read("events")
+        result = traffic.finish(timeout_s=0)
+        events = traffic.read("events")
         with Traffic(system, system.options.lanes[1]) as second:
             shown |= demo.run_second_lane(second)
-            result["second_lane"], events = second.finish(0), events + second.read("events")
+            result["second_lane"] = second.finish(timeout_s=0)
+            events += second.read("events")
         result["problems"] += result["second_lane"]["problems"]
     for title, operation_id in shown.items():
         _show_timeline(title, [event for event in events if event["operation_id"] == operation_id])
@@ -165,7 +170,7 @@ def load(rate: float, seconds: float, incoming: float) -> None:
     from cabine.sandbox.traffic import Traffic
 
     with _running(load.options(rate, incoming)) as system, Traffic(system) as traffic, _watched(traffic):
-        result = load.run(traffic, rate, incoming, seconds)
+        result = load.run(traffic, rate=rate, incoming=incoming, seconds=seconds)
     if not wants_json():
         click.echo(
             "{rate} orders and {incoming_rate} incoming a second: p50 {p50_ms} ms, p99 {p99_ms} ms.".format(**result)

@@ -1,4 +1,4 @@
-"""The keys, certificates and settings with which Cabine reaches the sandbox's world."""
+"""The keys, certificates and settings with which Cabine reaches the sandbox's counterparties."""
 
 import secrets
 from functools import partial
@@ -12,7 +12,8 @@ from cabine.sandbox.servers.children import HOST
 from cabine.sandbox.simulator.switches import Switches
 from cabine.tools import lane_admin
 
-CLIENT_ID, GATEWAY = "core", "str-gateway"
+CLIENT_ID = "core"
+GATEWAY = "str-gateway"
 
 
 def api_settings(folder: Path, plan: counterparties.Plan) -> dict[str, Any]:
@@ -46,7 +47,8 @@ def issue_credentials(folder: Path, plan: counterparties.Plan) -> Authority:
 
 def _statement_settings(plan: counterparties.Plan) -> dict[str, str]:
     """Only ARQ's address, unless the simulator has been given a path or headings of its own."""
-    switches, usual = plan.switches, Switches()
+    switches = plan.switches
+    usual = Switches()
     settings = {"url": f"https://{HOST}:{plan.icom_port}"}
     if switches.statement_path != usual.statement_path:
         settings["url"] += switches.statement_path
@@ -58,11 +60,11 @@ def _statement_settings(plan: counterparties.Plan) -> dict[str, str]:
 def lane_settings(ispb: str, plan: counterparties.Plan, antifraud: dict[str, Any] | None) -> dict[str, Any]:
     pair = partial(lane_admin.key_pair, ispb)
 
-    def service(path: str) -> dict[str, Any]:
+    def endpoint(path: str) -> dict[str, Any]:
         return {"url": f"https://{HOST}:{plan.core_port}/{path}", "ca": "ca.pem", "tls": pair("tls")}
 
     return {
-        "antifraud": None if antifraud is None else service("antifraud") | antifraud,
+        "antifraud": None if antifraud is None else endpoint("antifraud") | antifraud,
         "catalog": plan.catalog,
         "seal": {"active": "1", "keys": {"1": {"file": f"{ispb}-seal.key"}}},
         "clients": {
@@ -83,5 +85,5 @@ def lane_settings(ispb: str, plan: counterparties.Plan, antifraud: dict[str, Any
             "bucket_capacity": plan.switches.bucket_capacity,
             "bucket_refill_per_second": plan.switches.bucket_refill_per_second,
         },
-        "credit_check": service("credit-check"),
+        "credit_check": endpoint("credit-check"),
     }

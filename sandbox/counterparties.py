@@ -18,7 +18,7 @@ from cabine.pix.transfers import Payment, Return, Transfer
 from cabine.processes import main_loop
 from cabine.sandbox.bank.core import DemoCore
 from cabine.sandbox.bank.provider import Provider
-from cabine.sandbox.servers.children import HOST
+from cabine.sandbox.servers.children import HOST, free_port
 from cabine.sandbox.simulator import reports
 from cabine.sandbox.simulator.clearing import Clearing
 from cabine.sandbox.simulator.mail import Mail
@@ -31,26 +31,34 @@ from cabine.streams.edge import spawn_or_crash
 
 READY = "the simulator is listening"
 
+PLAN_FILE = "counterparties.json"
+_MAX_BODY_BYTES = 64 * 1024 * 1024
 
-class Plan(msgspec.Struct):
-    icom_port: int
-    secondary_port: int
-    core_port: int
-    control_port: int
-    provider_port: int
-    api_port: int
+
+class Plan(msgspec.Struct, kw_only=True):
+    """What the sandbox tells this process, in a file in its folder."""
+
+    icom_port: int = msgspec.field(default_factory=free_port)
+    secondary_port: int = msgspec.field(default_factory=free_port)
+    core_port: int = msgspec.field(default_factory=free_port)
+    control_port: int = msgspec.field(default_factory=free_port)
+    provider_port: int = msgspec.field(default_factory=free_port)
+    api_port: int = msgspec.field(default_factory=free_port)
     lanes: list[str]
+    # The lane that settles for each indirect participant.
     settlers: dict[str, str]
     catalog: str | None
     switches: Switches
 
 
 class Control:
-    """docs/sandbox.md lists these routes."""
+    """The control port, through which drills and users steer the simulator. docs/sandbox.md lists its routes."""
 
     def __init__(self, icom: IcomServer, core: DemoCore, next_signer: Signer) -> None:
+        self._icom = icom
+        self._clearing = icom.clearing
+        self._core = core
         self._next_signer = next_signer
-        self._icom, self._clearing, self._core = icom, icom.clearing, core
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -92,6 +100,7 @@ class Control:
         return web.json_response([transfer.operation_id for _, transfer in scheduled])
 
     def _complete(self, fields: dict[str, Any]) -> tuple[int, Transfer]:
+        """When a transfer is due, and the transfer, with an id minted if it was given none."""
         due_at = int(fields.pop("due_at", 0)) or wall_clock()
         if fields["receiver_ispb"] not in self._clearing.settlers:
             raise ValueError("receiver_ispb is not in a lane of this sandbox")
@@ -102,11 +111,13 @@ class Control:
         return due_at, Payment(**{"end_to_end_id": end_to_end_id, "accepted_at": due_at} | fields)  # type: ignore[arg-type]
 
     async def _liquidity(self, request: web.Request) -> web.Response:
-        ispb, cents = request.match_info["ispb"], int((await request.json())["cents"])
+        ispb = request.match_info["ispb"]
+        cents = int((await request.json())["cents"])
         return web.json_response(self._clearing.ledger.transfer_by_str(ispb, cents, wall_clock()))
 
     async def _remunerate(self, request: web.Request) -> web.Response:
-        ispb, cents = request.match_info["ispb"], int((await request.json())["cents"])
+        ispb = request.match_info["ispb"]
+        cents = int((await request.json())["cents"])
         reports.remunerate(self._clearing.ledger, self._clearing.mail, ispb, cents, wall_clock())
         self._icom.work.set()
         return web.json_response({})
@@ -124,7 +135,8 @@ class Control:
 
     async def _waits(self, request: web.Request) -> web.Response:
         ispb = request.match_info["ispb"]
-        read, answer = self._icom.pulling[ispb].read_after_ms, self._clearing.answered_after_ms[ispb]
+        read = self._icom.pulling[ispb].read_after_ms
+        answer = self._clearing.answered_after_ms[ispb]
         return web.json_response({"read": read, "answer": answer})
 
     async def _counts(self, request: web.Request) -> web.Response:
@@ -133,7 +145,7 @@ class Control:
 
 
 @web.middleware
-async def _explain(request: web.Request, handler: Any) -> Any:
+async def _refuse_bad_requests(request: web.Request, handler: Any) -> Any:
     # A web page can post to loopback too, but a browser then says where the page is from.
     if "Origin" in request.headers:
         raise web.HTTPForbidden
@@ -148,32 +160,50 @@ def signer_in(folder: Path, name: str) -> Signer:
     return next(iter(credentials.signers([pair]).values()))
 
 
-async def _listen(app: web.Application, routes: list[web.RouteDef], port: int, tls: ssl.SSLContext | None) -> None:
+async def _listen(
+    routes: list[web.RouteDef], port: int, *, tls: ssl.SSLContext | None = None, **app_options: Any
+) -> None:
+    app = web.Application(**app_options)
     app.add_routes(routes)
     runner = web.AppRunner(app, access_log=None, auto_decompress=False)
     await runner.setup()
     await web.TCPSite(runner, HOST, port, ssl_context=tls, backlog=1024).start()
 
 
-async def main(folder: Path, stopping: asyncio.Event) -> None:
-    plan = msgspec.json.decode((folder / "world.json").read_bytes(), type=Plan)
-    signer = signer_in(folder, "spi-signing")
-    trusts = {ispb: credentials.trust(sorted(folder.glob(f"{ispb}-signing*.pem"))) for ispb in plan.lanes}
-    catalog = Catalog(Path(plan.catalog)) if plan.catalog else None
-    icom = IcomServer(Clearing(trusts, plan.settlers, catalog, Mail(signer, plan.switches, os.urandom), plan.switches))
-    core = DemoCore()
+def _clearing(folder: Path, plan: Plan) -> Clearing:
+    return Clearing(
+        trusts={ispb: credentials.trust(sorted(folder.glob(f"{ispb}-signing*.pem"))) for ispb in plan.lanes},
+        settlers=plan.settlers,
+        catalog=Catalog(Path(plan.catalog)) if plan.catalog else None,
+        mail=Mail(signer_in(folder, "spi-signing"), plan.switches, entropy=os.urandom),
+        switches=plan.switches,
+    )
 
+
+def _mutual_tls(folder: Path) -> ssl.SSLContext:
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=folder / "ca.pem")
     tls.verify_mode = ssl.CERT_REQUIRED
     tls.load_cert_chain(folder / "server.pem", folder / "server.key")
-    roomy = 64 * 1024 * 1024
-    for secondary, port in ((False, plan.icom_port), (True, plan.secondary_port)):
-        await _listen(web.Application(client_max_size=roomy), icom.routes(secondary), port, tls)
-    await _listen(web.Application(), core.routes(), plan.core_port, tls)
-    control = web.Application(client_max_size=roomy, middlewares=[_explain])
-    await _listen(control, Control(icom, core, signer_in(folder, "spi-signing-next")).routes(), plan.control_port, None)
-    provider = Provider(f"http://{HOST}:{plan.provider_port}", f"http://{HOST}:{plan.api_port}/console/callback")
-    await _listen(web.Application(), provider.routes(), plan.provider_port, None)
+    return tls
+
+
+async def main(folder: Path, stopping: asyncio.Event) -> None:
+    plan = msgspec.json.decode((folder / PLAN_FILE).read_bytes(), type=Plan)
+    tls = _mutual_tls(folder)
+    icom = IcomServer(_clearing(folder, plan))
+    core = DemoCore()
+    control = Control(icom, core, next_signer=signer_in(folder, "spi-signing-next"))
+    provider = Provider(
+        issuer=f"http://{HOST}:{plan.provider_port}", callback_url=f"http://{HOST}:{plan.api_port}/console/callback"
+    )
+
+    await _listen(icom.routes(secondary=False), plan.icom_port, tls=tls, client_max_size=_MAX_BODY_BYTES)
+    await _listen(icom.routes(secondary=True), plan.secondary_port, tls=tls, client_max_size=_MAX_BODY_BYTES)
+    await _listen(core.routes(), plan.core_port, tls=tls)
+    await _listen(
+        control.routes(), plan.control_port, client_max_size=_MAX_BODY_BYTES, middlewares=[_refuse_bad_requests]
+    )
+    await _listen(provider.routes(), plan.provider_port)
     running = spawn_or_crash(icom.run())
     print(READY, flush=True)
     await stopping.wait()

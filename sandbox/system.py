@@ -26,9 +26,15 @@ from cabine.sandbox.servers.kafka import ADMIN, Kafka
 from cabine.sandbox.simulator.switches import Switches
 from cabine.tools import echo
 
-ISPB, SECOND_ISPB, INDIRECT_ISPB = "99999010", "99999020", "99999021"
+ISPB = "99999010"
+SECOND_ISPB = "99999020"
+INDIRECT_ISPB = "99999021"
+# What each logs once it is in its group.
+WORKER_READY = "owns partitions"
+LINK_READY = "link has joined"
 _MAX_RESTARTS = 200
-_USER, _PASSWORD = "CABINE_KAFKA_USER", "CABINE_KAFKA_PASSWORD"
+_USER_VARIABLE = "CABINE_KAFKA_USER"
+_PASSWORD_VARIABLE = "CABINE_KAFKA_PASSWORD"
 
 
 def catalog_from_environment() -> Path | None:
@@ -37,7 +43,7 @@ def catalog_from_environment() -> Path | None:
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Tables are merged key by key, and None removes a key."""
+    """`base` with the changes. Tables are merged key by key, and None removes a key."""
     result = base | {
         name: merged(base.get(name, {}), value) if isinstance(value, dict) else value for name, value in changes.items()
     }
@@ -56,6 +62,7 @@ class Options:
     # Further changes for the first lane, the second, and so on.
     own_settings: tuple[dict[str, Any], ...] = ()
     switches: Switches = field(default_factory=Switches)
+    # Whether workers and links run with the traps of rigged.py.
     rigged: bool = False
     # Changes to the settings of the demo antifraud, or None to go without it.
     antifraud: dict[str, Any] | None = None
@@ -68,9 +75,12 @@ class Options:
 
 
 class Sandbox:
+    """Kafka, the counterparties and Cabine's processes, which run from entering the block until leaving it."""
+
     def __init__(self, options: Options, kafka: Kafka | None = None) -> None:
         """Starts its own Kafka, unless it is given one. On a secure one, each process has its own role's user."""
-        self.options, self._given_kafka = options, None if options.brokers else kafka
+        self.options = options
+        self._given_kafka = None if options.brokers else kafka
         self.ispb = options.lanes[0]
         self.catalog = catalog_from_environment()
         self.children: list[Child] = []
@@ -85,9 +95,12 @@ class Sandbox:
             stack.callback(self._stop_children)
             self._start()
             self._control = stack.enter_context(httpx.Client(base_url=self.control_url, trust_env=False, timeout=60))
-            for ispb in self.options.lanes if self.options.api and not self.options.bare else ():
-                gateway = Gateway(self.settings_of("gateway"), ispb, configuration.GATEWAY, self.control)
-                self._gateways.append(stack.enter_context(closing(gateway)))
+            if self.options.api and not self.options.bare:
+                for ispb in self.options.lanes:
+                    gateway = Gateway(
+                        self.settings_of("gateway"), ispb, client_id=configuration.GATEWAY, control=self.control
+                    )
+                    self._gateways.append(stack.enter_context(closing(gateway)))
             self._stack = stack.pop_all()
         return self
 
@@ -103,15 +116,17 @@ class Sandbox:
         return msgspec.json.decode(response.raise_for_status().content)
 
     def switch(self, **changes: Any) -> None:
+        """Changes the simulator's switches."""
         self.control("/switches", changes)
 
     def counts(self) -> dict[str, int]:
+        """ICOM's counters, with the first lane's streams."""
         return dict(self.control(f"/counts/{self.ispb}"))
 
     def tend(self) -> None:
         """Starts again whatever has exited, and lets the STR gateway work."""
         for gateway in self._gateways:
-            gateway.step()
+            gateway.settle_requests()
         for child in self.children:
             if child.wanted and not child.alive:
                 if child is self.counterparties or child.starts > _MAX_RESTARTS:
@@ -140,29 +155,35 @@ class Sandbox:
         return replace(self.settings, kafka=self.kafka.settings(self.kafka_user(role)))
 
     def environment_of(self, role: str) -> dict[str, str]:
-        """With which a command that reads `config` reaches Kafka in that role."""
+        """The variables with which a command that reads `config` reaches Kafka in that role."""
+        if not self.kafka.secure:
+            return {}
         user = self.kafka_user(role)
-        return {_USER: user, _PASSWORD: self.kafka.password_file(user).read_text()} if self.kafka.secure else {}
+        return {_USER_VARIABLE: user, _PASSWORD_VARIABLE: self.kafka.password_file(user).read_text()}
 
     def add_worker(self, ispb: str) -> Child:
-        return self._add("worker", ispb, "owns partitions", "--data-dir", "{folder}")
+        return self._add("worker", ispb, "--data-dir", "{folder}", ready_line=WORKER_READY)
 
     def add_link(self, ispb: str) -> Child:
-        if self.kafka.secure:
-            self._add("edges", ispb, "has joined")
-        return self._add("link", ispb, "link has joined", *["--no-edges"] * self.kafka.secure)
+        """Starts a link. On a secure cluster, its edges get a process and a user of their own."""
+        if not self.kafka.secure:
+            return self._add("link", ispb, ready_line=LINK_READY)
+        self._add("edges", ispb, ready_line="has joined")
+        return self._add("link", ispb, "--no-edges", ready_line=LINK_READY)
 
-    def _add(self, role: str, ispb: str, ready_line: str, *more: str) -> Child:
+    def _add(self, role: str, ispb: str, *flags: str, ready_line: str) -> Child:
+        """Starts one of a lane's processes. In `flags`, `{folder}` stands for its own folder."""
         folder = self.folder / f"{role}-{ispb}-{len(self.children)}"
         folder.mkdir()
         module = ["cabine.sandbox.rigged", str(folder)] if self.options.rigged else ["cabine"]
-        arguments = [role, "--config", str(self.config), "--lane", ispb, *(each.format(folder=folder) for each in more)]
-        return self._spawn(folder.name, [*module, *arguments], ready_line, self.environment_of(role))
+        arguments = [*module, role, "--config", str(self.config), "--lane", ispb]
+        arguments += [flag.format(folder=folder) for flag in flags]
+        return self._spawn(folder.name, arguments, ready_line=ready_line, role=role)
 
-    def _spawn(self, name: str, arguments: list[str], ready_line: str, environment: dict[str, str]) -> Child:
+    def _spawn(self, name: str, arguments: list[str], *, ready_line: str, role: str | None = None) -> Child:
         # -P keeps the current folder off the import path: it may have a `tables` or `streams` of its own.
         child = Child(name, [sys.executable, "-P", "-m", *arguments], self.folder, ready_line)
-        child.environment = environment
+        child.environment = self.environment_of(role) if role else {}
         self.children.append(child)
         child.start()
         return child
@@ -172,53 +193,68 @@ class Sandbox:
             child.stop()
 
     def _start(self) -> None:
-        options = self.options
-        own = dict(zip(options.lanes, options.own_settings, strict=False))
-        changes = {ispb: (options.settings, own.get(ispb, {})) for ispb in options.lanes}
-        settlers = {
-            indirect: ispb
-            for ispb, layers in changes.items()
-            for layer in layers
-            for indirect in layer.get("indirect_participants", ())
-        }
-        catalog = str(self.catalog) if self.catalog else None
-        ports = free_port(), free_port(), free_port(), free_port(), free_port(), free_port()
-        plan = counterparties.Plan(*ports, list(options.lanes), settlers, catalog, options.switches)
+        plan = self._plan()
+        (self.folder / counterparties.PLAN_FILE).write_bytes(msgspec.json.encode(plan))
         self.control_url = f"http://{HOST}:{plan.control_port}"
-        (self.folder / "world.json").write_bytes(msgspec.json.encode(plan))
+        if self.options.api:
+            self.api_url = f"http://{HOST}:{plan.api_port}"
+            self.probe_port = free_port()
         self.authority = configuration.issue_credentials(self.folder, plan)
-        base = partial(configuration.lane_settings, plan=plan, antifraud=options.antifraud)
-        document = {
-            "sandbox": True,
-            "kafka": {"bootstrap": self.kafka.bootstrap, "replicas": self.kafka.replicas},
-            "lanes": {ispb: reduce(merged, changes[ispb], base(ispb)) for ispb in options.lanes},
-        }
-        if options.api:
-            self.api_url, self.probe_port = f"http://{HOST}:{plan.api_port}", free_port()
-            document |= configuration.api_settings(self.folder, plan)
-        if self.kafka.secure:
-            document = merged(document, self._kafka_security())
-        self.config.write_text(tomli_w.dumps(merged(document, options.shared_settings)))
-        self.settings = settings.load(self.config)
-        self.settings = self.settings_of(ADMIN)
+        self.config.write_text(tomli_w.dumps(self._settings_document(plan)))
+        self.settings = replace(settings.load(self.config), kafka=self.kafka.settings(ADMIN))
 
-        self.counterparties = self._spawn(
-            "counterparties", ["cabine.sandbox.counterparties", str(self.folder)], counterparties.READY, {}
-        )
-        if options.bare:
+        arguments = ["cabine.sandbox.counterparties", str(self.folder)]
+        self.counterparties = self._spawn("counterparties", arguments, ready_line=counterparties.READY)
+        if self.options.bare:
             self.counterparties.wait_until_ready()
         else:
             self.start_cabine()
 
-    def _kafka_security(self) -> dict[str, Any]:
+    def _changes_of(self, ispb: str) -> list[dict[str, Any]]:
+        """The changes to a lane's settings: those for every lane, and then its own."""
+        own = dict(zip(self.options.lanes, self.options.own_settings, strict=False))
+        return [self.options.settings, own.get(ispb, {})]
+
+    def _plan(self) -> counterparties.Plan:
+        settlers = {
+            indirect: ispb
+            for ispb in self.options.lanes
+            for changes in self._changes_of(ispb)
+            for indirect in changes.get("indirect_participants", ())
+        }
+        return counterparties.Plan(
+            lanes=list(self.options.lanes),
+            settlers=settlers,
+            catalog=str(self.catalog) if self.catalog else None,
+            switches=self.options.switches,
+        )
+
+    def _settings_document(self, plan: counterparties.Plan) -> dict[str, Any]:
+        options = self.options
+        defaults = partial(configuration.lane_settings, plan=plan, antifraud=options.antifraud)
+        document = {
+            "sandbox": True,
+            "kafka": {"bootstrap": self.kafka.bootstrap, "replicas": self.kafka.replicas},
+            "lanes": {ispb: reduce(merged, self._changes_of(ispb), defaults(ispb)) for ispb in options.lanes},
+        }
+        if options.api:
+            document |= configuration.api_settings(self.folder, plan)
+        if self.kafka.secure:
+            document = merged(document, self._add_kafka_users())
+        return merged(document, options.shared_settings)
+
+    def _add_kafka_users(self) -> dict[str, Any]:
+        """Makes a user for each role, and returns the settings that name them."""
         users = {role: [self.kafka_user(role)] for role in acls.ROLES}
         self.kafka.add_users([user for [user] in users.values()])
+        sasl = {"user": {"env": _USER_VARIABLE}, "password": {"env": _PASSWORD_VARIABLE}}
         return {
-            "kafka": {"ca": str(self.kafka.ca), "sasl": {"user": {"env": _USER}, "password": {"env": _PASSWORD}}},
+            "kafka": {"ca": str(self.kafka.ca), "sasl": sasl},
             "lanes": {ispb: {"kafka_users": users} for ispb in self.options.lanes},
         }
 
     def start_cabine(self, timeout_s: float = 60) -> None:
+        """Creates each lane, starts its processes, and waits for its echo from the simulator."""
         options = self.options
         for ispb in options.lanes:
             lanes.create(self.settings, ispb)
@@ -226,7 +262,7 @@ class Sandbox:
         self.links = [self.add_link(ispb) for ispb in options.lanes for _ in range(options.links)]
         if options.api:
             arguments = ["cabine", "api", "--config", str(self.config), "--probes", str(self.probe_port)]
-            self.api = self._spawn("api", arguments, "the API is listening", self.environment_of("api"))
+            self.api = self._spawn("api", arguments, ready_line="the API is listening", role="api")
         for child in self.children:
             child.wait_until_ready(timeout_s)
         for ispb in options.lanes:

@@ -29,12 +29,20 @@ from cabine.streams.clock import wall_clock
 
 Json = dict[str, Any]
 
+_OUTCOME_FIELDS = ("operation_id", "amount_cents", "code", "cause", "rejected_by", "field")
+
 
 class Traffic:
+    """One lane's payments and their outcomes. It has no thread: things move only inside `until` and what calls it."""
+
     def __init__(self, sandbox: Sandbox, ispb: str | None = None, seed: int = 1) -> None:
-        self.sandbox, self.ispb, self.random = sandbox, ispb or sandbox.ispb, Random(seed)
+        self.sandbox = sandbox
+        self.ispb = ispb or sandbox.ispb
         self.seed = seed
+        self.random = Random(seed)
+        # The amount of each order, by its id.
         self.orders: dict[str, int] = {}
+        # The operation ids of what other banks sent.
         self.incoming: list[str] = []
         # By order id or, for what came in, by operation id.
         self.outcomes: dict[str, Json] = {}
@@ -43,15 +51,18 @@ class Traffic:
         self.last_outcome_at = 0
         self.problems: list[str] = []
         self.written_off: set[str] = set()
-        self.on_step: Callable[[], None] = lambda: None
-        self._others: list[Traffic] = []
-        self._due_at: dict[str, Instant] = {}
         self.outgoing: Flow | None = None
         self.arriving: Flow | None = None
-        self._order_ids = (f"{prefix}-{number}" for prefix in [secrets.token_hex(3)] for number in count(1))
+        self.on_tick: Callable[[], None] = lambda: None
+        self._others: list[Traffic] = []
+        # When each payment that still has no outcome was due.
+        self._due_at: dict[str, Instant] = {}
+        prefix = secrets.token_hex(3)
+        self._order_ids = (f"{prefix}-{number}" for number in count(1))
         self.connect()
 
     def connect(self) -> None:
+        """Opens the producer of orders and the reader of outcomes."""
         self.lane = lanes.attached(self.sandbox.settings, self.ispb)
         # Like a real core, it keeps an order until Kafka has it, however long that takes.
         self.client = OrderClient(self.sandbox.settings, self.ispb, CLIENT_ID, timeout_ms=0)
@@ -66,24 +77,29 @@ class Traffic:
             self.client.close()
 
     def order(self, transfer: Transfer, due_at: Instant | None = None, context: Context | None = None) -> str:
-        order_id, due_at = next(self._order_ids), due_at or wall_clock()
-        self.orders[order_id], self._due_at[order_id] = transfer.amount_cents, due_at
+        """Submits an order, and returns its id."""
+        order_id = next(self._order_ids)
+        due_at = due_at or wall_clock()
+        self.orders[order_id] = transfer.amount_cents
+        self._due_at[order_id] = due_at
         self.client.submit(order_id, transfer, due_at, context)
         return order_id
 
     def pay(self, due_at: Instant | None = None, context: Context | None = None, **changes: Any) -> str:
+        """Orders a made-up payment with these changes, and returns the order's id."""
         return self.order(Payment(**people.payment(self.random, **changes)), due_at, context)
 
     def instruct(self, body: str, **fields: Any) -> str:
-        """`body` is a record of schemas/instructions.avsc. Returns the instruction's id."""
-        name = next(self._order_ids)
-        record = {"instruction_id": name, "issued_at": wall_clock(), "body": (f"cabine.{body}", fields)}
-        self.client.write(topics.instructions.name, name, record)
-        return name
+        """Sends an instruction, and returns its id. `body` names a record of schemas/instructions.avsc."""
+        instruction_id = next(self._order_ids)
+        record = {"instruction_id": instruction_id, "issued_at": wall_clock(), "body": (f"cabine.{body}", fields)}
+        self.client.write(topics.instructions.name, instruction_id, record)
+        return instruction_id
 
-    def notice(self, lane: "Traffic | None" = None, /, **wanted: Any) -> Json:
-        """Waits for a record on `notices` that has these values."""
-        found, read = list[Json](), (lane or self).read
+    def notice(self, other: "Traffic | None" = None, /, **wanted: Any) -> Json:
+        """Waits for a record that has these values, on this lane's `notices` or the other's."""
+        found: list[Json] = []
+        read = (other or self).read
 
         def look() -> list[Json]:
             self.run(0.1)
@@ -99,6 +115,7 @@ class Traffic:
         return self.originate([self.incoming_payment(wall_clock(), changes)])[0]
 
     def originate(self, transfers: list[Json]) -> list[str]:
+        """Has other banks send these payments or returns, and returns their operation ids."""
         names: list[str] = self.sandbox.control("/incoming", transfers)
         self.incoming += names
         self._due_at |= {
@@ -107,21 +124,22 @@ class Traffic:
         return names
 
     def flow(self, outgoing: float, incoming: float, seconds: float = inf) -> None:
-        """So many payments a second each way, from now on. They are made while `run` or `until` runs."""
+        """Makes so many payments a second each way, from now on."""
         self.outgoing = Flow(outgoing, outgoing * seconds) if outgoing else None
         self.arriving = Flow(incoming, incoming * seconds) if incoming else None
 
     def until(self, condition: Callable[[], object], timeout_s: float = 60) -> bool:
+        """Keeps the traffic moving until the condition holds. Returns whether it did in time."""
         deadline = time.monotonic() + timeout_s
         while not condition():
             if time.monotonic() > deadline:
                 return False
-            self._step()
+            self._tick()
         return True
 
     @contextmanager
     def alongside(self, other: "Traffic") -> Iterator[None]:
-        """Another lane's traffic moves whenever this one does."""
+        """Moves another lane's traffic whenever this one moves."""
         self._others.append(other)
         try:
             yield
@@ -132,14 +150,16 @@ class Traffic:
         self.until(lambda: False, seconds)
 
     def expect(self, condition: object, text: str) -> None:
-        """`text` says what should have been so."""
+        """Notes a problem unless the condition holds. `text` says what should have been so."""
         if not condition:
             self.problems.append(f"expected {text}")
 
     def wait(self, condition: Callable[[], object], text: str, timeout_s: float = 60) -> None:
+        """As `until`, but running out of time is a problem."""
         self.expect(self.until(condition, timeout_s), text)
 
     def outcome(self, name: str, timeout_s: float = 60) -> Json:
+        """Waits for the outcome of an order id, or of an incoming operation id. If none comes, its state is None."""
         self.wait(lambda: name in self.outcomes, f"an outcome for {name}", timeout_s)
         return self.outcomes.get(name, {"state": None, "operation_id": None})
 
@@ -151,10 +171,11 @@ class Traffic:
         self.until(lambda: not self._due_at, timeout_s)
 
     def command(self, *arguments: object) -> tuple[int, str]:
-        """A Python module's exit status and output. Traffic flows meanwhile."""
-        command, environment = [sys.executable, "-P", "-m", *map(str, arguments)], self.sandbox.environment_of(ADMIN)
+        """Runs a Python module while traffic flows, and returns its exit status and output."""
+        command = [sys.executable, "-P", "-m", *map(str, arguments)]
+        environment = os.environ | self.sandbox.environment_of(ADMIN)
         with tempfile.TemporaryFile("w+") as output:
-            with subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | environment) as process:
+            with subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process:
                 try:
                     self.until(lambda: process.poll() is not None, 600)
                 finally:
@@ -163,22 +184,29 @@ class Traffic:
             return process.returncode, output.read()
 
     def write_off(self, names: set[str]) -> None:
-        """Credits that the SPI rejected, and of which no record has survived. They moved no money."""
+        """Stops waiting for credits that the SPI rejected, and of which no record survives. They moved no money."""
         self.written_off |= names
         for name in names:
             self._due_at.pop(name, None)
 
     def read(self, name: str) -> list[Json]:
+        """Every committed record of a public topic."""
         return list(auditor.read_topic(self.lane.cluster.client(), self.ispb, name))
+
+    def ledger(self) -> Json:
+        """The SPI's books for this lane."""
+        return dict(self.sandbox.control(f"/ledger/{self.ispb}"))
 
     def finish(self, timeout_s: float = 90) -> Json:
         """Drains, then audits. The result is clean if `problems` is empty."""
         self.drain(timeout_s)
         # A doubled outcome would come after the first.
         self.run(0.5)
-        ledger = self.sandbox.control(f"/ledger/{self.ispb}")
+        ledger = self.ledger()
         forgotten = self.written_off - self.outcomes.keys()
-        ledger["entries"] = [e for e in ledger["entries"] if e["state"] != "rejected" or e["id"] not in forgotten]
+        ledger["entries"] = [
+            entry for entry in ledger["entries"] if entry["state"] != "rejected" or entry["id"] not in forgotten
+        ]
         result = asdict(auditor.audit_lane(self.lane.cluster.client(), self.ispb, self.orders, ledger))
         result["problems"] += self.problems
         return result | {
@@ -188,34 +216,53 @@ class Traffic:
         }
 
     def incoming_payment(self, due_at: Instant, changes: Json) -> Json:
+        """The fields of a made-up payment from another bank, for `originate`."""
         parties = {"payer_ispb": people.OTHER_BANK, "receiver_ispb": self.ispb, "due_at": due_at}
         return people.payment(self.random, **parties | changes)
 
-    def _step(self) -> None:
+    def incoming_return(self, end_to_end_id: str, amount_cents: int) -> Json:
+        """The fields of another bank's return of one of our payments, for `originate`."""
+        return {
+            "end_to_end_id": end_to_end_id,
+            "amount_cents": amount_cents,
+            "payer_ispb": people.OTHER_BANK,
+            "receiver_ispb": self.ispb,
+            "return_reason": "MD06",
+        }
+
+    def _tick(self) -> None:
+        """Makes the payments that are due, reads the outcomes that have come, and tends the sandbox."""
         now = wall_clock()
-        for due_at, changes in self.outgoing.due_by(now) if self.outgoing else ():
-            self.pay(due_at, **changes)
+        if self.outgoing:
+            for due_at, changes in self.outgoing.due_by(now):
+                self.pay(due_at, **changes)
         # The simulator is told of incoming payments ahead of time, a few hundred milliseconds' worth at once.
         if self.arriving and (due := self.arriving.due_by(now + 200)):
             due += self.arriving.due_by(now + 400)
             self.originate([self.incoming_payment(*each) for each in due])
         for name, message in self._reader.read(self._rest_s()):
-            self._observe(self._topics[name].name, self._topics[name].decode(message.value() or b""))
+            topic = self._topics[name]
+            self._observe(topic.name, topic.decode(message.value() or b""))
         for other in self._others:
-            other._step()
+            other._tick()
         self.sandbox.tend()
-        self.on_step()
+        self.on_tick()
 
     def _rest_s(self) -> float:
-        """Until the next order is due, within bounds. An outcome ends the rest at once."""
-        flow = self.outgoing if self.outgoing and self.outgoing.made < self.outgoing.limit else None
-        due_in_ms = 0 if self._others else flow.next_at - wall_clock() if flow else inf
+        """How long to wait for an outcome: until the next order is due, within bounds."""
+        flow = self.outgoing
+        if self._others:
+            due_in_ms: float = 0
+        elif flow and flow.made < flow.limit:
+            due_in_ms = flow.next_at - wall_clock()
+        else:
+            due_in_ms = inf
         return min(max(due_in_ms, 4), 20) / 1000
 
     def _observe(self, state: str, record: Json) -> None:
-        name, now = record["order_id"] or record["operation_id"], wall_clock()
-        kept = ("operation_id", "amount_cents", "code", "cause", "rejected_by", "field")
-        self.outcomes[name] = {"state": state} | {each: record.get(each) for each in kept}
+        now = wall_clock()
+        name = record["order_id"] or record["operation_id"]
+        self.outcomes[name] = {"state": state} | {field: record.get(field) for field in _OUTCOME_FIELDS}
         if name in self._due_at:
             # Time in which no outcome was owed is not a pause.
             owed_since = max(self.last_outcome_at, next(iter(self._due_at.values())))

@@ -15,16 +15,18 @@ class Gateway:
     def __init__(self, settings: Settings, ispb: str, client_id: str, control: Callable[[str, Any], Any]) -> None:
         lane = admin.attach(lanes.declared(settings, ispb), [topics.str_requests])
         self._reader = lane.reader(dict.fromkeys(lane.places(topics.str_requests)))
-        self._client, self._control = OrderClient(settings, ispb, client_id), control
+        self._client = OrderClient(settings, ispb, client_id)
+        self._control = control
 
     def close(self) -> None:
         with closing(self._reader):
             self._client.close()
 
-    def step(self) -> None:
+    def settle_requests(self) -> None:
         for _, message in self._reader.read(0):
             request = topics.str_requests.decode(message.value() or b"")
-            sign = 1 if request["code"] in ("LPI0001", "LPI0002") else -1
-            reply = self._control(f"/liquidity/{request['lane']}", {"cents": sign * request["amount_cents"]})
+            is_deposit = request["code"] in ("LPI0001", "LPI0002")
+            cents = request["amount_cents"] if is_deposit else -request["amount_cents"]
+            reply = self._control(f"/liquidity/{request['lane']}", {"cents": cents})
             number = request["control_number"]
             self._client.write(topics.str_replies.name, number, reply | {"control_number": number})

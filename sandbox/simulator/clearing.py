@@ -12,7 +12,7 @@ from cabine.pix.time import DAY, HOUR, Instant
 from cabine.pix.transfers import Payment, Return, Transfer
 from cabine.sandbox.simulator import reports
 from cabine.sandbox.simulator.ledger import OPENING_BALANCE_CENTS, Entry, Ledger
-from cabine.sandbox.simulator.mail import Mail
+from cabine.sandbox.simulator.mail import GENERIC_ERROR, Mail
 from cabine.sandbox.simulator.relay import Relay
 from cabine.sandbox.simulator.switches import Switches
 from cabine.spi import codec, messages
@@ -21,12 +21,24 @@ from cabine.spi.messages import camt060, pacs002, pacs004, pacs008, pibr001, pib
 from cabine.spi.signature import Trust
 from cabine.spi.xml import BadMessage
 
-_GENERIC_ERROR = "Erro no processamento do SPI"
+_ON_EITHER_CHANNEL = (pacs002.Statuses, pibr001.Echo)
 # Scripts under which the final pacs.002 is not sent when it should be.
 _WITHHOLDING = ("LOSTANSWER", "LOSTREJECTION", "LATEANSWER", "RACING", "DOUBTFUL")
 
 
+def _is_stale(operation_id: str, now: Instant) -> bool:
+    """Whether the time in an id is missing, or over 12 hours away."""
+    minted_at = ids.time_of(operation_id)
+    return minted_at is None or abs(now - minted_at) > 12 * HOUR
+
+
+def _is_scheduled(body: object) -> bool:
+    return isinstance(body, pacs008.Payments) and body.priority == "PAGAGD"
+
+
 class Clearing:
+    """Takes in participants' messages, moves the ledger, and leaves its answers in `mail`."""
+
     def __init__(
         self,
         trusts: Mapping[str, Trust],
@@ -36,11 +48,14 @@ class Clearing:
         switches: Switches,
     ) -> None:
         """`trusts` has each connected participant, and `settlers` the one that settles for each indirect one."""
-        self.mail, self.switches = mail, switches
+        self.mail = mail
+        self.switches = switches
         self.ledger = Ledger(dict.fromkeys(trusts, OPENING_BALANCE_CENTS))
         self.settlers = settlers | {ispb: ispb for ispb in trusts}
-        self._trusts, self._catalog = trusts, catalog
+        self._trusts = trusts
+        self._catalog = catalog
         self._relay = Relay(mail, self.settlers)
+        # Of the first bytes that came under each MsgId.
         self._digests: dict[str, bytes] = {}
         self._timers: list[tuple[Instant, int, Callable[[Instant], None]]] = []
         self._serial = count()
@@ -54,44 +69,51 @@ class Clearing:
         return self._timers[0][0] if self._timers else None
 
     def advance(self, now: Instant) -> None:
+        """Runs the timers that are due."""
         while self._timers and self._timers[0][0] <= now:
-            heapq.heappop(self._timers)[2](now)
+            _, _, action = heapq.heappop(self._timers)
+            action(now)
 
     def originate(self, transfer: Transfer, now: Instant) -> None:
-        """A bank that the simulator plays pays a connected participant."""
+        """Has a bank that the simulator plays pay a connected participant."""
         script = transfer.payer_account if isinstance(transfer, Payment) else transfer.description
-        self._open(Entry(transfer, None, self.settlers[transfer.receiver_ispb], script or "", 0), now, now)
+        entry = Entry(transfer, payer=None, receiver=self.settlers[transfer.receiver_ispb], script=script or "")
+        self._open(entry, stored_at=now, now=now)
 
     def process(self, sender: str, data: bytes, resource_id: str, stored_at: Instant, now: Instant) -> float:
-        """Acts on a message that ICOM has stored, and returns its cost in tokens."""
-        switches, (ispb, _, secondary) = self.switches, sender.partition("/")
+        """Acts on a message that ICOM has stored, and returns its cost in tokens. `sender` names a mailbox."""
+        switches = self.switches
+        ispb, _, secondary = sender.partition("/")
         try:
-            header, body = codec.verify(data, now, self._trusts[ispb], self._catalog, ispb, ids.SPI_ISPB)
+            header, body = codec.verify(
+                data, now, self._trusts[ispb], self._catalog, sender=ispb, recipient=ids.SPI_ISPB
+            )
         except BadMessage as error:
             self.ledger.violations.append(f"{ispb} sent a bad message: {error}")
             self.mail.refuse(ispb, "R" + resource_id, "XML inválido", str(error))
             return 1
-        message_id, digest = header.message_id, sha256(data).digest()
+        message_id = header.message_id
+        digest = sha256(data).digest()
         resent = message_id in self._digests
         if self._digests.setdefault(message_id, digest) != digest:
             self.ledger.violations.append(f"{ispb} sent other bytes under {message_id}")
         if switches.refuse_next_messages > 0 or (resent and switches.resent_message == "refuse"):
             switches.refuse_next_messages = max(0, switches.refuse_next_messages - 1)
             reference = message_id if switches.refuse_by == "message_id" else "R" + resource_id
-            self.mail.refuse(ispb, reference, _GENERIC_ERROR, "Mensagem recusada")
+            self.mail.refuse(ispb, reference, GENERIC_ERROR, "Mensagem recusada")
             return 1
 
         kind = messages.types()[header.definition[:8]]
-        scheduled = isinstance(body, pacs008.Payments) and body.priority == "PAGAGD"
-        if bool(secondary) != (kind.secondary or scheduled) and not isinstance(body, pacs002.Statuses | pibr001.Echo):
+        belongs_on_secondary = kind.secondary or _is_scheduled(body)
+        if bool(secondary) != belongs_on_secondary and not isinstance(body, _ON_EITHER_CHANNEL):
             self.ledger.violations.append(f"{message_id} came by the wrong channel")
-            self.mail.refuse(ispb, message_id, _GENERIC_ERROR, "Canal incorreto")
+            self.mail.refuse(ispb, message_id, GENERIC_ERROR, "Canal incorreto")
             return 1
         if self._relay.handle(ispb, kind, body):
             return 1
         match body:
             case pacs008.Payments() | pacs004.Returns():
-                if len(body.transactions) > (500 if scheduled else 10):
+                if len(body.transactions) > (500 if _is_scheduled(body) else 10):
                     self.ledger.violations.append(f"{message_id} has too many transactions")
                 for transfer in body.transactions:
                     self._order(ispb, message_id, transfer, stored_at, now)
@@ -109,18 +131,19 @@ class Clearing:
             case pibr001.Echo():
                 self.mail.send(ispb, pibr002.TYPE, partial(pibr002.EchoReply, data=body.data))
             case _:
-                self.mail.refuse(ispb, message_id, _GENERIC_ERROR, "Schema desconhecido ou não habilitado para uso")
+                self.mail.refuse(ispb, message_id, GENERIC_ERROR, "Schema desconhecido ou não habilitado para uso")
         return 1
 
     def _order(self, ispb: str, message_id: str, transfer: Transfer, stored_at: Instant, now: Instant) -> None:
+        """Opens a participant's payment or return, or answers a second copy of one."""
         script = transfer.receiver_account if isinstance(transfer, Payment) else transfer.description
-        entry = Entry(transfer, ispb, self.settlers.get(transfer.receiver_ispb), script or "", 0)
+        entry = Entry(transfer, payer=ispb, receiver=self.settlers.get(transfer.receiver_ispb), script=script or "")
         first = self.ledger.entries.get(transfer.operation_id)
         if first is None:
             if script != "NEVERARRIVES":
-                self._open(entry, stored_at, now)
+                self._open(entry, stored_at=stored_at, now=now)
             return
-        if abs(now - (ids.time_of(transfer.operation_id) or 0)) > 12 * HOUR:
+        if _is_stale(transfer.operation_id, now):
             self.mail.status(ispb, entry, "FF08")
             return
         if first.transfer != transfer:
@@ -129,21 +152,23 @@ class Clearing:
         else:
             reaction = self.switches.duplicate_while_pending if first.state == "pending" else "replay"
         if reaction == "refuse":
-            self.mail.refuse(ispb, message_id, _GENERIC_ERROR, "Operação duplicada")
+            self.mail.refuse(ispb, message_id, GENERIC_ERROR, "Operação duplicada")
         elif reaction == "reject":
             self.mail.status(ispb, entry, "ED05")
         elif reaction == "replay" and first.script not in _WITHHOLDING:
             self.mail.status(ispb, first)
 
     def _open(self, entry: Entry, stored_at: Instant, now: Instant) -> None:
-        transfer, script = entry.transfer, entry.script
-        priority = isinstance(transfer, Payment) and transfer.priority == "PAGPRI"
-        start = transfer.accepted_at if priority and isinstance(transfer, Payment) else stored_at
-        entry.deadline = start + (
-            self.switches.secondary_limit_ms if transfer.priority == "PAGAGD" else self.switches.limit_ms
-        )
-        self.ledger.entries[transfer.operation_id], entry.opened_at = entry, now
-        code = self._fault(entry, priority, now) or (None if self.ledger.block(entry) else "AM04")
+        """Checks a new entry and blocks its amount. Then forwards it, or decides for a bank that is played."""
+        transfer = entry.transfer
+        script = entry.script
+        urgent = isinstance(transfer, Payment) and transfer.priority == "PAGPRI"
+        started_at = transfer.accepted_at if urgent and isinstance(transfer, Payment) else stored_at
+        limit_ms = self.switches.secondary_limit_ms if transfer.priority == "PAGAGD" else self.switches.limit_ms
+        entry.deadline = started_at + limit_ms
+        entry.opened_at = now
+        self.ledger.entries[transfer.operation_id] = entry
+        code = self._rejection_code(entry, urgent, now) or (None if self.ledger.block(entry) else "AM04")
         if code:
             entry.reject(code, now)
             if entry.payer:
@@ -159,22 +184,23 @@ class Clearing:
         else:
             self._close(entry, "AC03" if script == "LOSTREJECTION" else None, now)
 
-    def _fault(self, entry: Entry, priority: bool, now: Instant) -> str | None:
+    def _rejection_code(self, entry: Entry, urgent: bool, now: Instant) -> str | None:
+        """The code of the first of the SPI's checks that a new entry fails."""
         transfer = entry.transfer
         original = self.ledger.entries.get(transfer.end_to_end_id) if isinstance(transfer, Return) else None
-        minted_at = ids.time_of(transfer.operation_id)
         faults = {
-            "FF08": minted_at is None or abs(now - minted_at) > 12 * HOUR,
+            "FF08": _is_stale(transfer.operation_id, now),
             "AGNT": self.settlers.get(transfer.payer_ispb) != entry.payer,
             "AG12": entry.payer == entry.receiver,
             "AM01": transfer.amount_cents == 0,
-            "AB11": priority and entry.deadline - now < self.switches.limit_ms * 6 // 40,
+            "AB11": urgent and entry.deadline - now < self.switches.limit_ms * 6 // 40,
             "AB03": now >= entry.deadline,
             "DT05": original is not None and now - (original.settled_at or now) > 90 * DAY,
         }
         return next((code for code, broken in faults.items() if broken), None)
 
     def _close(self, entry: Entry, code: str | None, now: Instant) -> None:
+        """Settles a pending entry or, given a code, rejects it. Then tells both sides, as its script allows."""
         if entry.state != "pending":
             return
         self.ledger.close(entry, code, now)
@@ -193,23 +219,28 @@ class Clearing:
             self.mail.status(entry.receiver, entry, code)
 
     def _answer(self, ispb: str, message_id: str, status: pacs002.Status, now: Instant) -> None:
-        entry, answer = self.ledger.entries.get(status.operation_id), (status.status, status.code)
+        """Acts on a receiver's ACSP or RJCT."""
+        entry = self.ledger.entries.get(status.operation_id)
+        answer = (status.status, status.code)
         if entry is None or entry.receiver != ispb or status.status not in ("ACSP", "RJCT"):
-            self.mail.refuse(ispb, message_id, _GENERIC_ERROR, "Operação desconhecida")
+            self.mail.refuse(ispb, message_id, GENERIC_ERROR, "Operação desconhecida")
         elif entry.answer is None:
             entry.answer = answer
             self.answered_after_ms[ispb][now - entry.opened_at] += 1
             if status.status == "RJCT":
                 self._close(entry, status.code or "ED05", now)
             elif entry.script != "TIMEOUT":
-                self._close(entry, "AB03" if now >= entry.deadline or entry.script == "LOSTREJECTION" else None, now)
+                times_out = now >= entry.deadline or entry.script == "LOSTREJECTION"
+                self._close(entry, "AB03" if times_out else None, now)
         elif entry.answer != answer:
             self.ledger.violations.append(f"{ispb} answered {status.operation_id} in two ways")
         elif entry.state != "pending" and entry.script not in _WITHHOLDING:
             self.mail.status(ispb, entry)
 
     def _query(self, ispb: str, question: camt060.Question) -> None:
-        switches, entry = self.switches, self.ledger.entries.get(question.operation_id or "")
+        """Answers a camt.060 about one operation."""
+        switches = self.switches
+        entry = self.ledger.entries.get(question.operation_id or "")
         reactions = {"pending": switches.query_in_flight, "rejected": switches.query_after_rejection, "settled": "info"}
         if entry is None or ispb not in (entry.payer, entry.receiver) or reactions[entry.state] == "not_found":
             self.mail.refuse(ispb, question.message_id, switches.no_such_entry_reason, switches.no_such_entry_text)

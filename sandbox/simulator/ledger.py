@@ -13,13 +13,15 @@ OPENING_BALANCE_CENTS = 10**13
 
 @dataclass(slots=True)
 class Entry:
+    """A payment or return, as the SPI knows it."""
+
     transfer: Transfer
     # The connected participant that settles for each side, or None for a bank that the simulator plays.
     payer: str | None
     receiver: str | None
     # The word that forces its fate: see docs/sandbox.md.
     script: str
-    deadline: Instant
+    deadline: Instant = 0
     state: Literal["pending", "settled", "rejected"] = "pending"
     opened_at: Instant = 0
     code: str | None = None
@@ -70,6 +72,7 @@ class Ledger:
     violations: list[str] = field(default_factory=list)
 
     def block(self, entry: Entry) -> bool:
+        """Sets the amount aside in the payer's Conta PI. Returns whether it had that much."""
         if entry.payer is not None:
             blocked = self.blocked.get(entry.payer, 0) + entry.transfer.amount_cents
             if blocked > self.balances[entry.payer]:
@@ -85,17 +88,20 @@ class Ledger:
         if code is not None:
             entry.reject(code, now)
             return
-        entry.state, entry.settled_at, entry.accounting_date = "settled", now, accounting_date(now)
-        for ispb, change in ((entry.payer, -amount), (entry.receiver, amount)):
-            if ispb is not None:
-                self.balances[ispb] += change
+        entry.state = "settled"
+        entry.settled_at = now
+        entry.accounting_date = accounting_date(now)
+        if entry.payer is not None:
+            self.balances[entry.payer] -= amount
+        if entry.receiver is not None:
+            self.balances[entry.receiver] += amount
 
     def transfer_by_str(self, ispb: str, cents: int, now: Instant) -> dict[str, Any]:
-        """The STR's reply."""
+        """Moves money into a Conta PI or, if negative, out of it. Returns the STR's reply."""
         if self.balances[ispb] - self.blocked.get(ispb, 0) + cents < 0:
             return {"settled": False, "str_number": None, "situation": "Saldo insuficiente", "at": now}
         number = f"STR{to_datetime(now - 3 * HOUR):%Y%m%d}{len(self.movements) + 1:09d}"
-        self.move(Movement(ispb, cents, now, source="LPI0001" if cents > 0 else "LPI0003", str_number=number))
+        self.move(Movement(ispb, cents, at=now, source="LPI0001" if cents > 0 else "LPI0003", str_number=number))
         return {"settled": True, "str_number": number, "situation": "Efetivado", "at": now}
 
     def move(self, movement: Movement) -> None:
@@ -112,7 +118,7 @@ class Ledger:
                 yield entry.settled_at, entry.transfer.amount_cents * (-1 if entry.payer == ispb else 1)
 
     def statement(self, ispb: str) -> dict[str, Any]:
-        """Plain data, for the auditor."""
+        """One participant's entries and balance, as plain data for the auditor."""
         entries = [
             {
                 "id": operation_id,

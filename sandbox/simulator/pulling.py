@@ -20,6 +20,7 @@ class Stream:
     turn: int = 0
     unacknowledged: list[Part] = field(default_factory=list)
     answered_at_s: float = field(default_factory=time.monotonic)
+    # How many requests are waiting on it.
     polling: int = 0
 
 
@@ -41,6 +42,7 @@ class Pulling:
         self._arrival.set()
 
     def open(self) -> Stream | None:
+        """A new stream, or None if every slot is taken."""
         self.sweep()
         if len(self.streams) >= _SLOTS:
             self.counts["refused_streams"] += 1
@@ -65,6 +67,7 @@ class Pulling:
         return stream
 
     async def poll(self, stream: Stream, limit: int) -> list[Part]:
+        """Waits for messages, for one long poll at most, and hands up to `limit` of them to the stream."""
         stream.polling += 1
         with suppress(TimeoutError):
             async with asyncio.timeout(self._switches.long_poll_ms / 1000):
@@ -86,7 +89,7 @@ class Pulling:
         return stream.unacknowledged
 
     def sweep(self) -> None:
-        """An abandoned stream gives back its messages after one delay, and its slot only after another."""
+        """Takes back an abandoned stream's messages after one delay, and its slot only after another."""
         for stream in [each for each in self.streams.values() if not each.polling]:
             idle_ms = (time.monotonic() - stream.answered_at_s) * 1000
             if idle_ms > min(self._switches.redelivery_ms, self._switches.idle_stream_ms):

@@ -23,10 +23,11 @@ _RECIPIENTS = {
 
 class Relay:
     def __init__(self, mail: Mail, settlers: dict[str, str]) -> None:
-        self._mail, self._settlers = mail, settlers
+        self._mail = mail
+        self._settlers = settlers
 
     def handle(self, ispb: str, kind: AnyType, body: Any) -> bool:
-        """Whether the message was one of these."""
+        """Acts on a message, if it is one of these. Returns whether it was."""
         match body:
             case trck002.BookTransfers():
                 receipts = [self._receipt(ispb, body.message_id, each) for each in body.transactions]
@@ -34,30 +35,34 @@ class Relay:
             case reda014.Registration():
                 indirect = body.cnpj[:8]
                 taken = self._settlers.setdefault(indirect, ispb) != ispb
-                self._answer(ispb, body.message_id, "QUED" if taken else "COMP", indirect)
+                self._answer(ispb, body.message_id, status="QUED" if taken else "COMP", party=indirect)
             case reda031.Removal() if self._settlers.get(body.ispb) == ispb:
                 del self._settlers[body.ispb]
-                self._answer(ispb, body.message_id, "COMP", body.ispb)
+                self._answer(ispb, body.message_id, status="COMP", party=body.ispb)
             case reda022.Contacts():
-                self._answer(ispb, body.message_id, "COMP", ispb)
+                self._answer(ispb, body.message_id, status="COMP", party=ispb)
             case _ if kind.name in _RECIPIENTS:
                 for item in getattr(body, "transactions", [body]):
-                    self._pass_on(ispb, kind, body, item)
+                    self._pass_on(kind, body, item)
             case _:
                 return False
         return True
 
     def _receipt(self, ispb: str, report_id: str, transfer: trck002.BookTransfer) -> camt025.Receipt:
         ours = {self._settlers.get(transfer.payer_ispb), self._settlers.get(transfer.receiver_ispb)} == {ispb}
-        verdict = ("ACPT", None) if ours else ("RJCT", "AGNT")
-        return camt025.Receipt(report_id, transfer.return_id or transfer.end_to_end_id, *verdict)
+        return camt025.Receipt(
+            report_id=report_id,
+            operation_id=transfer.return_id or transfer.end_to_end_id,
+            status="ACPT" if ours else "RJCT",
+            reason=None if ours else "AGNT",
+        )
 
     def _answer(self, ispb: str, request_id: str, status: str, party: str) -> None:
-        fields: dict[str, Any] = {"request_id": request_id, "status": status, "ispb": party, "settler_ispb": ispb}
-        self._mail.send(ispb, reda016.TYPE, partial(reda016.PartyStatus, **fields))
+        answer = partial(reda016.PartyStatus, request_id=request_id, status=status, ispb=party, settler_ispb=ispb)
+        self._mail.send(ispb, reda016.TYPE, answer)
 
-    def _pass_on(self, ispb: str, kind: AnyType, body: Any, item: Any) -> None:
-        """What is for a bank that the simulator plays goes nowhere, and gets no answer."""
+    def _pass_on(self, kind: AnyType, body: Any, item: Any) -> None:
+        """Sends one item to its recipient. One for a bank that the simulator plays goes nowhere, unanswered."""
         named = (getattr(item, field) for field in _RECIPIENTS[kind.name])
         recipient = next((each for each in named if each != getattr(item, "sender_ispb", None)), "")
         if settler := self._settlers.get(recipient):

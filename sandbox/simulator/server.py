@@ -12,7 +12,7 @@ from functools import partial
 from aiohttp import web
 
 from cabine.sandbox.simulator.clearing import Clearing
-from cabine.sandbox.simulator.mail import line
+from cabine.sandbox.simulator.mail import mailbox, owner_of
 from cabine.sandbox.simulator.pulling import Pulling
 from cabine.spi import body, messages
 from cabine.spi.body import Part
@@ -32,6 +32,7 @@ def _problem(status: int, name: str, retry_after_s: int | None = None) -> web.Re
 
 
 def _caller(request: web.Request) -> str | None:
+    """The common name in the client's certificate, which is its ISPB."""
     subject = request.get_extra_info("peercert", {}).get("subject", ())
     return dict(pair for name in subject for pair in name).get("commonName")
 
@@ -42,19 +43,23 @@ def _resource_id() -> str:
 
 class IcomServer:
     def __init__(self, clearing: Clearing) -> None:
-        self.clearing, self._switches = clearing, clearing.switches
+        self.clearing = clearing
+        self._switches = clearing.switches
+        # Each mailbox has streams and a token bucket of its own.
         self.pulling = {
-            line(ispb, secondary): Pulling(self._switches)
+            mailbox(ispb, secondary=secondary): Pulling(self._switches)
             for ispb in clearing.ledger.balances
             for secondary in (False, True)
         }
         self.counts: Counter[str] = Counter()
+        # Set when the clearing has something new to do.
         self.work = asyncio.Event()
+        # The mailbox, bytes, resource id and time of each message that is yet to be processed.
         self._stored: list[tuple[str, bytes, str, int]] = []
-        self._buckets = {ispb: (self._switches.bucket_capacity, time.monotonic()) for ispb in self.pulling}
+        self._buckets = {box: (self._switches.bucket_capacity, time.monotonic()) for box in self.pulling}
 
-    def routes(self, secondary: bool) -> list[web.RouteDef]:
-        """Each channel has streams and a bucket of its own. Below, `ispb` names a participant's line."""
+    def routes(self, *, secondary: bool) -> list[web.RouteDef]:
+        """The routes of one channel."""
         guarded = partial(self._guarded, secondary)
         return [
             web.post("/api/v1/in/{ispb}/msgs", guarded),
@@ -64,22 +69,24 @@ class IcomServer:
             web.get("/{file:.*}", self._file),
         ]
 
-    def deliver(self, ispb: str, data: bytes) -> None:
+    def deliver(self, box: str, data: bytes) -> None:
         part = Part(data, _resource_id())
         for _ in range(2 if self._switches.deliver_twice else 1):
-            self.pulling[ispb].put(part)
+            self.pulling[box].put(part)
 
     async def run(self) -> None:
-        """Messages are processed after their 201, as at the SPI."""
+        """Drives the clearing. Messages are processed after their 201, as at the SPI."""
         clearing = self.clearing
         while True:
             self.work.clear()
-            now, stored, self._stored = wall_clock(), self._stored, []
-            for ispb, data, resource_id, stored_at in stored:
-                self._tokens(ispb, spent=clearing.process(ispb, data, resource_id, stored_at, now))
+            now = wall_clock()
+            stored = self._stored
+            self._stored = []
+            for box, data, resource_id, stored_at in stored:
+                self._tokens(box, spent=clearing.process(box, data, resource_id, stored_at=stored_at, now=now))
             clearing.advance(now)
-            for ispb, data in clearing.mail.collect(now):
-                self.deliver(ispb, data)
+            for box, data in clearing.mail.collect(now):
+                self.deliver(box, data)
             for pulling in self.pulling.values():
                 pulling.sweep()
             wait_ms = min(250, max(5, (clearing.next_due_at or now + 250) - wall_clock()))
@@ -87,10 +94,13 @@ class IcomServer:
                 async with asyncio.timeout(wait_ms / 1000):
                     await self.work.wait()
 
-    def _tokens(self, ispb: str, spent: float = 0) -> float:
-        (tokens, then_s), now_s, switches = self._buckets[ispb], time.monotonic(), self._switches
-        tokens = min(switches.bucket_capacity, tokens + (now_s - then_s) * switches.bucket_refill_per_second) - spent
-        self._buckets[ispb] = tokens, now_s
+    def _tokens(self, box: str, spent: float = 0) -> float:
+        """Refills a bucket, takes out what was spent, and returns what is left. That may be below zero."""
+        tokens, refilled_at_s = self._buckets[box]
+        now_s = time.monotonic()
+        refill = (now_s - refilled_at_s) * self._switches.bucket_refill_per_second
+        tokens = min(self._switches.bucket_capacity, tokens + refill) - spent
+        self._buckets[box] = tokens, now_s
         return tokens
 
     async def _catalog(self, request: web.Request) -> web.Response:
@@ -104,7 +114,9 @@ class IcomServer:
         return web.Response(body=content) if owner == _caller(request) else _problem(404, "not-found")
 
     async def _guarded(self, secondary: bool, request: web.Request) -> web.Response:
-        ispb, one_way_s = request.match_info["ispb"], self._switches.network_delay_ms / 2000
+        """Checks the caller and its headers, and then serves the request, with the network's delay each way."""
+        ispb = request.match_info["ispb"]
+        one_way_s = self._switches.network_delay_ms / 2000
         if _caller(request) != ispb or ispb not in self.pulling:
             return _problem(403, "forbidden")
         if ":" in request.host or not _ALLOWED_HEADERS.issuperset(name.lower() for name in request.headers):
@@ -114,15 +126,17 @@ class IcomServer:
             return web.Response(status=503, text="Service Unavailable")
         if one_way_s:
             await asyncio.sleep(one_way_s)
-        response = await (self._store if request.method == "POST" else self._stream)(request, line(ispb, secondary))
+        serve = self._store if request.method == "POST" else self._stream
+        response = await serve(request, mailbox(ispb, secondary=secondary))
         if one_way_s:
             await asyncio.sleep(one_way_s)
-        self.counts[f"{request.method} {response.status}" + " secondary" * secondary] += 1
+        channel = " secondary" if secondary else ""
+        self.counts[f"{request.method} {response.status}{channel}"] += 1
         return response
 
-    async def _store(self, request: web.Request, ispb: str) -> web.Response:
+    async def _store(self, request: web.Request, box: str) -> web.Response:
         switches = self._switches
-        if (tokens := self._tokens(ispb)) <= 0:
+        if (tokens := self._tokens(box)) <= 0:
             return _problem(429, "too-many-requests", math.ceil(-tokens / switches.bucket_refill_per_second) or 1)
         if request.content_type not in ("application/xml", "multipart/mixed"):
             return _problem(415, "media-type")
@@ -135,7 +149,7 @@ class IcomServer:
         if len(parts) > 10:
             return _problem(switches.too_many_parts_status, "too-many-parts")
         resource_ids = [_resource_id() for _ in parts]
-        self._stored += [(ispb, part.data, name, wall_clock()) for part, name in zip(parts, resource_ids, strict=True)]
+        self._stored += [(box, part.data, name, wall_clock()) for part, name in zip(parts, resource_ids, strict=True)]
         self.work.set()
         self.counts["stored"] += 1
         if switches.lose_every_nth_201 and self.counts["stored"] % switches.lose_every_nth_201 == 0:
@@ -144,20 +158,23 @@ class IcomServer:
                 request.transport.abort()
         return web.Response(status=201, headers={"PI-ResourceId": ",".join(resource_ids)})
 
-    async def _stream(self, request: web.Request, ispb: str) -> web.Response:
-        pulling, name = self.pulling[ispb], request.match_info["stream"]
+    async def _stream(self, request: web.Request, box: str) -> web.Response:
+        pulling = self.pulling[box]
+        name = request.match_info["stream"]
+        stream_id, _, turn = name.partition("-")
         if name == "start" and request.method == "GET":
             if (stream := pulling.open()) is None:
-                return _problem(429, "too-many-streams", 1)
-        elif (stream := pulling.acknowledge(*name.partition("-")[::2])) is None:
+                return _problem(429, "too-many-streams", retry_after_s=1)
+        elif (stream := pulling.acknowledge(stream_id, turn)) is None:
             return _problem(410, "gone")
         if request.method == "DELETE":
             del pulling.streams[stream.id]
             return web.Response()
         multipart = "multipart/mixed" in request.headers.get("Accept", "")
         parts = await pulling.poll(stream, 10 if multipart else 1)
-        pull_next = {"PI-Pull-Next": f"/api/v1/out/{ispb[:8]}/stream/{stream.id}-{stream.turn}"}
+        pull_next = {"PI-Pull-Next": f"/api/v1/out/{owner_of(box)}/stream/{stream.id}-{stream.turn}"}
         if not parts:
             return web.Response(status=204, headers=pull_next)
-        headers, content = body.pack(parts, multipart, "gzip" in request.headers.get("Accept-Encoding", ""))
+        gzip = "gzip" in request.headers.get("Accept-Encoding", "")
+        headers, content = body.pack(parts, multipart=multipart, gzip=gzip)
         return web.Response(body=content, headers=headers | pull_next)
