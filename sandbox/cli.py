@@ -169,7 +169,7 @@ def load(rate: float, seconds: float, incoming: float) -> None:
     from cabine.sandbox import load
     from cabine.sandbox.traffic import Traffic
 
-    with _running(load.options(rate, incoming)) as system, Traffic(system) as traffic, _watched(traffic):
+    with _running(load.options(rate=rate, incoming=incoming)) as system, Traffic(system) as traffic, _watched(traffic):
         result = load.run(traffic, rate=rate, incoming=incoming, seconds=seconds)
     if not wants_json():
         click.echo(

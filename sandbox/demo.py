@@ -33,28 +33,24 @@ def run(traffic: Traffic, payments: int) -> dict[str, str]:
     if payments > 2:
         traffic.order(Return(traffic.outcome(credit).get("amount_cents", 1), credit))
     if payments > 3:
-        shown["A payment over its rule's maximum, held until an operator approved it"] = traffic.pay(
-            amount_cents=50_000_00
-        )
+        title = "A payment over its rule's maximum, held until an operator approved it"
+        shown[title] = traffic.pay(amount_cents=50_000_00)
         with Operators(traffic) as operators:
             for name, key in operators.holds(1).items():
                 operators.do(Approve(name), operation_key=key)
     per_second = min(max(payments / 3, 10), 400)
-    traffic.outgoing = Flow(per_second, payments - len(traffic.orders), _refuse_some("AC03"))
-    traffic.arriving = Flow(per_second, payments - 1, _refuse_some("AC07"))
+    traffic.outgoing = Flow(per_second, limit=payments - len(traffic.orders), changes=_refuse_some("AC03"))
+    traffic.arriving = Flow(per_second, limit=payments - 1, changes=_refuse_some("AC07"))
     traffic.drain()
-    return {title: traffic.outcome(order_id, 0)["operation_id"] for title, order_id in shown.items()}
+    return {title: traffic.outcome(order_id, timeout_s=0)["operation_id"] for title, order_id in shown.items()}
 
 
 def run_second_lane(traffic: Traffic) -> dict[str, str]:
-    """Its indirect participant is funded, pays, and is paid."""
+    """Funds the lane's indirect participant, which then pays and is paid. Returns what to show, as `run` does."""
     with Operators(traffic) as operators:
         operators.do(FundParticipant(INDIRECT_ISPB, 1000_00))
     order_id = traffic.pay(payer_ispb=INDIRECT_ISPB)
     traffic.receive(receiver_ispb=INDIRECT_ISPB)
     traffic.drain()
-    return {
-        f"A payment of {INDIRECT_ISPB}, an indirect participant of lane {traffic.ispb}": traffic.outcome(order_id)[
-            "operation_id"
-        ]
-    }
+    title = f"A payment of {INDIRECT_ISPB}, an indirect participant of lane {traffic.ispb}"
+    return {title: traffic.outcome(order_id)["operation_id"]}

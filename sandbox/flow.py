@@ -12,7 +12,9 @@ from cabine.streams.clock import wall_clock
 @dataclass
 class Flow:
     per_second: float
+    # How many to make in all.
     limit: float = inf
+    # Given a payment's number, the fields in which it differs from a made-up one.
     changes: Callable[[int], dict[str, Any]] = field(default=lambda number: {})
     started_at: Instant = field(default_factory=wall_clock)
     made: int = 0
@@ -22,6 +24,7 @@ class Flow:
         return self.started_at + int(self.made * 1000 / self.per_second)
 
     def due_by(self, instant: Instant) -> list[tuple[Instant, dict[str, Any]]]:
+        """Takes the payments that are due by then: the time and the changes of each."""
         due = []
         while self.made < self.limit and self.next_at <= instant:
             due.append((self.next_at, self.changes(self.made)))

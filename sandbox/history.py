@@ -18,15 +18,17 @@ from cabine.tools import importer
 
 
 def _import(config: Path, ispb: str, count: int, then: int) -> None:
-    lane, random = lanes.attached(settings.load(config), ispb), Random(then)
+    lane = lanes.attached(settings.load(config), ispb)
+    random = Random(then)
     names = (ids.mint_operation_id("E", ispb, then, random.randbytes(11)) for _ in range(count))
     payments = (people.payment(random, payer_ispb=ispb, accepted_at=then, end_to_end_id=name) for name in names)
-    importer.load(lane, (Imported(Payment(**fields), "outgoing", "settled", then) for fields in payments), wait=True)
+    rows = (Imported(Payment(**each), direction="outgoing", outcome="settled", created_at=then) for each in payments)
+    importer.load(lane, rows, wait=True)
 
 
 def store(traffic: Traffic, count: int) -> None:
-    """From another process, so that it does not hold up the payments that are being timed."""
+    """Imports so many settled payments. Another process does it, so as not to hold up those that are being timed."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        stored = pool.submit(_import, traffic.sandbox.config, traffic.ispb, count, wall_clock() - 5 * DAY)
+        stored = pool.submit(_import, traffic.sandbox.config, traffic.ispb, count=count, then=wall_clock() - 5 * DAY)
         traffic.until(stored.done, inf)
         stored.result()

@@ -19,7 +19,7 @@ _SCRATCH = Topic[str]("warm-up", Kind.SINGLE, 3_600_000)
 
 
 def options(rate: float, incoming: float) -> Options:
-    """ICOM's bucket is lifted only if the load asks for more than it gives."""
+    """The sandbox for a load. ICOM's bucket is lifted only if the load asks for more than it gives."""
     switches = Switches()
     if rate + 0.2 * incoming > switches.bucket_refill_per_second:
         switches.bucket_capacity = switches.bucket_refill_per_second = 1e6
@@ -30,8 +30,12 @@ def percentile(values: list[int], share: float) -> int | None:
     return sorted(values)[min(len(values) - 1, int(len(values) * share))] if values else None
 
 
+def latency_figures(traffic: Traffic) -> Json:
+    return {"p50_ms": percentile(traffic.latencies_ms, 0.5), "p99_ms": percentile(traffic.latencies_ms, 0.99)}
+
+
 def warm_broker(lane: Lane) -> None:
-    """A new JVM is twice as slow for its first thousand transactions, and no bank's broker is new."""
+    """Runs a thousand transactions. A new JVM is twice as slow for those, and no bank's broker is new."""
     admin.create(lane, [_SCRATCH], 1)
     producer = Producer(lane.cluster.transactional_producer(lane.group(_SCRATCH.name)) | {"linger.ms": 0})
     producer.list_topics(lane.name(_SCRATCH), 30)
@@ -52,9 +56,9 @@ def run(traffic: Traffic, rate: float, incoming: float, seconds: float) -> Json:
     traffic.flow(rate, incoming, seconds)
     traffic.drain()
     elapsed_s = max(seconds, (traffic.last_outcome_at - started_at) / 1000)
-    return traffic.finish(0) | {
+    result = traffic.finish(timeout_s=0)
+    rates = {
         "rate": round(sum(name in traffic.outcomes for name in traffic.orders) / elapsed_s, 1),
         "incoming_rate": round(sum(name in traffic.outcomes for name in traffic.incoming) / elapsed_s, 1),
-        "p50_ms": percentile(traffic.latencies_ms, 0.5),
-        "p99_ms": percentile(traffic.latencies_ms, 0.99),
     }
+    return result | rates | latency_figures(traffic)

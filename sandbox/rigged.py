@@ -26,13 +26,16 @@ _LEAP = struct.Struct("q")
 
 
 def set_trap(folder: Path, what: str | list[str], number: signal.Signals) -> None:
-    """`what` is a step of a worker's commit; or, for a link, texts that its waiting POSTs must hold between them."""
+    """Has the process send itself a signal.
+
+    For a worker, `what` is the step of a commit. For a link, it is texts that its waiting POSTs must hold between them.
+    """
     (folder / "trap.new").write_text(json.dumps([what, number]))
     (folder / "trap.new").rename(folder / "trap")
 
 
 def set_clock(folder: Path, leap_s: int) -> None:
-    """It holds for the running process, and for the next ones."""
+    """Moves the clock of the running process, and of the next ones."""
     with (folder / "clock").open("r+b") as file:
         file.write(_LEAP.pack(leap_s))
 
@@ -46,7 +49,8 @@ def _spring(trap: Path, number: int) -> None:
 def _rig_clock(path: Path) -> None:
     with path.open("a+b") as file:
         file.truncate(_LEAP.size)
-        leap, true_ns = mmap.mmap(file.fileno(), _LEAP.size), time.time_ns
+        leap = mmap.mmap(file.fileno(), _LEAP.size)
+    true_ns = time.time_ns
     time.time_ns = lambda: true_ns() + _LEAP.unpack(leap)[0] * 10**9
     time.time = lambda: time.time_ns() / 10**9
 
@@ -78,10 +82,11 @@ def _rig_worker(trap: Path) -> None:
 def _rig_link(trap: Path) -> None:
     from cabine.spi.icom import Icom
 
-    post, held = Icom.post, set[str]()
+    post = Icom.post
+    held: set[str] = set()
 
     async def trapped(self: Icom, messages: list[bytes]) -> list[str | None]:
-        """Past the last check of `send_by`."""
+        """Holds back a POST that has one of the texts. By now it is past the last check of `send_by`."""
         texts, number = json.loads(trap.read_text()) if trap.exists() else ([], 0)
         if found := {text for text in texts for message in messages if text.encode() in message}:
             held.update(found)
@@ -95,7 +100,9 @@ def _rig_link(trap: Path) -> None:
 
 
 if __name__ == "__main__":
-    folder, arguments = Path(sys.argv[1]), sys.argv[2:]
+    folder = Path(sys.argv[1])
+    arguments = sys.argv[2:]
     _rig_clock(folder / "clock")
-    (_rig_worker if arguments[0] == "worker" else _rig_link)(folder / "trap")
+    rig = _rig_worker if arguments[0] == "worker" else _rig_link
+    rig(folder / "trap")
     main(arguments)

@@ -19,12 +19,14 @@ class DemoCore:
             raise web.HTTPServiceUnavailable
         if account == "SLOW":
             await asyncio.sleep(60)
-        verdict = ("Reprovado", "F01", "Conta suspeita") if account == "FRAUD" else ("Aprovado", "00", "")
-        return web.json_response(dict(zip(("status", "codigo", "mensagem"), verdict, strict=True)))
+        if account == "FRAUD":
+            return web.json_response({"status": "Reprovado", "codigo": "F01", "mensagem": "Conta suspeita"})
+        return web.json_response({"status": "Aprovado", "codigo": "00", "mensagem": ""})
 
     async def _check(self, request: web.Request) -> web.Response:
         account = (await request.json()).get("receiver_account", "")
-        if delay_s := 60 if account == "SILENT" else self.delay_ms / 1000:
+        delay_s = 60 if account == "SILENT" else self.delay_ms / 1000
+        if delay_s:
             await asyncio.sleep(delay_s)
         if account.startswith("REJECT"):
             return web.json_response({"accept": False, "code": account[-4:]})

@@ -12,7 +12,8 @@ from cabine.streams.clock import wall_clock
 
 class Operators(AbstractContextManager["Operators"]):
     def __init__(self, traffic: Traffic) -> None:
-        self._traffic, self._lane = traffic, traffic.lane
+        self._traffic = traffic
+        self._lane = traffic.lane
         self._reader = self._lane.reader({(self._lane.name(topics.views), 0): None})
         self._views: dict[str, Json | None] = {}
 
@@ -26,10 +27,13 @@ class Operators(AbstractContextManager["Operators"]):
         return self._views
 
     def views(self, kind: str) -> dict[str, Json]:
-        found = ((key.partition("/"), view) for key, view in self._latest().items())
-        return {name: view for (each, _, name), view in found if each == kind and view}
+        """The lane's views of one kind, by name."""
+        prefix = f"{kind}/"
+        latest = self._latest().items()
+        return {key.removeprefix(prefix): view for key, view in latest if key.startswith(prefix) and view}
 
     def give(self, action: Action, actor: str = "operator", **attached: Any) -> str:
+        """Sends a command without waiting, and returns its id."""
         command = Command.of(action, actor, list(ROLES), wall_clock(), **attached)
         commit.produce(self._traffic.client.producer, self._lane.output(topics.commands, command.id, command))
         return command.id
@@ -39,11 +43,13 @@ class Operators(AbstractContextManager["Operators"]):
         return self._views.get(f"command/{command_id}") or {"state": None}
 
     def do(self, action: Action, actor: str = "operator", **attached: Any) -> Json:
-        """With a second operator's confirmation, if it takes one."""
+        """Sends a command and returns its result, after a second operator's confirmation if it takes one."""
         result = self.result(self.give(action, actor, **attached))
-        return self.do(Confirm(result["proposal_id"]), "second-operator") if result["state"] == "proposed" else result
+        if result["state"] == "proposed":
+            return self.do(Confirm(result["proposal_id"]), actor="second-operator")
+        return result
 
     def holds(self, count: int) -> dict[str, str]:
-        """Once so many orders wait: the key of each one's hold, by operation id."""
+        """Waits until so many orders are held. Returns the key of each one's hold, by operation id."""
         self._traffic.wait(lambda: len(self.views("hold")) >= count, f"{count} orders to be held")
         return {name: view["key"] for name, view in self.views("hold").items()}

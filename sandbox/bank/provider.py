@@ -25,8 +25,10 @@ _PAGE = f"""<!doctype html><html lang="en"><title>Cabine sandbox</title><link re
 
 class Provider:
     def __init__(self, issuer: str, callback_url: str) -> None:
-        self._issuer, self._callback_url = issuer, callback_url
+        self._issuer = issuer
+        self._callback_url = callback_url
         self._key = RSAKey.generate_key(2048, auto_kid=True)
+        # The subject, nonce and PKCE challenge of each code that is yet to be used.
         self._codes: dict[str, tuple[str, str, str]] = {}
 
     def routes(self) -> list[web.RouteDef]:
@@ -58,10 +60,8 @@ class Provider:
     async def _token(self, request: web.Request) -> web.Response:
         form = await request.post()
         subject, nonce, challenge = self._codes.pop(str(form.get("code")), ("", "", ""))
-        if (
-            urlsafe_b64encode(sha256(str(form.get("code_verifier")).encode()).digest()).decode().rstrip("=")
-            != challenge
-        ):
+        digest = sha256(str(form.get("code_verifier")).encode()).digest()
+        if urlsafe_b64encode(digest).decode().rstrip("=") != challenge:
             return web.json_response({"error": "invalid_grant"}, status=400)
         now = int(time.time())
         claims = {"iss": self._issuer, "sub": subject, "aud": CLIENT_ID, "nonce": nonce, "iat": now, "exp": now + 300}

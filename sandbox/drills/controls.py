@@ -1,6 +1,5 @@
 """Attempts on the lane's controls."""
 
-import signal
 from collections import Counter
 from dataclasses import replace
 
@@ -13,8 +12,8 @@ from cabine.pix.facts import Ordered, OrderReference
 from cabine.pix.transfers import Context, Payment
 from cabine.sandbox import people
 from cabine.sandbox.bank.operators import Operators
-from cabine.sandbox.drills.faults import lose_its_disk
-from cabine.sandbox.drills.registry import all_settle, drill, flows_again
+from cabine.sandbox.drills.faults import copies_of, lose_its_disk, produce_all, terminate
+from cabine.sandbox.drills.registry import all_settle, count_causes, drill, flows_again
 from cabine.sandbox.drills.worker import PATIENT, kill_at
 from cabine.sandbox.simulator.switches import Switches
 from cabine.sandbox.system import Options
@@ -23,20 +22,24 @@ from cabine.streams import commit
 from cabine.streams.clock import wall_clock
 from cabine.streams.processor import AnyTopic
 from cabine.streams.seal import Seals
-from cabine.streams.topic import CHANGELOG, Output
+from cabine.streams.topic import CHANGELOG
+from cabine.tools import lane_admin
 
 ACCOUNT: Json = {"payer_document": documents.with_check_digits("999999991"), "payer_account": "77"}
 _LIMIT_CENTS = 500_00
 
 
 def rule_for_racer(**fields: object) -> Json:
-    """For the user `racer`. Its day began twelve hours ago, so that no run of a drill straddles two."""
+    """Settings with an alçada rule for the user `racer`. Its day began twelve hours ago, so no drill straddles two."""
     start = f"{(brasilia.local(wall_clock()).hour + 12) % 24:02d}:00"
     return {"controls": {"rules": [{"name": "race", "user": "racer", "start": start, "end": start} | fields]}}
 
 
-def _causes(traffic: Traffic, names: list[str]) -> Counter[str]:
-    return Counter(each.get("cause") or each["state"] for each in map(traffic.outcome, names))
+def left_for_racer(operators: Operators) -> int | None:
+    """The centavos that the racer's rule still allows ACCOUNT today."""
+    result = operators.do(RemainingLimits(payer_branch="1", **ACCOUNT))
+    remaining_cents: dict[str, int] = result.get("remaining_cents", {})
+    return remaining_cents.get("rule race")
 
 
 @drill(
@@ -52,14 +55,14 @@ def limit_race(traffic: Traffic, small: bool) -> Json:
             "payer_account": "0" * (number % 5) + "77",
             "payer_branch": "0" * (number % 4) + "1",
         }
-        names.append(traffic.pay(context=Context("racer"), amount_cents=100, **spelling))
+        names.append(traffic.pay(context=Context(user="racer"), amount_cents=100, **spelling))
     victim = traffic.sandbox.workers[0]
     kill_at(traffic, victim, "offsets_sent")
     victim.start()
-    causes = _causes(traffic, names)
+    causes = count_causes(traffic, names)
     traffic.expect(causes == {"settled": 500, "rule": 500}, f"500 to settle and 500 to be refused, not {dict(causes)}")
     with Operators(traffic) as operators:
-        left = operators.do(RemainingLimits(payer_branch="1", **ACCOUNT)).get("remaining_cents", {}).get("rule race")
+        left = left_for_racer(operators)
     traffic.expect(left == 0, f"nothing to be left, not {left}")
     return {"limit_cents": _LIMIT_CENTS, "spent_cents": causes["settled"] * 100}
 
@@ -67,35 +70,42 @@ def limit_race(traffic: Traffic, small: bool) -> Json:
 @drill(lambda small: Options(antifraud={}))
 def antifraud_down(traffic: Traffic, small: bool) -> None:
     """The antifraud service is slow, then down. Nothing leaves without its approval, and Pix still come in."""
-    slow, fraud = traffic.pay(receiver_account="SLOW"), traffic.pay(receiver_account="FRAUD")
+    slow = traffic.pay(receiver_account="SLOW")
+    fraud = traffic.pay(receiver_account="FRAUD")
     traffic.expect(traffic.outcome(traffic.pay())["state"] == "settled", "a payment to settle")
     traffic.expect(slow not in traffic.outcomes, "it to overtake the slow one")
-    traffic.expect(
-        _causes(traffic, [slow, fraud]) == {"antifraud_unavailable": 1, "antifraud": 1}, "both to be refused"
-    )
+    causes = count_causes(traffic, [slow, fraud])
+    traffic.expect(causes == {"antifraud_unavailable": 1, "antifraud": 1}, "both to be refused")
     traffic.sandbox.control("/core", {"antifraud_down": True})
     traffic.run(2 if small else 20)
     during = [traffic.pay() for _ in range(20)]
-    traffic.expect(_causes(traffic, during) == {"antifraud_unavailable": 20}, "it to fail closed")
+    traffic.expect(count_causes(traffic, during) == {"antifraud_unavailable": 20}, "it to fail closed")
     traffic.expect(traffic.outcome(traffic.receive())["state"] == "settled", "a Pix to come in meanwhile")
     traffic.sandbox.control("/core", {"antifraud_down": False})
     traffic.wait(lambda: traffic.outcome(traffic.pay())["state"] == "settled", "the circuit to close again")
     traffic.drain()
     exchanges = [each for each in traffic.read("audit") if each["action"] == "antifraud"]
     approved = {each["subject"] for each in exchanges if each["result"] == "approved"}
-    sent = {
-        entry["id"]
-        for entry in traffic.sandbox.control(f"/ledger/{traffic.ispb}")["entries"]
-        if entry["direction"] == "outgoing"
-    }
+    sent = {entry["id"] for entry in traffic.ledger()["entries"] if entry["direction"] == "outgoing"}
     traffic.expect(sent <= approved, "`audit` to have an approval for all that reached the SPI")
     traffic.expect(any("the circuit is open" in each["detail"] for each in exchanges), "the circuit to open")
+
+
+def _expect_one_decision(traffic: Traffic, outcome: Json, done: list[tuple[str, str]]) -> None:
+    """Checks a held order's outcome against the action and actor of each command that took effect on it."""
+    approvers = [actor for action, actor in done if action == "approve"]
+    causes = {"refuse": "not_approved", "cancel": "cancelled"}
+    decisions = [causes[action] for action, _ in done if action in causes]
+    if len(approvers) == 2:
+        decisions.append("settled")
+    traffic.expect(decisions == [outcome["cause"] or outcome["state"]], f"one decision, not {done}")
+    traffic.expect(len(approvers) == len(set(approvers) - {"racer"}) <= 2, f"different approvers, not {done}")
 
 
 @drill(lambda small: Options(workers=2, settings={"partitions": 4} | rule_for_racer(maximum_cents=0, approvals=2)))
 def approval_race(traffic: Traffic, small: bool) -> Json:
     """Approvals, a refusal and a cancellation of each held order come at once. Each race is decided once."""
-    names = [traffic.pay(context=Context("racer")) for _ in range(30 if small else 300)]
+    names = [traffic.pay(context=Context(user="racer")) for _ in range(30 if small else 300)]
     with Operators(traffic) as operators:
         given = {}
         for name, key in operators.holds(len(names)).items():
@@ -106,16 +116,12 @@ def approval_race(traffic: Traffic, small: bool) -> Json:
             ]
         for outcome in map(traffic.outcome, names):
             done = [
-                (kind, actor)
-                for kind, actor, each in given[outcome["operation_id"]]
-                if operators.result(each)["state"] == "done"
+                (action, actor)
+                for action, actor, command_id in given[outcome["operation_id"]]
+                if operators.result(command_id)["state"] == "done"
             ]
-            approvers = [actor for kind, actor in done if kind == "approve"]
-            enders = {"refuse": "not_approved", "cancel": "cancelled"}
-            deciders = [enders[kind] for kind, _ in done if kind in enders] + ["settled"] * (len(approvers) == 2)
-            traffic.expect(deciders == [outcome["cause"] or outcome["state"]], f"one decision, not {done}")
-            traffic.expect(len(approvers) == len(set(approvers) - {"racer"}) <= 2, f"different approvers, not {done}")
-    causes = _causes(traffic, names)
+            _expect_one_decision(traffic, outcome, done)
+    causes = count_causes(traffic, names)
     traffic.expect(len(causes) == 3, f"each side to win some race, not {dict(causes)}")
     return {"decided": dict(causes)}
 
@@ -131,14 +137,12 @@ _HURRIED = {"timing": {"spi_limit": "8s", "priority_send_within": "6s"}}
 def drain_attempt(traffic: Traffic, small: bool) -> Json:
     """A valid client sends a flood of small payments. No more than the cap leaves, and the lane stops."""
     flood = [traffic.pay(amount_cents=100_00) for _ in range(2000 if small else 10_000)]
-    _causes(traffic, flood)
+    count_causes(traffic, flood)
     traffic.expect(traffic.outcome(traffic.receive())["state"] == "settled", "a Pix to come in meanwhile")
-    traffic.expect(_causes(traffic, [traffic.pay(amount_cents=1)]) == {"stopped": 1}, "the lane to stay stopped")
+    traffic.expect(count_causes(traffic, [traffic.pay(amount_cents=1)]) == {"stopped": 1}, "the lane to stay stopped")
     traffic.drain()
-    entries = traffic.sandbox.control(f"/ledger/{traffic.ispb}")["entries"]
-    left = sum(
-        each["amount_cents"] for each in entries if (each["direction"], each["state"]) == ("outgoing", "settled")
-    )
+    outgoing = [entry for entry in traffic.ledger()["entries"] if entry["direction"] == "outgoing"]
+    left = sum(entry["amount_cents"] for entry in outgoing if entry["state"] == "settled")
     traffic.expect(0 < left <= _CAP_CENTS, f"no more than the cap to leave, not {left}")
     traffic.expect([each["kind"] for each in traffic.read("alerts")].count("lane_stopped") == 1, "one alert")
     with Operators(traffic) as operators:
@@ -148,13 +152,8 @@ def drain_attempt(traffic: Traffic, small: bool) -> Json:
 
 def _replay(traffic: Traffic, topic: AnyTopic) -> int:
     """Writes every record of a topic again, seals and all."""
-    lane, producer = traffic.lane, traffic.client.producer
-    copies = [record for _, record in lane.history(topic)]
-    for record in copies:
-        commit.produce(
-            producer, Output(lane.name(topic), record.value, record.key, record.partition, list(record.headers))
-        )
-    producer.flush()
+    copies = copies_of(traffic, topic)
+    produce_all(traffic.client.producer, copies)
     return len(copies)
 
 
@@ -163,18 +162,21 @@ def forged_order(traffic: Traffic, small: bool) -> Json:
     """Someone with a Kafka password writes to `orders`, a stage, an outbox and the changelog, and replays them all."""
     traffic.run(1 if small else 10)
     traffic.drain()
-    lane, now, [worker] = traffic.lane, wall_clock(), traffic.sandbox.workers
+    lane = traffic.lane
+    now = wall_clock()
+    [worker] = traffic.sandbox.workers
     forger = replace(lane, seals=Seals({lane.seals.active: b"a guess at the key" * 2}, lane.seals.active))
     name = f"E{traffic.ispb}{next(iter(traffic.incoming))[9:]}"
     theft = Payment(**people.payment(traffic.random, end_to_end_id=name, payer_ispb=traffic.ispb, accepted_at=now))
+    order = OrderReference(client_id="core", order_id="theft", issued_at=now)
     forgeries = [
         structs.replace(traffic.client.signed("theft", theft, now), headers=[]),
-        forger.output(topics.operations, name, Ordered(OrderReference("core", "theft", now), theft, name)),
+        forger.output(topics.operations, name, Ordered(order, theft, name)),
         forger.output(topics.payments_outbox, name, [name]),  # type: ignore[misc]
         *(
-            forger.output(CHANGELOG, f"order:core:{order}", None, number)
-            for order in traffic.orders
-            for number in (0, 1)
+            forger.output(CHANGELOG, f"order:core:{order_id}", None, partition)
+            for order_id in traffic.orders
+            for partition in (0, 1)
         ),
     ]
     for forgery in forgeries:
@@ -197,28 +199,24 @@ def forged_order(traffic: Traffic, small: bool) -> Json:
 @drill(lambda small: Options(settings=PATIENT))
 def rotate_certificates(traffic: Traffic, small: bool) -> None:
     """Our signing certificate and BCB's are both replaced under load, by the steps in the docs."""
-    sandbox, ispb = traffic.sandbox, traffic.ispb
-    old, new = (
-        {"certificate": f"{ispb}-{name}.pem", "key": {"file": f"{ispb}-{name}.key"}}
-        for name in ("signing", "signing-next")
-    )
+    sandbox = traffic.sandbox
+    old = lane_admin.key_pair(traffic.ispb, "signing")
+    new = lane_admin.key_pair(traffic.ispb, "signing-next")
+    their_old = "spi-signing.pem"
+    their_new = "spi-signing-next.pem"
 
-    def step(signing: list[Json], theirs: list[str]) -> None:
-        sandbox.reconfigure(
-            ispb, {"signing": signing, "icom": {"spi_certificates": [f"{name}.pem" for name in theirs]}}
-        )
+    def restart_with(ours: list[Json], theirs: list[str]) -> None:
+        sandbox.reconfigure(traffic.ispb, {"signing": ours, "icom": {"spi_certificates": theirs}})
         for child in (*sandbox.links, *sandbox.workers):
-            child.wanted = False
-            child.send(signal.SIGTERM)
-            traffic.wait(lambda: not child.alive, f"{child.name} to stop")  # noqa: B023
+            terminate(traffic, child)
             child.start()
         flows_again(traffic, "a restart")
 
-    step([old, new], ["spi-signing", "spi-signing-next"])
+    restart_with(ours=[old, new], theirs=[their_old, their_new])
     sandbox.control("/rotate", {})
-    step([new, old], ["spi-signing", "spi-signing-next"])
+    restart_with(ours=[new, old], theirs=[their_old, their_new])
     if not small:
-        step([new], ["spi-signing-next"])
+        restart_with(ours=[new], theirs=[their_new])
     all_settle(traffic)
     signers = {(each["direction"], each["xml"].partition(b"SerialNumber>")[2][:20]) for each in traffic.read("archive")}
     traffic.expect(len(signers) == 4, "two certificates to have signed each way")

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from cabine.pix.transfers import Return
-from cabine.sandbox import people
 from cabine.sandbox.drills.faults import lose_its_disk
 from cabine.sandbox.drills.registry import drill, flows_again
 from cabine.sandbox.simulator.switches import Switches
@@ -15,7 +14,7 @@ from cabine.streams.clock import wall_clock
 
 
 def hurried(stuck_after: str = "2s", limit_s: int = 4, **more: Any) -> Callable[[bool], Options]:
-    """The short form also shortens the SPI's 40 seconds, in the simulator and the lane alike."""
+    """A lane that soon asks about an operation. The short form also cuts the SPI's 40 seconds to `limit_s`."""
 
     def options(small: bool) -> Options:
         timing = {"stuck_after": stuck_after, "query_backoff": "1s", "query_timeout": "5s"}
@@ -30,7 +29,7 @@ def hurried(stuck_after: str = "2s", limit_s: int = 4, **more: Any) -> Callable[
 
 
 def _each_kind(traffic: Traffic, script: str, rounds: int, incoming: bool = True) -> list[str]:
-    """Payments and returns, out and in, whose fate the simulator takes from `script`."""
+    """Makes payments and returns, out and in, whose fate the simulator takes from `script`. Returns their names."""
     names = []
     originals = [(traffic.receive(), traffic.pay()) for _ in range(rounds)]
     for received, paid in originals:
@@ -44,17 +43,11 @@ def _each_kind(traffic: Traffic, script: str, rounds: int, incoming: bool = True
 
 
 def _return_to_us(traffic: Traffic, order_id: str, amount_cents: int) -> Json:
-    return {
-        "end_to_end_id": traffic.outcome(order_id)["operation_id"],
-        "amount_cents": amount_cents,
-        "payer_ispb": people.OTHER_BANK,
-        "receiver_ispb": traffic.ispb,
-        "return_reason": "MD06",
-    }
+    return traffic.incoming_return(traffic.outcome(order_id)["operation_id"], amount_cents)
 
 
 def _expect_ends(traffic: Traffic, names: list[str], state: str, event: str) -> list[Json]:
-    """Returns the events of those operations."""
+    """Checks that each operation ends in `state`, and has `event`. Returns all their events."""
     traffic.wait(lambda: all(name in traffic.outcomes for name in names), "an outcome for each", 150)
     outcomes = [traffic.outcome(name, 0) for name in names]
     traffic.expect(all(each["state"] == state for each in outcomes), f"each to be {state}")
@@ -62,7 +55,7 @@ def _expect_ends(traffic: Traffic, names: list[str], state: str, event: str) -> 
     events: list[Json] = []
 
     def each_has_the_event() -> bool:
-        """It may come after the outcome, when two answers race."""
+        # It may come after the outcome, when two answers race.
         events[:] = [each for each in traffic.read("events") if each["operation_id"] in operation_ids]
         return {each["operation_id"] for each in events if each["event"] == event} == operation_ids
 
@@ -74,16 +67,17 @@ def _expect_ends(traffic: Traffic, names: list[str], state: str, event: str) -> 
 def lost_answer(traffic: Traffic, small: bool) -> None:
     """The SPI decides, and its pacs.002 never comes. camt.054 closes each."""
     rounds = 2 if small else 50
-    settled, rejected = _each_kind(traffic, "LOSTANSWER", rounds), _each_kind(traffic, "LOSTREJECTION", rounds)
-    _expect_ends(traffic, settled, "settled", "query_answered")
-    _expect_ends(traffic, rejected, "rejected", "query_answered")
+    settled = _each_kind(traffic, "LOSTANSWER", rounds)
+    rejected = _each_kind(traffic, "LOSTREJECTION", rounds)
+    _expect_ends(traffic, settled, state="settled", event="query_answered")
+    _expect_ends(traffic, rejected, state="rejected", event="query_answered")
 
 
 @drill(hurried())
 def never_arrived(traffic: Traffic, small: bool) -> None:
     """ICOM says 201, and the SPI never sees the order. "No such entry" closes it, but only once it cannot settle."""
     names = _each_kind(traffic, "NEVERARRIVES", 2 if small else 50, incoming=False)
-    events = _expect_ends(traffic, names, "rejected", "not_found")
+    events = _expect_ends(traffic, names, state="rejected", event="not_found")
     traffic.expect(all(traffic.outcomes[name]["cause"] == "not_found" for name in names), "the cause `not_found`")
     asked = Counter(each["operation_id"] for each in events if each["event"] == "query_not_found")
     traffic.expect(min(asked.values(), default=0) > 1, 'an early "no such entry" to close nothing')
@@ -92,15 +86,18 @@ def never_arrived(traffic: Traffic, small: bool) -> None:
 @drill(hurried(stuck_after="10m"))
 def late_answer(traffic: Traffic, small: bool) -> None:
     """The SPI's ACSC comes long after its time limit. No clock has rejected anything meanwhile."""
-    events = _expect_ends(traffic, _each_kind(traffic, "LATEANSWER", 2 if small else 50), "settled", "settled_by_spi")
-    waits = [(e["finished_at"] - e["created_at"]).total_seconds() for e in events if e["event"] == "settled_by_spi"]
-    traffic.expect(min(waits, default=0) * 1000 > traffic.sandbox.options.switches.limit_ms, "each answer to be late")
+    names = _each_kind(traffic, "LATEANSWER", 2 if small else 50)
+    events = _expect_ends(traffic, names, state="settled", event="settled_by_spi")
+    answers = [each for each in events if each["event"] == "settled_by_spi"]
+    waits_s = [(each["finished_at"] - each["created_at"]).total_seconds() for each in answers]
+    traffic.expect(min(waits_s, default=0) * 1000 > traffic.sandbox.options.switches.limit_ms, "each answer to be late")
 
 
 @drill(hurried(partitions=2))
 def racing_evidence(traffic: Traffic, small: bool) -> None:
     """A pacs.002 and a camt.054 come together, and give one `settled`."""
-    _expect_ends(traffic, _each_kind(traffic, "RACING", 4 if small else 100), "settled", "query_answered")
+    names = _each_kind(traffic, "RACING", 4 if small else 100)
+    _expect_ends(traffic, names, state="settled", event="query_answered")
     traffic.expect(not traffic.read("alerts"), "no alert")
 
 
@@ -115,7 +112,7 @@ def restart_while_waiting(traffic: Traffic, small: bool) -> None:
     traffic.expect(not any(name in traffic.outcomes for name in names[-5:]), "operations to be waiting at the kill")
     lose_its_disk(traffic, worker)
     worker.start()
-    _expect_ends(traffic, names, "settled", "query_answered")
+    _expect_ends(traffic, names, state="settled", event="query_answered")
 
 
 @drill(lambda small: Options(workers=2, settings={"partitions": 4}))

@@ -8,30 +8,34 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 
 from cabine.sandbox import rigged
 from cabine.sandbox.drills.registry import flows_again
 from cabine.sandbox.servers.children import Child
+from cabine.sandbox.system import LINK_READY, WORKER_READY
 from cabine.sandbox.traffic import Traffic
-from cabine.streams.topic import CHANGELOG
+from cabine.streams import commit
+from cabine.streams.processor import AnyTopic
+from cabine.streams.topic import CHANGELOG, Output
 
 BROKER_ROLES = ("leader", "group coordinator", "transaction coordinator")
 _FULL_AT_BYTES = 6000
-_OWNS, _JOINED = "owns partitions", "link has joined"
 
 
 @contextmanager
 def pause(traffic: Traffic, figures: dict[str, float], name: str) -> Iterator[None]:
     """Notes the longest pause of the block alone, in seconds. It counts in the whole run's too."""
-    before, traffic.longest_pause_ms = traffic.longest_pause_ms, 0
+    before = traffic.longest_pause_ms
+    traffic.longest_pause_ms = 0
     yield
     figures[name] = max(figures.get(name, 0), traffic.longest_pause_ms / 1000)
     traffic.longest_pause_ms = max(before, traffic.longest_pause_ms)
 
 
 def _active(traffic: Traffic, children: list[Child], about: str, sign: str) -> Child:
-    """Once all are in their group."""
+    """Waits until all are in their group, and returns the one whose last log line with `about` shows `sign`."""
 
     def found() -> list[Child]:
         return [each for each in children if sign in each.last_said(about)]
@@ -42,11 +46,26 @@ def _active(traffic: Traffic, children: list[Child], about: str, sign: str) -> C
 
 def owner(traffic: Traffic) -> Child:
     """The worker that has partition 0."""
-    return _active(traffic, traffic.sandbox.workers, _OWNS, "[0")
+    return _active(traffic, traffic.sandbox.workers, about=WORKER_READY, sign="[0")
 
 
 def active_link(traffic: Traffic) -> Child:
-    return _active(traffic, traffic.sandbox.links, _JOINED, "active")
+    return _active(traffic, traffic.sandbox.links, about=LINK_READY, sign="active")
+
+
+def copies_of(traffic: Traffic, *topics: AnyTopic) -> list[Output]:
+    """Every record of these topics, seals and all, ready to be written again."""
+    lane = traffic.lane
+    return [
+        Output(lane.name(topic), value=record.value, key=record.key, partition=record.partition, headers=record.headers)
+        for topic, record in lane.history(*topics)
+    ]
+
+
+def produce_all(producer: Producer, outputs: list[Output]) -> None:
+    for output in outputs:
+        commit.produce(producer, output)
+    producer.flush()
 
 
 def lose_its_disk(traffic: Traffic, worker: Child) -> None:
@@ -59,7 +78,7 @@ def come_back(traffic: Traffic, child: Child) -> None:
 
 
 def lose_worker(traffic: Traffic) -> Child:
-    """With its disk. Returns it, still dead, once the other has taken over."""
+    """Kills the worker and removes its disk. Returns it, still dead, once the other has taken over."""
     worker = owner(traffic)
     worker.stop()
     lose_its_disk(traffic, worker)
@@ -67,28 +86,35 @@ def lose_worker(traffic: Traffic) -> Child:
     return worker
 
 
+def terminate(traffic: Traffic, child: Child) -> None:
+    """Sends SIGTERM, and waits for the exit while traffic flows."""
+    child.wanted = False
+    child.send(signal.SIGTERM)
+    traffic.wait(lambda: not child.alive, f"{child.name} to stop")
+
+
 def restart_all(traffic: Traffic) -> None:
     sandbox = traffic.sandbox
     # The active ones go last, and so hand over to a process that has just started.
     last = owner(traffic), active_link(traffic)
-    for child in sorted([*sandbox.workers, *sandbox.links], key=last.__contains__):
-        child.wanted = False
-        child.send(signal.SIGTERM)
-        traffic.wait(lambda child=child: not child.alive, f"{child.name} to stop")  # type: ignore[misc]
+    for child in sorted([*sandbox.workers, *sandbox.links], key=lambda each: each in last):
+        terminate(traffic, child)
         traffic.expect(child.stop() == 0, f"{child.name} to exit cleanly: {child.last_words()[-500:]}")
         come_back(traffic, child)
         flows_again(traffic, f"restarting {child.name}")
 
 
 def broker(traffic: Traffic, role: str) -> Child:
-    """The sandbox's internal topics have one partition, so their leaders are the coordinators."""
+    """The broker in that role. The internal topics have one partition here, so their leaders are the coordinators."""
     names = traffic.lane.name(CHANGELOG), "__consumer_offsets", "__transaction_state"
-    name, admin = names[BROKER_ROLES.index(role)], AdminClient(traffic.lane.cluster.client())
+    name = names[BROKER_ROLES.index(role)]
+    admin = AdminClient(traffic.lane.cluster.client())
     return traffic.sandbox.kafka.brokers[admin.list_topics(name, 30).topics[name].partitions[0].leader]
 
 
-def _in_sync(traffic: Traffic) -> None:
-    admin, replicas = AdminClient(traffic.lane.cluster.client()), traffic.sandbox.kafka.replicas
+def _wait_until_in_sync(traffic: Traffic) -> None:
+    admin = AdminClient(traffic.lane.cluster.client())
+    replicas = traffic.sandbox.kafka.replicas
 
     def whole() -> bool:
         traffic.run(0.5)
@@ -103,16 +129,16 @@ def kill_broker(traffic: Traffic, role: str) -> None:
     victim.stop()
     flows_again(traffic, f"the death of the {role}")
     come_back(traffic, victim)
-    _in_sync(traffic)
+    _wait_until_in_sync(traffic)
 
 
 def freeze_broker(traffic: Traffic, role: str) -> None:
-    """Its sockets stay open, so no client is told."""
+    """Stops a broker for a while. Its sockets stay open, so no client is told."""
     victim = broker(traffic, role)
     victim.send(signal.SIGSTOP)
     flows_again(traffic, f"the freezing of the {role}", 120)
     victim.send(signal.SIGCONT)
-    _in_sync(traffic)
+    _wait_until_in_sync(traffic)
 
 
 def kafka_outage(traffic: Traffic, seconds: float) -> None:
@@ -123,12 +149,12 @@ def kafka_outage(traffic: Traffic, seconds: float) -> None:
     for each in brokers:
         each.start()
     traffic.wait(lambda: all(each.ready() for each in brokers), "the brokers to come back", 180)
-    _in_sync(traffic)
+    _wait_until_in_sync(traffic)
     flows_again(traffic, "the outage", 120)
 
 
 def fill_disk(traffic: Traffic) -> Child:
-    """The kernel's limit on a file's size leaves room for the worker's own log, and none for RocksDB's files."""
+    """Limits the size of the worker's files, with room for its log and none for RocksDB's. Returns the worker."""
     worker = owner(traffic)
     worker.empty_log()
     worker.limit_files(_FULL_AT_BYTES)
@@ -140,7 +166,8 @@ def fill_disk(traffic: Traffic) -> Child:
 
 
 def leap_clock(traffic: Traffic, child: Child, leap_s: int) -> None:
-    folder, starts = traffic.sandbox.data_dir(child), child.starts
+    folder = traffic.sandbox.data_dir(child)
+    starts = child.starts
     rigged.set_clock(folder, leap_s)
     traffic.wait(lambda: child.starts > starts and child.said("s from Kafka's"), f"{child.name} to refuse to work")
     flows_again(traffic, f"a leap of {leap_s} s")

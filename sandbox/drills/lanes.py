@@ -4,13 +4,13 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cabine.agents.contracts.actions import Approve, RemainingLimits
+from cabine.agents.contracts.actions import Approve
 from cabine.config import lanes
 from cabine.pix.service_levels import SERVICE_LEVELS
 from cabine.pix.transfers import Context, Payment, Return
 from cabine.sandbox import history, people
 from cabine.sandbox.bank.operators import Operators
-from cabine.sandbox.drills.controls import ACCOUNT, rule_for_racer
+from cabine.sandbox.drills.controls import ACCOUNT, left_for_racer, rule_for_racer
 from cabine.sandbox.drills.registry import drill, expect_pause_under, flows_again
 from cabine.sandbox.load import percentile
 from cabine.sandbox.system import ISPB, SECOND_ISPB, Options
@@ -23,7 +23,7 @@ _TARGETS_MS = SERVICE_LEVELS[0].targets
 
 
 def _within(measured_ms: int | None, most_ms: int) -> bool:
-    """None means that no payment had an outcome."""
+    """Whether a latency met its target. None, for no outcome at all, does not."""
     return measured_ms is not None and measured_ms <= most_ms
 
 
@@ -34,7 +34,8 @@ def _options(small: bool) -> Options:
 
 
 def scale(traffic: Traffic, partitions: int) -> None:
-    sandbox, ispb = traffic.sandbox, traffic.ispb
+    sandbox = traffic.sandbox
+    ispb = traffic.ispb
     status, log = traffic.command(
         "cabine", "lanes", "scale", ispb, "--config", sandbox.config, "--partitions", partitions
     )
@@ -46,8 +47,10 @@ def scale(traffic: Traffic, partitions: int) -> None:
 @contextmanager
 def _nothing_is_forgotten(traffic: Traffic) -> Iterator[None]:
     """Leaves a row of each kind, and a timer, and checks afterwards that they all still work."""
-    transfer, racer = Payment(**people.payment(traffic.random)), Context("racer")
-    paid, credit = traffic.order(transfer), traffic.receive(amount_cents=500)
+    racer = Context(user="racer")
+    transfer = Payment(**people.payment(traffic.random))
+    paid = traffic.order(transfer)
+    credit = traffic.receive(amount_cents=500)
     spent = traffic.pay(context=racer, amount_cents=70_00, **ACCOUNT)
     held = [traffic.pay(context=racer, amount_cents=200_00) for _ in range(10)]
     with Operators(traffic) as operators:
@@ -59,9 +62,10 @@ def _nothing_is_forgotten(traffic: Traffic) -> Iterator[None]:
         traffic.client.submit(paid, transfer, wall_clock())
         for name, key in holds.items():
             operators.give(Approve(name), operation_key=key)
-        states = {traffic.outcome(name)["state"] for name in (*held, *stuck, traffic.order(Return(500, credit)))}
+        returned = traffic.order(Return(500, credit))
+        states = {traffic.outcome(name)["state"] for name in (*held, *stuck, returned)}
         traffic.expect(states == {"settled"}, f"what was held, stuck or returned to settle, not {states}")
-        left = operators.do(RemainingLimits(payer_branch="1", **ACCOUNT)).get("remaining_cents", {}).get("rule race")
+        left = left_for_racer(operators)
         traffic.expect(left == 930_00, f"the day's limit to be remembered, but {left} is left")
 
 
@@ -74,11 +78,12 @@ def rescale_(traffic: Traffic, small: bool) -> None:
     expect_pause_under(traffic, 10, small=small)
 
 
-@drill(lambda small: _options(True))
+@drill(lambda small: _options(small=True))
 def rescale_million(traffic: Traffic, small: bool) -> Json:
     """A million operations are imported, which delays no payment. Then 2 to 8 partitions, with a short pause."""
-    count, since = 5000 if small else 1_000_000, len(traffic.latencies_ms)
-    traffic.flow(50, 25)
+    count = 5000 if small else 1_000_000
+    since = len(traffic.latencies_ms)
+    traffic.flow(outgoing=50, incoming=25)
     history.store(traffic, count)
     p99_ms = percentile(traffic.latencies_ms[since:], 0.99)
     quick = _within(p99_ms, _TARGETS_MS[95])
@@ -108,7 +113,7 @@ def noisy_lane(traffic: Traffic, small: bool) -> Json:
     sandbox = traffic.sandbox
     with Traffic(sandbox, sandbox.options.lanes[1], seed=2) as noisy:
         sandbox.switch(down_for=[noisy.ispb])
-        noisy.flow(300 if small else 1000, 0, 3 if small else 15)
+        noisy.flow(outgoing=300 if small else 1000, incoming=0, seconds=3 if small else 15)
         since = len(traffic.latencies_ms)
         with traffic.alongside(noisy):
             traffic.run(4 if small else 16)

@@ -74,7 +74,8 @@ def _zombie_options(small: bool) -> Options:
 @drill(_zombie_options)
 def zombie_link(traffic: Traffic, small: bool) -> None:
     """A link freezes just before a POST, is replaced, and wakes long after. Nothing that was rejected settles."""
-    sandbox, timing = traffic.sandbox, traffic.sandbox.settings.lanes[traffic.ispb].timing.resolved()
+    sandbox = traffic.sandbox
+    timing = sandbox.settings.lanes[traffic.ispb].timing.resolved()
     [zombie] = sandbox.links
     credit = traffic.outcome(traffic.receive())["operation_id"]
     traffic.drain()
@@ -102,5 +103,5 @@ def zombie_link(traffic: Traffic, small: bool) -> None:
     states = [traffic.outcome(name)["state"] for name in patient]
     traffic.expect(states == ["settled"] * 2, f"the zombie's late POST to settle those two, not {states}")
     flows_again(traffic, "the zombie's return")
-    late = {each["id"]: each["state"] for each in sandbox.control(f"/ledger/{traffic.ispb}")["entries"]}
+    late = {each["id"]: each["state"] for each in traffic.ledger()["entries"]}
     traffic.expect(late.get(traffic.outcome(urgent)["operation_id"]) == "rejected", "the SPI to refuse the third")

@@ -7,37 +7,38 @@ from typing import Any
 from cabine.pix.transfers import Return
 from cabine.sandbox import history
 from cabine.sandbox.drills import faults
-from cabine.sandbox.drills.registry import all_settle, drill, expect_pause_under, flows_again
+from cabine.sandbox.drills.registry import all_settle, drill, expect_pause_under, flows_again, usual_rate
 from cabine.sandbox.drills.worker import PATIENT
 from cabine.sandbox.load import percentile
 from cabine.sandbox.system import Options
 from cabine.sandbox.traffic import Json, Traffic
 from cabine.streams.clock import wall_clock
 
-HOUR_S, YEAR_S = 3600, 365 * 86_400
+HOUR_S = 3600
+YEAR_S = 365 * 86_400
 
 
 def redundant(**more: Any) -> Options:
-    """One partition, so that a pause of its owner is a pause of all."""
+    """Two workers and two links. There is one partition, so that a pause of its owner is a pause of all."""
     return replace(Options(workers=2, links=2, settings=PATIENT), **more)
 
 
 @drill(lambda small: redundant(links=1))
 def failover(traffic: Traffic, small: bool) -> Json:
     """With a million operations stored, the worker and its disk go. Its standby takes over."""
-    count, figures = 3000 if small else 1_000_000, dict[str, float]()
-    traffic.flow(20, 10)
+    count = 3000 if small else 1_000_000
+    traffic.flow(outgoing=20, incoming=10)
     history.store(traffic, count)
-    traffic.flow(40 if small else 150, 20 if small else 75)
+    traffic.flow(outgoing=usual_rate(small), incoming=usual_rate(small) / 2)
     traffic.run(1 if small else 5)
     worker = faults.lose_worker(traffic)
     started_at = wall_clock()
     faults.come_back(traffic, worker)
-    figures["rebuilt_in_s"] = (wall_clock() - started_at) / 1000
+    rebuilt_in_s = (wall_clock() - started_at) / 1000
     flows_again(traffic, "the empty worker's return")
     all_settle(traffic)
     expect_pause_under(traffic, 10, small=small)
-    return {"stored": count} | figures
+    return {"stored": count, "rebuilt_in_s": rebuilt_in_s}
 
 
 @drill(lambda small: redundant())
@@ -61,12 +62,17 @@ def kill_broker(traffic: Traffic, small: bool) -> Json:
             faults.kill_broker(traffic, role)
     longest_s = traffic.longest_pause_ms / 1000
     expect_pause_under(traffic, 10, small=small)
-    frozen, slowest_s = dict[str, float](), max(traffic.latencies_ms) / 1000
+    slowest_s = max(traffic.latencies_ms) / 1000
+    frozen: dict[str, float] = {}
     for role in () if small else faults.BROKER_ROLES:
         with faults.pause(traffic, frozen, role):
             faults.freeze_broker(traffic, role)
-    killed = {"longest_pause_s": longest_s, "pauses_s": pauses, "slowest_after_a_kill_s": slowest_s}
-    return killed | {"frozen_pause_s": max(frozen.values(), default=None)}
+    return {
+        "longest_pause_s": longest_s,
+        "pauses_s": pauses,
+        "slowest_after_a_kill_s": slowest_s,
+        "frozen_pause_s": max(frozen.values(), default=None),
+    }
 
 
 @drill(lambda small: Options(brokers=1) if small else redundant(brokers=3, settings={}))
@@ -91,7 +97,8 @@ def disk_full(traffic: Traffic, small: bool) -> None:
 def clock_jump(traffic: Traffic, small: bool) -> None:
     """The clock of a worker, or of the link, leaps by an hour or a year. It stops, and its replica takes over."""
     leaps = [(faults.owner, YEAR_S), (faults.active_link, -HOUR_S)]
-    leaps += [] if small else [(faults.owner, -HOUR_S), (faults.owner, HOUR_S), (faults.active_link, HOUR_S)]
+    if not small:
+        leaps += [(faults.owner, -HOUR_S), (faults.owner, HOUR_S), (faults.active_link, HOUR_S)]
     credit = traffic.receive(amount_cents=500)
     for whose, leap_s in leaps:
         faults.leap_clock(traffic, whose(traffic), leap_s)
@@ -103,15 +110,16 @@ def clock_jump(traffic: Traffic, small: bool) -> None:
 @drill(lambda small: Options(settings={"timing": {"credit_deadline": "2s" if small else "5s"}}))
 def slow_core(traffic: Traffic, small: bool) -> Json:
     """The core's credit check is slow, and then too slow. Only the credits that it misses are refused."""
-    deadline_ms, seconds = (2000, 2) if small else (5000, 20)
-    faults.slow_core(traffic, deadline_ms // 2 - 500, seconds)
+    deadline_ms = 2000 if small else 5000
+    seconds = 2 if small else 20
+    faults.slow_core(traffic, delay_ms=deadline_ms // 2 - 500, seconds=seconds)
     all_settle(traffic)
-    traffic.flow(40 if small else 150, 0)
+    traffic.flow(outgoing=usual_rate(small), incoming=0)
     since = len(traffic.latencies_ms)
     traffic.sandbox.control("/core", {"delay_ms": 2 * deadline_ms})
     late = traffic.originate([traffic.incoming_payment(wall_clock(), {}) for _ in range(20 if small else 1000)])
     codes = {traffic.outcome(name).get("code") for name in late}
-    faults.slow_core(traffic, 2 * deadline_ms, seconds)
+    faults.slow_core(traffic, delay_ms=2 * deadline_ms, seconds=seconds)
     flows_again(traffic, "the core's recovery")
     traffic.drain()
     traffic.expect(codes == {"AB09"}, f"AB09 for each credit that the core missed, not {codes}")

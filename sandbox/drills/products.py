@@ -9,13 +9,27 @@ from cabine.pix.time import HOUR, SECOND
 from cabine.pix.transfers import Context, Return
 from cabine.sandbox import people
 from cabine.sandbox.bank.operators import Operators
-from cabine.sandbox.drills.registry import drill
+from cabine.sandbox.drills.registry import count_causes, drill
 from cabine.sandbox.drills.worker import PATIENT, kill_at
 from cabine.sandbox.system import INDIRECT_ISPB, ISPB, SECOND_ISPB, Options
 from cabine.sandbox.traffic import Json, Traffic
 from cabine.streams.clock import wall_clock
 
 _FUNDS_CENTS = 100_00
+_BOOK_TRANSFER_CENTS = 7
+
+
+def _report_book_transfer(traffic: Traffic) -> None:
+    """Reports a payment from the lane's own customer to the indirect participant's, and checks the SPI's receipt."""
+    between = people.payment(
+        traffic.random, receiver_ispb=INDIRECT_ISPB, payer_ispb=traffic.ispb, amount_cents=_BOOK_TRANSFER_CENTS
+    )
+    del between["payer_name"], between["description"]
+    now = wall_clock()
+    name = ids.mint_operation_id("E", traffic.ispb, now, traffic.random.randbytes(11))
+    reported = traffic.instruct("BookTransfer", settled_at=now, end_to_end_id=name, **between)
+    receipt = traffic.notice(instruction_id=reported, message="camt.025")
+    traffic.expect(receipt["body"]["status"] == "ACPT", "the SPI to accept the report of a book transfer")
 
 
 @drill(lambda small: Options(workers=2, settings=PATIENT | {"partitions": 4}, rigged=True))
@@ -24,10 +38,13 @@ def indirect(traffic: Traffic, small: bool) -> Json:
     count = 150 if small else 1500
     with Operators(traffic) as operators:
         operators.do(RegisterParticipant(INDIRECT_ISPB, documents.with_check_digits(f"{INDIRECT_ISPB}0001")))
-        registered = lambda: operators.views("participant").get(INDIRECT_ISPB, {}).get("standing") == "active"  # noqa: E731
-        traffic.wait(registered, "the SPI to confirm the participant")
+        traffic.wait(
+            lambda: operators.views("participant").get(INDIRECT_ISPB, {}).get("standing") == "active",
+            "the SPI to confirm the participant",
+        )
         operators.do(FundParticipant(INDIRECT_ISPB, _FUNDS_CENTS))
         credits = [traffic.receive(receiver_ispb=INDIRECT_ISPB, amount_cents=100) for _ in range(20)]
+        # Which way each operation moves the position, if it settles.
         signs = dict.fromkeys(credits, 1)
         traffic.wait(lambda: all(name in traffic.outcomes for name in credits), "its credits to settle")
         for number in range(count):
@@ -39,19 +56,14 @@ def indirect(traffic: Traffic, small: bool) -> Json:
         kill_at(traffic, traffic.sandbox.workers[0], "offsets_sent")
         traffic.sandbox.workers[0].start()
         outcomes = {name: traffic.outcome(name) for name in signs}
-        between = people.payment(traffic.random, receiver_ispb=INDIRECT_ISPB, payer_ispb=traffic.ispb, amount_cents=7)
-        del between["payer_name"], between["description"]
-        now = wall_clock()
-        name = ids.mint_operation_id("E", traffic.ispb, now, traffic.random.randbytes(11))
-        reported = traffic.instruct("BookTransfer", settled_at=now, end_to_end_id=name, **between)
-        receipt = traffic.notice(instruction_id=reported, message="camt.025")
-        traffic.expect(receipt["body"]["status"] == "ACPT", "the SPI to accept the report of a book transfer")
+        _report_book_transfer(traffic)
         operators.do(SuspendParticipant(INDIRECT_ISPB))
         last = traffic.outcome(traffic.pay(payer_ispb=INDIRECT_ISPB, amount_cents=1))
         traffic.expect(last["cause"] == "suspended", "a suspended participant not to pay")
     moved = sum(signs[name] * each["amount_cents"] for name, each in outcomes.items() if each["state"] == "settled")
     lines = [each for each in traffic.read("positions") if each["participant"] == INDIRECT_ISPB]
-    expected, balance = _FUNDS_CENTS + moved + 7, lines[-1]["balance_cents"]
+    expected = _FUNDS_CENTS + moved + _BOOK_TRANSFER_CENTS
+    balance = lines[-1]["balance_cents"]
     traffic.expect(balance == expected == sum(each["amount_cents"] for each in lines), f"{expected}, not {balance}")
     traffic.expect(min(each["balance_cents"] for each in lines) >= 0, "the position never to be overdrawn")
     traffic.expect(any(each["cause"] == "position" for each in outcomes.values()), "the position to run out")
@@ -66,14 +78,15 @@ _BY_DAY = {"icom": {"secondary": {"buckets": [{"capacity": 350, "refill_per_seco
 def scheduled(traffic: Traffic, small: bool) -> Json:
     """Scheduled payments wait through a worker's death, and go by the secondary channel. Cancelled ones never go."""
     send_at = wall_clock() + (10 if small else 20) * SECOND
-    names = [traffic.pay(send_at, Context(send_at=send_at), priority="PAGAGD") for _ in range(60 if small else 1200)]
+    context = Context(send_at=send_at)
+    names = [traffic.pay(due_at=send_at, context=context, priority="PAGAGD") for _ in range(60 if small else 1200)]
     with Operators(traffic) as operators:
         cancelled = list(operators.holds(len(names)).items())[:10]
         for name, key in cancelled:
             operators.do(Cancel(name), operation_key=key)
     kill_at(traffic, traffic.sandbox.workers[0], "offsets_sent")
     traffic.sandbox.workers[0].start()
-    causes = Counter(each["cause"] or each["state"] for each in (traffic.outcome(name, 120) for name in names))
+    causes = count_causes(traffic, names, timeout_s=120)
     traffic.expect(causes == {"settled": len(names) - 10, "cancelled": 10}, f"ten to be cancelled, not {dict(causes)}")
     others = traffic.receive(priority="PAGAGD"), traffic.pay(priority="PAGFRD")
     traffic.expect({traffic.outcome(name)["state"] for name in others} == {"settled"}, "each priority to settle")
@@ -88,14 +101,15 @@ def scheduled(traffic: Traffic, small: bool) -> Json:
 def automatico(traffic: Traffic, small: bool) -> None:
     """Two lanes authorise a recurrence, pay one charge, schedule another five days ahead, and cancel what is left."""
     with Traffic(traffic.sandbox, traffic.sandbox.options.lanes[1], seed=2) as shop, traffic.alongside(shop):
-        now, customer = wall_clock(), people.payment(traffic.random, payer_ispb=traffic.ispb, receiver_ispb=shop.ispb)
+        now = wall_clock()
+        customer = people.payment(traffic.random, payer_ispb=traffic.ispb, receiver_ispb=shop.ispb)
         today = brasilia.day_of(now)
 
         def of(*names: str) -> Json:
             return {name: customer[name] for name in names}
 
         def exchange(sender: Traffic, body: str, message: str, **fields: object) -> Json:
-            """What the other lane's core gets."""
+            """Sends an instruction, and returns the notice that the other lane's core gets."""
             queued = traffic.notice(sender, instruction_id=sender.instruct(body, **fields), message=message)
             traffic.expect(queued["state"] == "queued", f"the {message} to be taken, but {queued['detail']}")
             return traffic.notice(shop if sender is traffic else traffic, id=queued["id"], message=message)
@@ -126,14 +140,19 @@ def automatico(traffic: Traffic, small: bool) -> None:
             charges.append(named)
         paid, dropped = charges
         context = Context(send_at=wall_clock() + SECOND)
-        order_id = traffic.pay(None, context, priority="PAGAGD", initiation_form="AUTO", **customer | paid)
-        outcome, credit = traffic.outcome(order_id), paid["end_to_end_id"]
+        order_id = traffic.pay(
+            due_at=None, context=context, priority="PAGAGD", initiation_form="AUTO", **customer | paid
+        )
+        outcome = traffic.outcome(order_id)
+        credit = paid["end_to_end_id"]
         traffic.expect((outcome["state"], outcome["operation_id"]) == ("settled", credit), f"it to settle: {outcome}")
         traffic.wait(lambda: shop.outcomes.get(credit, {}).get("state") == "settled", "the shop to be credited")
 
         # The drill cannot wait for the later one, so it only sees that the payer's lane takes its order.
         context = Context(send_at=brasilia.midnight(later_day) + 6 * HOUR)
-        order_id = traffic.pay(None, context, priority="PAGAGD", initiation_form="AUTO", **customer | dropped)
+        order_id = traffic.pay(
+            due_at=None, context=context, priority="PAGAGD", initiation_form="AUTO", **customer | dropped
+        )
         with Operators(traffic) as operators:
             for name, key in operators.holds(1).items():
                 operators.do(Cancel(name), operation_key=key)

@@ -11,6 +11,11 @@ from cabine.sandbox.traffic import Json, Traffic
 Script = Callable[[Traffic, bool], Json | None]
 
 
+def usual_rate(small: bool) -> int:
+    """Orders a second. Half as many payments come in."""
+    return 40 if small else 150
+
+
 @dataclass(frozen=True)
 class Drill:
     name: str
@@ -19,8 +24,8 @@ class Drill:
     script: Script
 
     def run(self, traffic: Traffic, small: bool) -> Json:
-        rate = 40 if small else 150
-        traffic.flow(rate, rate / 2)
+        rate = usual_rate(small)
+        traffic.flow(outgoing=rate, incoming=rate / 2)
         traffic.wait(lambda: len(traffic.outcomes) >= rate / 2, "payments to flow before the fault")
         figures = self.script(traffic, small) or {}
         return {"drill": self.name} | traffic.finish() | figures
@@ -30,7 +35,7 @@ DRILLS: dict[str, Drill] = {}
 
 
 def drill(options: Callable[[bool], Options] = lambda small: Options()) -> Callable[[Script], Script]:
-    """The function's name is the drill's, and its docstring's first line the summary."""
+    """Declares a drill. The function's name is the drill's, and its docstring's first line the summary."""
 
     def register(script: Script) -> Script:
         name = script.__name__.rstrip("_").replace("_", "-")
@@ -44,6 +49,12 @@ def flows_again(traffic: Traffic, after: str, timeout_s: float = 60) -> None:
     """Waits for the outcomes of payments that are made only now, each way."""
     names = [traffic.pay() for _ in range(8)] + [traffic.receive()]
     traffic.wait(lambda: all(name in traffic.outcomes for name in names), f"payments to flow after {after}", timeout_s)
+
+
+def count_causes(traffic: Traffic, names: list[str], timeout_s: float = 60) -> Counter[str]:
+    """Waits for each outcome, and counts them by their cause or, where there is none, their state."""
+    outcomes = (traffic.outcome(name, timeout_s) for name in names)
+    return Counter(each.get("cause") or each["state"] for each in outcomes)
 
 
 def expect_pause_under(traffic: Traffic, most_s: int, *, small: bool) -> None:

@@ -16,9 +16,7 @@ from cabine.sandbox.drills.registry import drill, flows_again
 from cabine.sandbox.flow import Flow
 from cabine.sandbox.system import Options
 from cabine.sandbox.traffic import Json, Traffic
-from cabine.streams import commit
 from cabine.streams.clock import wall_clock
-from cabine.streams.topic import Output
 from cabine.tools.order_files import order_file
 
 
@@ -26,12 +24,6 @@ def _options(small: bool) -> Options:
     options = hurried("10s")(small)
     options.brokers = 1
     return options
-
-
-def _mirror(traffic: Traffic) -> list[Output]:
-    lane = traffic.lane
-    found = lane.history(topics.settled, topics.rejected)
-    return [Output(lane.name(topic), each.value, each.key, each.partition, each.headers) for topic, each in found]
 
 
 def _recover(traffic: Traffic, *arguments: object) -> Json:
@@ -43,34 +35,38 @@ def _recover(traffic: Traffic, *arguments: object) -> Json:
 @drill(_options)
 def lose_site(traffic: Traffic, small: bool) -> Json:
     """Kafka, the worker and the link go for good, and the mirror is seconds behind. Nothing is paid twice."""
-    sandbox, sent = traffic.sandbox, dict[str, Transfer]()
-    [worker], [link] = sandbox.workers, sandbox.links
+    sandbox = traffic.sandbox
+    [worker] = sandbox.workers
+    [link] = sandbox.links
+    # The core's own record of the orders that the mirror misses.
+    sent: dict[str, Transfer] = {}
+
+    def order(transfer: Transfer) -> str:
+        order_id = traffic.order(transfer)
+        sent[order_id] = transfer
+        return order_id
+
     old_credit = traffic.receive(amount_cents=500)
     traffic.order(Return(200, traffic.outcome(old_credit)["operation_id"]))
     traffic.drain()
-    mirror = _mirror(traffic)
+    mirror = faults.copies_of(traffic, topics.settled, topics.rejected)
 
     # What follows is never mirrored. The core knows its own orders, whatever became of them.
-    lost_return = Return(100, old_credit)
-    lost_return_order = traffic.order(lost_return)
-    sent[lost_return_order] = lost_return
+    lost_return_order = order(Return(100, old_credit))
     settled_return = traffic.outcome(lost_return_order)
     traffic.expect(settled_return["state"] == "settled", "a partial return to settle before the site is lost")
     lost_credit = traffic.receive(amount_cents=300)
     traffic.outcome(lost_credit)
-    return_of_lost_credit = Return(100, lost_credit)
-    sent[traffic.order(return_of_lost_credit)] = return_of_lost_credit
+    order(Return(100, lost_credit))
     traffic.arriving = Flow(20 if small else 75)
     for _ in range(40 if small else 750):
-        transfer = Payment(**people.payment(traffic.random))
-        sent[traffic.order(transfer)] = transfer
+        order(Payment(**people.payment(traffic.random)))
         traffic.run(0.02 if small else 0.005)
     traffic.arriving = None
     for child in (link, worker):
         child.stop()
     for _ in range(10):
-        transfer = Payment(**people.payment(traffic.random))
-        sent[traffic.order(transfer)] = transfer
+        order(Payment(**people.payment(traffic.random)))
     traffic.__exit__()
     sandbox.kafka.__exit__()
     faults.lose_its_disk(traffic, worker)
@@ -78,10 +74,7 @@ def lose_site(traffic: Traffic, small: bool) -> Json:
 
     sandbox.kafka.__enter__()
     lanes.create(sandbox.settings, traffic.ispb)
-    producer = Producer(traffic.lane.cluster.producer())
-    for output in mirror:
-        commit.produce(producer, output)
-    producer.flush()
+    faults.produce_all(Producer(traffic.lane.cluster.producer()), mirror)
     # From here the drill believes only the second site.
     traffic.outcomes.clear()
     traffic.connect()
@@ -91,7 +84,7 @@ def lose_site(traffic: Traffic, small: bool) -> Json:
     traffic.until(lambda: wall_clock() > lost_at + sandbox.options.switches.limit_ms + 1000)
 
     file = sandbox.folder / "recent-orders.jsonl"
-    file.write_text("\n".join(json.dumps(order_file.as_row(*order)) for order in sent.items()))
+    file.write_text("\n".join(json.dumps(order_file.as_row(*each)) for each in sent.items()))
     gap = _recover(traffic, "statement", file)
     traffic.expect(gap.get("orders") and gap.get("credits"), "payments each way to be missing from the mirror")
     # The worst that a core can do: every order again, as new, in another minute.
@@ -109,8 +102,8 @@ def lose_site(traffic: Traffic, small: bool) -> Json:
     flows_again(traffic, "the recovery")
 
     # Only what settled is recovered, so a credit that timed out as the site fell gets no record.
-    entries = sandbox.control(f"/ledger/{traffic.ispb}")["entries"]
-    timed_out = {e["id"] for e in entries if (e["direction"], e["state"]) == ("incoming", "rejected")}
+    incoming = [entry for entry in traffic.ledger()["entries"] if entry["direction"] == "incoming"]
+    timed_out = {entry["id"] for entry in incoming if entry["state"] == "rejected"}
     traffic.write_off(timed_out - traffic.outcomes.keys())
     return {
         "mirrored": rebuilt.get("operations"),

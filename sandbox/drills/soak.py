@@ -14,6 +14,8 @@ from cabine.streams.clock import wall_clock
 
 
 def _mix(traffic: Traffic, random: Random, small: bool) -> dict[str, Callable[[], object]]:
+    """Each fault that the soak may pick, by name."""
+
     def kill_link() -> None:
         link = faults.active_link(traffic)
         link.stop()
@@ -43,7 +45,7 @@ def _mix(traffic: Traffic, random: Random, small: bool) -> dict[str, Callable[[]
         "zombie-link": partial(freeze, faults.active_link),
         "disk-full": partial(faults.fill_disk, traffic),
         "clock-jump": leap,
-        "slow-core": lambda: faults.slow_core(traffic, random.randrange(8000), 2 if small else 10),
+        "slow-core": lambda: faults.slow_core(traffic, delay_ms=random.randrange(8000), seconds=2 if small else 10),
         "kafka-outage": lambda: faults.kafka_outage(traffic, 2 if small else random.randrange(10, 61)),
         **({} if small else of_one_broker),
     }
@@ -52,11 +54,15 @@ def _mix(traffic: Traffic, random: Random, small: bool) -> dict[str, Callable[[]
 @drill(lambda small: redundant(brokers=1 if small else 3, rigged=True, settings={}))
 def soak(traffic: Traffic, small: bool) -> Json:
     """Thirty minutes of all these faults, in a seeded order, under 300 payments a second and the default timings."""
-    seed = traffic.seed
-    random, pauses, happened = Random(seed), dict[str, float](), list[str]()
-    mix, started_at = _mix(traffic, random, small), wall_clock()
-    traffic.flow(*(40, 20) if small else (200, 100))
-    while wall_clock() - started_at < (15_000 if small else 30 * 60_000) and not traffic.problems:
+    random = Random(traffic.seed)
+    mix = _mix(traffic, random, small)
+    pauses: dict[str, float] = {}
+    happened: list[str] = []
+    duration_ms = 15_000 if small else 30 * 60_000
+    rate = 40 if small else 200
+    started_at = wall_clock()
+    traffic.flow(outgoing=rate, incoming=rate / 2)
+    while wall_clock() - started_at < duration_ms and not traffic.problems:
         # Every kind comes once before any comes twice.
         name = random.choice([each for each in mix if happened.count(each) <= len(happened) // len(mix)])
         happened.append(name)
@@ -65,4 +71,4 @@ def soak(traffic: Traffic, small: bool) -> Json:
             traffic.run(random.uniform(0, 1) if small else random.uniform(5, 20))
     seconds = (wall_clock() - started_at) // 1000
     traffic.drain(600)
-    return {"seed": seed, "seconds": seconds, "faults": len(happened), "pauses_s": pauses}
+    return {"seed": traffic.seed, "seconds": seconds, "faults": len(happened), "pauses_s": pauses}

@@ -8,7 +8,6 @@ import httpx
 from cabine.agents.contracts.actions import CheckBalance, FetchStatement, ReleaseOrphan, RequestLiquidity
 from cabine.pix import brasilia
 from cabine.pix.transfers import Return
-from cabine.sandbox import people
 from cabine.sandbox.bank.operators import Operators
 from cabine.sandbox.drills.registry import drill
 from cabine.sandbox.system import Options
@@ -29,7 +28,7 @@ class _Books:
         assert sandbox.settings.api is not None
         token = Principals(sandbox.settings, sandbox.settings.api).issue_token("operator")
         self._traffic = traffic
-        self._desk = operators
+        self._operators = operators
         self._first_day = brasilia.day_of(wall_clock())
         self._api = httpx.Client(
             base_url=f"{sandbox.api_url}/v1/lanes/{traffic.ispb}/lists/",
@@ -59,7 +58,7 @@ class _Books:
             return next((each for each in self.rows("statements") if each["day"] == str(day)), {})
 
         before = statement().get("at")
-        result = self._desk.do(FetchStatement(day))
+        result = self._operators.do(FetchStatement(day))
         self._traffic.expect(result["state"] == "done", f"the statement to be read, but got {result}")
         self._traffic.wait(
             lambda: (now := statement()).get("at") != before and now["differences"] is not None,
@@ -81,14 +80,7 @@ def _rejected(traffic: Traffic, name: str) -> str:
 
 
 def _return_to_us(traffic: Traffic, end_to_end_id: str, amount_cents: int) -> str:
-    fields = {
-        "end_to_end_id": end_to_end_id,
-        "amount_cents": amount_cents,
-        "payer_ispb": people.OTHER_BANK,
-        "receiver_ispb": traffic.ispb,
-        "return_reason": "MD06",
-    }
-    return traffic.originate([fields])[0]
+    return traffic.originate([traffic.incoming_return(end_to_end_id, amount_cents)])[0]
 
 
 def _ordinary_day(traffic: Traffic, operators: Operators) -> None:

@@ -22,7 +22,7 @@ PATIENT = {"timing": {"credit_deadline": "30s"}}
 
 
 def kill_at(traffic: Traffic, worker: Child, step: str) -> None:
-    """Leaves the worker dead."""
+    """Has the worker die after that step of a commit, and leaves it dead."""
     worker.wanted = False
     rigged.set_trap(traffic.sandbox.data_dir(worker), step, signal.SIGKILL)
     traffic.wait(lambda: not worker.alive, f"the worker to die after `{step}`")
@@ -60,14 +60,19 @@ def lose_disk(traffic: Traffic, small: bool) -> None:
 def zombie_worker(traffic: Traffic, small: bool) -> None:
     """A worker freezes inside a commit, is replaced, and then wakes and tries to finish it."""
     zombie, other = traffic.sandbox.workers
-    for step in ("handled",) if small else ("handled", "produced", "offsets_sent", "committed"):
-        takeovers, starts = other.said("owns partitions [0, 1]"), zombie.starts
+
+    def freeze_and_wake(step: str) -> None:
+        takeovers = other.said("owns partitions [0, 1]")
+        starts = zombie.starts
         rigged.set_trap(traffic.sandbox.data_dir(zombie), step, signal.SIGSTOP)
-        traffic.wait(lambda n=takeovers: other.said("owns partitions [0, 1]") > n, "the other worker to take over")  # type: ignore[misc]
+        traffic.wait(lambda: other.said("owns partitions [0, 1]") > takeovers, "the other worker to take over")
         flows_again(traffic, "the takeover")
         zombie.send(signal.SIGCONT)
         if step != "committed":
-            traffic.wait(lambda n=starts: zombie.starts > n, "Kafka to refuse the zombie's commit")  # type: ignore[misc]
+            traffic.wait(lambda: zombie.starts > starts, "Kafka to refuse the zombie's commit")
+
+    for step in ("handled",) if small else ("handled", "produced", "offsets_sent", "committed"):
+        freeze_and_wake(step)
         traffic.run(1)
         flows_again(traffic, "the zombie's return")
         traffic.wait(zombie.ready, "the zombie to rejoin")
@@ -77,7 +82,8 @@ def zombie_worker(traffic: Traffic, small: bool) -> None:
 @drill()
 def poison(traffic: Traffic, small: bool) -> None:
     """Garbage on `orders` and from ICOM is parked, and the payments around it settle."""
-    client, producer = traffic.client, Producer(traffic.lane.cluster.producer())
+    client = traffic.client
+    producer = Producer(traffic.lane.cluster.producer())
     transfer = Payment(**people.payment(traffic.random))
     signed = client.signed("poison", transfer, wall_clock())
     genuine = next(each["xml"] for each in traffic.read("archive") if each["direction"] == "incoming")

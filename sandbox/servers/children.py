@@ -22,7 +22,7 @@ _candidates = (10_000 + number % 22_000 for number in count(os.getpid() * 997))
 
 
 def free_port() -> int:
-    """Below the range that the kernel gives to clients, so that none takes it while its server restarts."""
+    """An unused port. It is below the kernel's range for clients, so that none takes it while its server restarts."""
     while True:
         port = next(_candidates)
         with socket.socket() as probe:
@@ -39,8 +39,13 @@ def _die_with_parent() -> None:
 
 
 class Child:
+    """A program that can be started many times, with one log. It is ready once it has logged `ready_line`."""
+
     def __init__(self, name: str, command: list[str], folder: Path, ready_line: str) -> None:
-        self.name, self.command, self.log, self._ready_line = name, command, folder / f"{name}.log", ready_line
+        self.name = name
+        self.command = command
+        self.log = folder / f"{name}.log"
+        self._ready_line = ready_line
         self.starts = 0
         self.environment: dict[str, str] = {}
         self._file_limit = resource.RLIM_INFINITY
@@ -68,7 +73,7 @@ class Child:
             self.limit_files(self._file_limit)
 
     def limit_files(self, size: int = resource.RLIM_INFINITY) -> None:
-        """The kernel refuses to let any file of this process, or of its next lives, grow past `size`."""
+        """Has the kernel refuse to let any file of this process grow past `size`. It holds after a restart too."""
         self._file_limit = size
         with suppress(ProcessLookupError):
             resource.prlimit(self.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
@@ -83,7 +88,7 @@ class Child:
         return self._process is not None and self._process.poll() is None
 
     def said(self, text: str) -> int:
-        """How often this life of the process has logged `text`."""
+        """How often the process has logged `text` since it last started."""
         return self._logged().count(text)
 
     def last_said(self, text: str) -> str:
@@ -108,6 +113,7 @@ class Child:
             raise UserError(f"{self.name} did not start. Its log ends:\n{self.last_words()}")
 
     def last_words(self) -> str:
+        """The end of the log, across restarts."""
         return self.log.read_text(errors="replace")[-3000:]
 
     def send(self, number: int) -> None:
@@ -115,6 +121,7 @@ class Child:
             self._process.send_signal(number)
 
     def stop(self, number: int = signal.SIGKILL) -> int | None:
+        """Sends the signal, waits for the exit, and returns its status."""
         self.wanted = False
         self.send(number)
         return self._process.wait() if self._process else None

@@ -6,7 +6,7 @@ import secrets
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from confluent_kafka.admin import AdminClient, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 
@@ -24,17 +24,25 @@ _JVM = ["-Xms256m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-X
 _QUICK_RETENTION = {"log.initial.task.delay.ms": 0, "log.retention.check.interval.ms": 200}
 
 
+class _Ports(NamedTuple):
+    client: int
+    controller: int
+
+
 class Kafka:
     def __init__(self, folder: Path, brokers: int = 1, secure: bool = False, quick_retention: bool = False) -> None:
         """A secure one takes clients over TLS alone, by SCRAM or by certificate, and allows only what ACLs do.
 
         With `quick_retention`, it looks for expired records several times a second, instead of every five minutes.
         """
-        self.folder, self.replicas, self.secure = folder, brokers, secure
+        self.folder = folder
+        self.replicas = brokers
+        self.secure = secure
         self._quick_retention = quick_retention
-        self._ports = [(free_port(), free_port()) for _ in range(brokers)]
-        self.bootstrap = ",".join(f"{HOST}:{port}" for port, _ in self._ports)
-        self.ca, self.mutual_tls_bootstrap = folder / "kafka-ca.pem", f"{HOST}:{free_port()}"
+        self._ports = [_Ports(client=free_port(), controller=free_port()) for _ in range(brokers)]
+        self.bootstrap = ",".join(f"{HOST}:{ports.client}" for ports in self._ports)
+        self.mutual_tls_bootstrap = f"{HOST}:{free_port()}"
+        self.ca = folder / "kafka-ca.pem"
         if secure:
             self.authority = Authority()
             self.authority.root.save(folder, self.ca.stem)
@@ -79,7 +87,8 @@ class Kafka:
         return Cluster(self.bootstrap, credentials.kafka_security(self.settings(user)))
 
     def add_users(self, users: list[str]) -> None:
-        admin, scram = AdminClient(self.cluster().client()), ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
+        admin = AdminClient(self.cluster().client())
+        scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, iterations=4096)
         for user in users:
             self.password_file(user).write_text(password := secrets.token_hex(16))
             upsertion = UserScramCredentialUpsertion(user, scram, password.encode())
@@ -87,12 +96,14 @@ class Kafka:
         wait_for(lambda: admin.describe_user_scram_credentials().result().keys() >= set(users), 15)  # type: ignore[union-attr]
 
     def _configure(self, node: int) -> Path:
-        client_port, controller_port = self._ports[node]
+        """Writes one broker's properties, and returns their file."""
+        ports = self._ports[node]
+        voters = (f"{voter}@{HOST}:{its.controller}" for voter, its in enumerate(self._ports))
         properties = {
             "process.roles": "broker,controller",
             "node.id": node,
-            "controller.quorum.voters": ",".join(f"{n}@{HOST}:{port}" for n, (_, port) in enumerate(self._ports)),
-            "listeners": f"PLAINTEXT://{HOST}:{client_port},CONTROLLER://{HOST}:{controller_port}",
+            "controller.quorum.voters": ",".join(voters),
+            "listeners": f"PLAINTEXT://{HOST}:{ports.client},CONTROLLER://{HOST}:{ports.controller}",
             "controller.listener.names": "CONTROLLER",
             "log.dirs": self.folder / f"kafka-{node}",
             "auto.create.topics.enable": "false",
@@ -113,16 +124,16 @@ class Kafka:
         return path
 
     def _security(self, node: int) -> dict[str, object]:
-        """The brokers speak to each other in plaintext, as the anonymous user."""
+        """The properties for TLS, SCRAM and ACLs. Among themselves, brokers use plaintext, as the anonymous user."""
         self.authority.issue("broker").save(self.folder, "broker")
         store = self.folder / f"kafka-{node}.pem"
         store.write_text("".join((self.folder / f"broker.{ending}").read_text() for ending in ("key", "pem")))
-        (client_port, controller_port), mutual = self._ports[node], self.mutual_tls_bootstrap
+        ports = self._ports[node]
         addresses = {
-            "SASL_SSL": f"{HOST}:{client_port}",
-            "SSL": f"{HOST}:{free_port()}" if node else mutual,
+            "SASL_SSL": f"{HOST}:{ports.client}",
+            "SSL": self.mutual_tls_bootstrap if node == 0 else f"{HOST}:{free_port()}",
             "PLAINTEXT": f"{HOST}:{free_port()}",
-            "CONTROLLER": f"{HOST}:{controller_port}",
+            "CONTROLLER": f"{HOST}:{ports.controller}",
         }
         module = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
         return {

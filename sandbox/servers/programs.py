@@ -61,7 +61,7 @@ def from_maven(name: str, *coordinates: str) -> str:
 
 @cache
 def java() -> str:
-    """The system's, if it is a JDK of version 17 or later."""
+    """The path of `java`: the system's if it is a JDK of version 17 or later, or else a fetched one."""
     if found := shutil.which("java"):
         modules = subprocess.run([found, "--list-modules"], capture_output=True, text=True, check=False).stdout
         if (match := re.search(r"jdk\.compiler@([0-9]+)", modules)) and int(match[1]) >= 17:
