@@ -6,6 +6,7 @@ import json
 import signal
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -25,12 +26,14 @@ from cabine.service.lists import LISTS
 from cabine.streams import reading
 from cabine.streams.clock import wall_clock
 
-_SECONDS, _CONNECTIONS = 5, 64
+_SECONDS = 5
+_CONNECTIONS = 64
 
 
 def _options(api: bool = False, antifraud: bool = False) -> Options:
-    options = load.options(10_000, 0)
-    options.api, options.antifraud = api, {} if antifraud else None
+    options = load.options(rate=10_000, incoming=0)
+    options.api = api
+    options.antifraud = {} if antifraud else None
     return options
 
 
@@ -51,7 +54,7 @@ def _latency(traffic: Traffic, make: Callable[[], object]) -> Json:
     traffic.latencies_ms.clear()
     make()
     traffic.drain()
-    return {f"p{n}_ms": load.percentile(traffic.latencies_ms, n / 100) for n in (50, 99)}
+    return load.latency_figures(traffic)
 
 
 def _flows() -> Json:
@@ -67,16 +70,19 @@ def _flows() -> Json:
                 traffic.order(Return(1, name), due_at)
 
         for rate in (50, 500):
-            figures[f"incoming_{rate}"] = _latency(traffic, lambda: traffic.flow(0, rate, _SECONDS))  # noqa: B023
-            figures[f"returns_with_antifraud_{rate}"] = _latency(traffic, lambda: give_back(rate))  # noqa: B023
-            figures[f"antifraud_{rate}"] = _latency(traffic, lambda: traffic.flow(rate, 0, _SECONDS))  # noqa: B023
+            flow = partial(traffic.flow, seconds=_SECONDS)
+            figures[f"incoming_{rate}"] = _latency(traffic, partial(flow, outgoing=0, incoming=rate))
+            figures[f"returns_with_antifraud_{rate}"] = _latency(traffic, partial(give_back, rate))
+            figures[f"antifraud_{rate}"] = _latency(traffic, partial(flow, outgoing=rate, incoming=0))
         audited(traffic.finish())
     return figures
 
 
 def _api_orders(traffic: Traffic, count: int) -> Json:
     """Single orders from 64 connections, each of which sends its next as soon as it has its 202."""
-    sandbox, statuses = traffic.sandbox, list[int]()
+    sandbox = traffic.sandbox
+    url = f"{sandbox.api_url}/v1/lanes/{traffic.ispb}/payments"
+    statuses: list[int] = []
     orders = [people.payment(traffic.random, order_id=f"api-{count}-{number}") for number in range(count)]
     traffic.orders |= {order["order_id"]: order["amount_cents"] for order in orders}
 
@@ -85,8 +91,8 @@ def _api_orders(traffic: Traffic, count: int) -> Json:
 
             async def post_some() -> None:
                 while orders:
-                    async with http.post(f"{sandbox.api_url}/v1/lanes/{traffic.ispb}/payments", json=orders.pop()) as r:
-                        statuses.append(r.status)
+                    async with http.post(url, json=orders.pop()) as response:
+                        statuses.append(response.status)
 
             await asyncio.gather(*(post_some() for _ in range(_CONNECTIONS)))
 
@@ -97,8 +103,10 @@ def _api_orders(traffic: Traffic, count: int) -> Json:
 
 def _lookups(traffic: Traffic) -> Json:
     """Milliseconds, each the median of 20, once the projection has caught up. Of the console, its slowest page."""
-    sandbox, order_id = traffic.sandbox, traffic.pay()
-    name, api = traffic.outcome(order_id)["operation_id"], f"/v1/lanes/{traffic.ispb}"
+    sandbox = traffic.sandbox
+    order_id = traffic.pay()
+    name = traffic.outcome(order_id)["operation_id"]
+    api = f"/v1/lanes/{traffic.ispb}"
     core = {"Authorization": f"Bearer {sandbox.api_key(traffic.ispb)}"}
     with httpx.Client(base_url=sandbox.api_url, trust_env=False, follow_redirects=True, timeout=60) as client:
         client.post(client.get("/console/sign-in").url, data={"sub": "operator"}).raise_for_status()
@@ -134,19 +142,23 @@ def _csv(path: Path, rows: Iterable[Json]) -> Path:
 
 def _files(count: int) -> Json:
     with running(_options()) as traffic:
-        sandbox, lane, random, then = traffic.sandbox, traffic.lane, traffic.random, wall_clock() - 5 * DAY
+        sandbox = traffic.sandbox
+        lane = traffic.lane
+        random = traffic.random
+        then = wall_clock() - 5 * DAY
         orders = [people.payment(random, order_id=f"file-{number}") for number in range(count)]
         traffic.orders |= {order["order_id"]: order["amount_cents"] for order in orders}
         past = {"direction": "outgoing", "status": "settled", "created_at": to_text(then), "payer_ispb": traffic.ispb}
         names = (ids.mint_operation_id("E", traffic.ispb, then, random.randbytes(11)) for _ in range(count))
         old = _csv(sandbox.folder / "old.csv", (people.payment(random, operation_id=name, **past) for name in names))
-        new, [worker] = _csv(sandbox.folder / "new.csv", orders), sandbox.workers
+        new = _csv(sandbox.folder / "new.csv", orders)
+        [worker] = sandbox.workers
 
         def send() -> None:
             _cabine(traffic, "send", new, "--rate", 1500)
             traffic.wait(lambda: len(traffic.outcomes) == count, "an outcome for each row")
 
-        def move_in() -> None:
+        def import_old() -> None:
             _cabine(traffic, "import", old)
             places = lane.places(topics.general)
             traffic.wait(lambda: sum(reading.lag(lane.cluster, lane.workers_group, places).values()) < 5, "rows", 600)
@@ -156,14 +168,14 @@ def _files(count: int) -> Json:
             faults.lose_its_disk(traffic, worker)
             faults.come_back(traffic, worker)
 
-        steps: dict[str, Callable[[], object]] = {
+        tasks: dict[str, Callable[[], object]] = {
             "send_s": send,
-            "import_s": move_in,
+            "import_s": import_old,
             "export_s": lambda: _cabine(traffic, "export", sandbox.folder / "export"),
             "restore_s": restore,
             "rescale_s": lambda: _cabine(traffic, "lanes", "scale", traffic.ispb, "--partitions", 2),
         }
-        return {name: _seconds(step) for name, step in steps.items()} | audited(traffic.finish())
+        return {name: _seconds(task) for name, task in tasks.items()} | audited(traffic.finish())
 
 
 def run() -> Json:

@@ -7,9 +7,10 @@ The calls are made in full batches, so the lane is measured with a backlog, when
 
 import asyncio
 import io
+import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
@@ -20,7 +21,7 @@ from confluent_kafka import Producer
 from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
 from cryptography.hazmat.primitives.hashes import SHA256
 
-from benchmarks.measure import audited, burst, cpu_used, running, warm
+from benchmarks.measure import audited, burst, cpu_used, own_cpu_s, running, warm
 from cabine.agents.contracts import topics
 from cabine.config import lanes
 from cabine.processes import edges
@@ -34,17 +35,12 @@ from cabine.streams import admin, commit
 from cabine.streams.disk import RocksDisk
 from cabine.streams.topic import CHANGELOG, FOR_EVER, Kind, Output, Record, Topic
 
-_BURSTS, _BATCH = 2, 1000
+_BURSTS = 2
+_BATCH = 1000
 _COPY = Topic[bytes]("floor", Kind.SINGLE, FOR_EVER)
 _READ = (topics.orders, topics.inbox, topics.payments_outbox)
 _WRITTEN = (topics.events, topics.settled, topics.archive, topics.inbox, topics.payments_outbox, CHANGELOG)
 Records = dict[Topic[Any], list[Record]]
-
-
-def _cpu_s(work: Callable[[], object]) -> float:
-    started_s = time.process_time()
-    work()
-    return time.process_time() - started_s
 
 
 def _batches(items: Iterable[Any], size: int) -> Iterable[list[Any]]:
@@ -66,7 +62,7 @@ def _kafka(traffic: Traffic, records: Records) -> float:
                 commit.produce(producer, output)
             producer.commit_transaction()
 
-    return _cpu_s(write) + _cpu_s(lambda: list(lane.history(*_READ)))
+    return own_cpu_s(write) + own_cpu_s(lambda: list(lane.history(*_READ)))
 
 
 def _rocksdb(records: Records) -> float:
@@ -80,14 +76,15 @@ def _rocksdb(records: Records) -> float:
                 disk.write({record.key: record.value for record in batch}, 0, 0)
             disk.close()
 
-        return _cpu_s(store)
+        return own_cpu_s(store)
 
 
 def _avro(records: Records) -> float:
-    """With the schema as it is published, and times as integers, which is fastavro's quickest."""
+    """Decodes the orders and encodes the rest, with times as integers, which is fastavro's quickest."""
     total_s = 0.0
     for topic in (topics.orders, topics.events, topics.settled, topics.archive):
-        schema, buffer = contract(topic.name).plain, io.BytesIO()
+        schema = contract(topic.name).plain
+        buffer = io.BytesIO()
         sources = [io.BytesIO((record.value or b"")[10:]) for record in records[topic]]
         started_s = time.process_time()
         decoded = [fastavro.schemaless_reader(source, schema, None) for source in sources]
@@ -110,36 +107,42 @@ def _xml(catalog: Catalog | None, messages: dict[str, list[bytes]]) -> float:
             if catalog:
                 catalog.validate(found)
 
-    return _cpu_s(work)
+    return own_cpu_s(work)
 
 
 def _rsa(traffic: Traffic, messages: dict[str, list[bytes]]) -> float:
-    key, data, scheme = traffic.sandbox.authority.issue("floor").key, bytes(1000), (PKCS1v15(), SHA256())
-    public_key, value = key.public_key(), key.sign(data, *scheme)
-    return _cpu_s(lambda: [key.sign(data, *scheme) for _ in messages["outgoing"]]) + _cpu_s(
-        lambda: [public_key.verify(value, data, *scheme) for _ in messages["incoming"]]
-    )
+    key = traffic.sandbox.authority.issue("floor").key
+    public_key = key.public_key()
+    data = bytes(1000)
+    scheme = (PKCS1v15(), SHA256())
+    signature = key.sign(data, *scheme)
+    sign_s = own_cpu_s(lambda: [key.sign(data, *scheme) for _ in messages["outgoing"]])
+    verify_s = own_cpu_s(lambda: [public_key.verify(signature, data, *scheme) for _ in messages["incoming"]])
+    return sign_s + verify_s
 
 
 def _http(traffic: Traffic, messages: dict[str, list[bytes]]) -> float:
     """Posts the same messages again, and reads the answers that the simulator repeats."""
-    lane = traffic.sandbox.settings.lanes[traffic.ispb]
+    lane_settings = traffic.sandbox.settings.lanes[traffic.ispb]
 
     async def exchange() -> None:
-        async with edges.icom_client(traffic.ispb, lane, lane.icom.url) as icom:
+        async with edges.icom_client(traffic.ispb, lane_settings, lane_settings.icom.url) as icom:
             for batch in _batches(messages["outgoing"], MAX_PARTS):
                 await icom.post(batch)
-            url, left = icom.start_url, len(messages["incoming"])
+            url = icom.start_url
+            left = len(messages["incoming"])
             while left > 0 and (delivery := await icom.pull(url)).parts:
-                url, left = delivery.next_url or url, left - len(delivery.parts)
+                url = delivery.next_url or url
+                left -= len(delivery.parts)
 
-    return _cpu_s(lambda: asyncio.run(exchange()))
+    return own_cpu_s(lambda: asyncio.run(exchange()))
 
 
 def run() -> Json:
-    with running(load.options(10_000, 0)) as traffic:
+    with running(load.options(rate=10_000, incoming=0)) as traffic:
         sandbox = traffic.sandbox
-        [worker], [link] = sandbox.workers, sandbox.links
+        [worker] = sandbox.workers
+        [link] = sandbox.links
         warm(traffic)
         warm_payments = len(traffic.orders)
         with cpu_used(worker=worker, link=link) as used_s:
@@ -149,7 +152,7 @@ def run() -> Json:
         cabine_us = sum(used_s.values()) / (count - warm_payments) * 1e6
         result = audited(traffic.finish())
         for child in (worker, link):
-            child.stop(15)
+            child.stop(signal.SIGTERM)
 
         records: Records = {topic: [] for topic in (*_READ, *_WRITTEN)}
         for topic, record in traffic.lane.history(*records):

@@ -7,22 +7,24 @@ from cabine.sandbox import load
 from cabine.sandbox.system import Options
 from cabine.sandbox.traffic import Json
 
-_CAPACITY_RATE, _CAPACITY_S, _NETWORK_MS = 333, 60, 50
+_CAPACITY_RATE = 333
+_CAPACITY_S = 60
+_NETWORK_MS = 50
 
 
 def _load(rate: float, seconds: float) -> Json:
     """As `cabine load`."""
-    with running(load.options(rate, 0)) as traffic:
-        result = load.run(traffic, rate, 0, seconds)
+    with running(load.options(rate=rate, incoming=0)) as traffic:
+        result = load.run(traffic, rate=rate, incoming=0, seconds=seconds)
     return {name: result[name] for name in ("rate", "p50_ms", "p99_ms")} | audited(result)
 
 
 def busy() -> Json:
-    return _load(1500, 60)
+    return _load(rate=1500, seconds=60)
 
 
 def quiet() -> Json:
-    return _load(20, 60)
+    return _load(rate=20, seconds=60)
 
 
 def _percentile(counts: dict[str, int], share: float) -> int:
@@ -32,12 +34,12 @@ def _percentile(counts: dict[str, int], share: float) -> int:
 
 
 def capacity() -> Json:
-    """Both figures are the simulator's own, from the moment that it has a pacs.008 ready for us."""
-    options = load.options(_CAPACITY_RATE, _CAPACITY_RATE)
+    """BCB's capacity test. The simulator times each read and answer from when it had the pacs.008 ready for us."""
+    options = load.options(rate=_CAPACITY_RATE, incoming=_CAPACITY_RATE)
     options.switches.network_delay_ms = _NETWORK_MS
     with running(options) as traffic:
         warm(traffic)
-        result = load.run(traffic, _CAPACITY_RATE, _CAPACITY_RATE, _CAPACITY_S)
+        result = load.run(traffic, rate=_CAPACITY_RATE, incoming=_CAPACITY_RATE, seconds=_CAPACITY_S)
         waits = traffic.sandbox.control(f"/waits/{traffic.ispb}")
     figures = {"read_p99_ms": _percentile(waits["read"], 0.99), "answer_p95_ms": _percentile(waits["answer"], 0.95)}
     return figures | {name: result[name] for name in ("p50_ms", "p99_ms")} | audited(result)
@@ -46,7 +48,7 @@ def capacity() -> Json:
 def idle(seconds: int = 30) -> Json:
     with running(Options(api=True)) as traffic:
         sandbox = traffic.sandbox
-        warm(traffic, 20, 1)
+        warm(traffic, rate=20, seconds=1)
         traffic.run(3)
         with cpu_used(worker=sandbox.workers[0], link=sandbox.links[0], api=sandbox.api) as used_s:
             traffic.run(seconds)

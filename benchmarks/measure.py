@@ -22,20 +22,27 @@ def cpu_s(child: Child) -> float:
 @contextmanager
 def cpu_used(**children: Child) -> Iterator[dict[str, float]]:
     """When the block ends, the dictionary has the seconds that each used in it."""
-    before_s, used_s = {name: cpu_s(child) for name, child in children.items()}, dict[str, float]()
+    before_s = {name: cpu_s(child) for name, child in children.items()}
+    used_s: dict[str, float] = {}
     yield used_s
     used_s.update({name: cpu_s(child) - before_s[name] for name, child in children.items()})
 
 
+def own_cpu_s(work: Callable[[], object]) -> float:
+    """The CPU that this process spends on the work."""
+    started_s = time.process_time()
+    work()
+    return time.process_time() - started_s
+
+
 def each_us(work: Callable[[], object], times: int) -> float:
     """This process's CPU for one call, once warm: the best of five rounds."""
-    rounds = []
-    for _ in range(5):
-        started_s = time.process_time()
+
+    def one_round() -> None:
         for _ in range(times):
             work()
-        rounds.append(time.process_time() - started_s)
-    return min(rounds) / times * 1e6
+
+    return min(own_cpu_s(one_round) for _ in range(5)) / times * 1e6
 
 
 @contextmanager
@@ -45,20 +52,21 @@ def running(options: Options) -> Iterator[Traffic]:
 
 
 def warm(traffic: Traffic, rate: float = 500, seconds: float = 5) -> None:
-    """A new JVM is twice as slow at first. These payments are audited, and not timed."""
-    traffic.flow(rate, 0, seconds)
+    """Makes payments that are audited and not timed, since a new JVM is twice as slow at first."""
+    traffic.flow(outgoing=rate, incoming=0, seconds=seconds)
     traffic.drain()
     traffic.latencies_ms.clear()
 
 
 def burst(traffic: Traffic) -> int:
-    """Orders come faster than the lane can take them, and few enough that none goes stale. Returns the milliseconds."""
-    traffic.outgoing = flow = Flow(4000, BURST)
+    """The milliseconds that a burst takes. It comes faster than the lane can work, and is too short to go stale."""
+    traffic.outgoing = flow = Flow(per_second=4000, limit=BURST)
     traffic.drain()
     return traffic.last_outcome_at - flow.started_at
 
 
 def audited(result: Json) -> Json:
+    """The audit's counts. A failed audit ends the benchmark."""
     if result["problems"]:
         raise SystemExit(f"The audit failed: {result['problems']}")
     return {name: result[name] for name in ("settled", "rejected", "lost", "duplicated", "xsd")}

@@ -24,19 +24,23 @@ from cabine.sandbox.servers.children import Child
 from cabine.sandbox.servers.kafka import Kafka
 from cabine.sandbox.traffic import Json
 from cabine.streams import admin, commit, reading
+from cabine.streams.lane import Lane
 from cabine.streams.parking import PARKED
 from cabine.streams.topic import CHANGELOG, Kind, Topic
 
 _PEERS = Path(__file__).with_name("peers")
 _QUIX = "quixstreams==3.28.0"
 # Records to warm up on, and in all. The JVM needs the long warm-up, and stock Faust would take minutes over as many.
-_WARM, _RECORDS = 400_000, 900_000
-_FAUST_WARM, _FAUST_RECORDS = 5000, 30_000
-_ROUNDS, _GIVE_UP_S = 3, 180
+_WARM = 400_000
+_RECORDS = 900_000
+_FAUST_WARM = 5000
+_FAUST_RECORDS = 30_000
+_ROUNDS = 3
+_GIVE_UP_S = 180
 
 
 def _quix_python() -> str:
-    """In an environment of its own, since it pins another confluent-kafka."""
+    """The Python of an environment for Quix alone, since it pins another confluent-kafka."""
     home = programs.HOME / _QUIX.replace("==", "-")
     if not (home / ".installed").exists():
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
@@ -58,20 +62,26 @@ def _commands() -> dict[str, list[str]]:
     }
 
 
-def _cost_us(kafka: Kafka, name: str, command: list[str]) -> float:
-    warm, count = (_FAUST_WARM, _FAUST_RECORDS) if name.startswith("faust") else (_WARM, _RECORDS)
-    lane = stage.lane(name, kafka.bootstrap, "sealed" in command)
+def _prepare_topics(lane: Lane, count: int) -> None:
     # Every changelog is made here, compacted and alike.
     theirs = [Topic[bytes](each, Kind.COMPACTED, -1) for each in ("app-rows-changelog", "log")]
     admin.create(lane, [stage.INPUT, stage.OUTPUT, CHANGELOG, PARKED, *theirs], 1)
-    producer, random = Producer(lane.cluster.producer()), Random(1)
+    producer = Producer(lane.cluster.producer())
+    random = Random(1)
     for _ in range(count):
-        commit.produce(
-            producer, lane.output(stage.INPUT, random.randbytes(16).hex(), random.randbytes(150).hex().encode() * 2)
-        )
+        key = random.randbytes(16).hex()
+        value = random.randbytes(150).hex().encode() * 2
+        commit.produce(producer, lane.output(stage.INPUT, key, value))
     producer.flush()
 
-    child = Child(name, command, kafka.folder, "")
+
+def _cost_us(kafka: Kafka, name: str, command: list[str]) -> float:
+    """One runtime's CPU for each record, in one round."""
+    warm, count = (_FAUST_WARM, _FAUST_RECORDS) if name.startswith("faust") else (_WARM, _RECORDS)
+    lane = stage.lane(name, kafka.bootstrap, sealed="sealed" in command)
+    _prepare_topics(lane, count)
+
+    child = Child(name, command, kafka.folder, ready_line="")
     child.environment = {
         "BOOTSTRAP": kafka.bootstrap,
         "PREFIX": name,
@@ -80,7 +90,8 @@ def _cost_us(kafka: Kafka, name: str, command: list[str]) -> float:
         "STATE": str(kafka.folder / name),
     }
     readings: list[tuple[int, float]] = []
-    watcher, output = Consumer(lane.cluster.consumer("watcher")), TopicPartition(lane.name(stage.OUTPUT), 0)
+    watcher = Consumer(lane.cluster.consumer("watcher"))
+    output = TopicPartition(lane.name(stage.OUTPUT), 0)
     reading.find_leaders(watcher, [output.topic])
     child.start()
     deadline_s = time.monotonic() + _GIVE_UP_S
@@ -96,7 +107,8 @@ def _cost_us(kafka: Kafka, name: str, command: list[str]) -> float:
     finally:
         child.stop()
         watcher.close()
-    if (committed := sum(1 for _ in lane.history(stage.OUTPUT))) > count or committed < 0.9 * count:
+    committed = sum(1 for _ in lane.history(stage.OUTPUT))
+    if not 0.9 * count <= committed <= count:
         raise SystemExit(f"{name} committed {committed} records for {count}")
     (first, first_s), (last, last_s) = readings
     return round((last_s - first_s) / (last - first) * 1e6, 1)

@@ -22,21 +22,29 @@ _SOURCES = _ROOT / "tests" / "spi" / "Xmldsig.java", _ROOT / "benchmarks" / "pee
 
 
 def payments(count: int) -> envelope.Unsigned:
-    random, now = Random(1), wall_clock()
+    random = Random(1)
+    now = wall_clock()
     names = [ids.mint_operation_id("E", ISPB, now, random.randbytes(11)) for _ in range(count)]
     found = [Payment(**people.payment(random, payer_ispb=ISPB, accepted_at=now, end_to_end_id=name)) for name in names]
     message_id = ids.mint_message_id(ISPB, now, random.randbytes(11))
     body = pacs008.Payments(message_id, now, "PAGPRI", found)
-    return envelope.write(pacs008.TYPE, pacs008.TYPE.versions[-1], body, ISPB, ids.SPI_ISPB, message_id, now)
+    version = pacs008.TYPE.versions[-1]
+    return envelope.write(
+        pacs008.TYPE, version, body, sender=ISPB, recipient=ids.SPI_ISPB, message_id=message_id, at=now
+    )
 
 
 def run() -> Json:
-    issued, message, now = Authority().issue("signer"), payments(1), wall_clock()
-    signer, trust = signature.Signer(*issued), signature.Trust([issued.certificate])
-    unsigned, signed = message.to_bytes(), signer.sign(message)
+    issued = Authority().issue("signer")
+    signer = signature.Signer(*issued)
+    trust = signature.Trust([issued.certificate])
+    message = payments(1)
+    unsigned = message.to_bytes()
+    signed = signer.sign(message)
+    now = wall_clock()
 
     def sign() -> bytes:
-        """From bytes, as the JDK does. A lane is spared this parse, since its own writer's text is canonical."""
+        """Signs from bytes, as the JDK does. A lane is spared this parse, since its writer's text is canonical."""
         found = envelope.read(unsigned)
         header, document = (xml.canonical(each).decode().partition(">")[2] for each in found.root)
         texts = header.removesuffix("<Sgntr></Sgntr></AppHdr>"), document.removesuffix("</Document>")
@@ -44,7 +52,8 @@ def run() -> Json:
 
     assert sign() == signed
     with tempfile.TemporaryDirectory() as name:
-        folder, java = Path(name), programs.java()
+        folder = Path(name)
+        java = programs.java()
         issued.save(folder, "signer")
         (folder / "unsigned").write_bytes(unsigned)
         (folder / "signed").write_bytes(signed)

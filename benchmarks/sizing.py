@@ -20,11 +20,13 @@ def _bytes(folder: Path, pattern: str) -> int:
 
 
 def _costs(rate: float, seconds: float) -> Json:
-    with running(load.options(rate / 2, rate / 2)) as traffic:
-        sandbox, lane, [worker] = traffic.sandbox, traffic.lane, traffic.sandbox.workers
+    with running(load.options(rate=rate / 2, incoming=rate / 2)) as traffic:
+        sandbox = traffic.sandbox
+        lane = traffic.lane
+        [worker] = sandbox.workers
         load.warm_broker(lane)
         with cpu_used(worker=worker, link=sandbox.links[0], broker=sandbox.kafka.brokers[0]) as used_s:
-            traffic.flow(rate / 2, rate / 2, seconds)
+            traffic.flow(outgoing=rate / 2, incoming=rate / 2, seconds=seconds)
             traffic.drain()
         totals = Counter({f"{name}_us": round(each * 1e6) for name, each in used_s.items()})
         result = audited(traffic.finish())

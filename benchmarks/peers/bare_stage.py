@@ -9,9 +9,14 @@ from cabine.streams.cluster import Cluster
 from cabine.streams.disk import RocksDisk
 from cabine.streams.state import Rows
 
-prefix, source, output = (os.environ[name] for name in ("PREFIX", "INPUT", "OUTPUT"))
-cluster, disk, log = Cluster(os.environ["BOOTSTRAP"]), RocksDisk(Path(os.environ["STATE"])), f"{prefix}.log"
-producer, consumer = Producer(cluster.transactional_producer(prefix)), Consumer(cluster.consumer(prefix))
+prefix = os.environ["PREFIX"]
+source = os.environ["INPUT"]
+output = os.environ["OUTPUT"]
+log = f"{prefix}.log"
+cluster = Cluster(os.environ["BOOTSTRAP"])
+disk = RocksDisk(Path(os.environ["STATE"]))
+producer = Producer(cluster.transactional_producer(prefix))
+consumer = Consumer(cluster.consumer(prefix))
 producer.init_transactions(60)
 consumer.assign([TopicPartition(source, 0, OFFSET_BEGINNING)])
 while True:
@@ -19,7 +24,8 @@ while True:
         rows: Rows = {}
         producer.begin_transaction()
         for message in messages:
-            key, value = message.key() or b"", message.value()
+            key = message.key() or b""
+            value = message.value()
             disk.get(key)
             rows[key] = value
             producer.produce(log, value, key, 0)

@@ -27,12 +27,14 @@ class _Unsealed(Seals):
 
 
 def lane(prefix: str, bootstrap: str, sealed: bool) -> Lane:
-    return Lane(prefix, Cluster(bootstrap), (Seals if sealed else _Unsealed)({"1": b"k" * 32}, "1"))
+    seals = Seals if sealed else _Unsealed
+    return Lane(prefix, Cluster(bootstrap), seals({"1": b"k" * 32}, "1"))
 
 
 async def work(stopping: asyncio.Event) -> None:
-    app = App(Processor(lane(os.environ["PREFIX"], os.environ["BOOTSTRAP"], "sealed" in sys.argv)))
-    rows, emit = app.table("rows", bytes, lambda row: None), app.processor.emit
+    app = App(Processor(lane(os.environ["PREFIX"], os.environ["BOOTSTRAP"], sealed="sealed" in sys.argv)))
+    rows = app.table("rows", bytes, lambda row: None)
+    emit = app.processor.emit
 
     def handle(key: str, value: bytes) -> None:
         rows.find(key)
@@ -40,7 +42,8 @@ async def work(stopping: asyncio.Event) -> None:
         emit(OUTPUT, key, value)
 
     app.stage(INPUT, handle)
-    (folder := Path(os.environ["STATE"])).mkdir()
+    folder = Path(os.environ["STATE"])
+    folder.mkdir()
     await app.serve("worker", folder, stopping)
 
 
