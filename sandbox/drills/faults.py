@@ -57,8 +57,8 @@ def copies_of(traffic: Traffic, *topics: AnyTopic) -> list[Output]:
     """Every record of these topics, seals and all, ready to be written again."""
     lane = traffic.lane
     return [
-        Output(lane.name(topic), value=record.value, key=record.key, partition=record.partition, headers=record.headers)
-        for topic, record in lane.history(*topics)
+        Output(lane.name(topic), value=each.value, key=each.key, partition=each.partition, headers=list(each.headers))
+        for topic, each in lane.history(*topics)
     ]
 
 
