@@ -11,6 +11,11 @@ from cabine.sandbox.traffic import Json, Traffic
 Script = Callable[[Traffic, bool], Json | None]
 
 
+def usual_rate(small: bool) -> int:
+    """Orders a second. Half as many payments come in."""
+    return 40 if small else 150
+
+
 @dataclass(frozen=True)
 class Drill:
     name: str
@@ -19,8 +24,8 @@ class Drill:
     script: Script
 
     def run(self, traffic: Traffic, small: bool) -> Json:
-        rate = 40 if small else 150
-        traffic.flow(rate, rate / 2)
+        rate = usual_rate(small)
+        traffic.flow(outgoing=rate, incoming=rate / 2)
         traffic.wait(lambda: len(traffic.outcomes) >= rate / 2, "payments to flow before the fault")
         figures = self.script(traffic, small) or {}
         return {"drill": self.name} | traffic.finish() | figures
@@ -30,7 +35,7 @@ DRILLS: dict[str, Drill] = {}
 
 
 def drill(options: Callable[[bool], Options] = lambda small: Options()) -> Callable[[Script], Script]:
-    """The function's name is the drill's, and its docstring's first line the summary."""
+    """Declares a drill. The function's name is the drill's, and its docstring's first line the summary."""
 
     def register(script: Script) -> Script:
         name = script.__name__.rstrip("_").replace("_", "-")
@@ -46,8 +51,20 @@ def flows_again(traffic: Traffic, after: str, timeout_s: float = 60) -> None:
     traffic.wait(lambda: all(name in traffic.outcomes for name in names), f"payments to flow after {after}", timeout_s)
 
 
+def count_causes(traffic: Traffic, names: list[str], timeout_s: float = 60) -> Counter[str]:
+    """Waits for each outcome, and counts them by their cause or, where there is none, their state."""
+    outcomes = (traffic.outcome(name, timeout_s) for name in names)
+    return Counter(each.get("cause") or each["state"] for each in outcomes)
+
+
+def expect_pause_under(traffic: Traffic, most_s: int, *, small: bool) -> None:
+    """Checks the longest pause so far. The short form checks no timing."""
+    pause_s = traffic.longest_pause_ms / 1000
+    traffic.expect(small or pause_s < most_s, f"a pause under {most_s} s, not {pause_s} s")
+
+
 def all_settle(traffic: Traffic) -> None:
-    """The audit accepts an honest rejection. A fault that should cost no payment at all checks this too."""
+    """Drains, and checks that nothing was rejected. The audit alone accepts an honest rejection."""
     traffic.drain()
     rejected = Counter(each["code"] for each in traffic.outcomes.values() if each["state"] == "rejected")
     traffic.expect(not rejected, f"no rejection, but there were {dict(rejected)}")
