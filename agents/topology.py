@@ -14,6 +14,9 @@ from cabine.agents.base.stage import Stage
 from cabine.agents.contracts import topics as t
 from cabine.tables import Tables as T
 
+# An order passes those of these that its lane needs, in this order.
+GATES = (t.fraud_checks, t.limits, t.treasury)
+
 # What others write. Each of these authenticates a record, and passes it on under its key.
 orders = Stage(t.orders, emits=[t.intake])
 commands = Stage(t.commands, emits=[t.operations])
@@ -25,10 +28,7 @@ operations = Stage(
     t.operations,
     keyed_by="the payment's EndToEndId",
     tables=[T.operations, T.early_evidence, T.query_queue, T.breaks, T.commands, T.lane_state],
-    emits=[
-        *(t.settled, t.rejected, t.events, *t.ALL_OUTBOXES),
-        *(t.limits, t.treasury, t.fraud_checks, t.credit_checks, t.inbox, t.intake, t.general),
-    ],
+    emits=[t.settled, t.rejected, t.events, *t.ALL_OUTBOXES, *GATES, t.credit_checks, t.inbox, t.intake, t.general],
 )
 limits = Stage(
     t.limits,

@@ -11,7 +11,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from benchmarks.measure import BURST, audited, burst, warm
-from cabine.agents.stages.setup import order_key
+from cabine.agents.contracts.keys import order_key
 from cabine.config import lanes
 from cabine.pix import ids
 from cabine.pix.facts import OrderReference
@@ -29,7 +29,7 @@ from cabine.streams.clock import wall_clock
 from cabine.streams.lane import Lane
 from cabine.streams.state import NEVER, NoDisk, State
 from cabine.streams.topic import CHANGELOG
-from cabine.tables.rows import OrderRow
+from cabine.tables.inbound_dedup import OrderRow
 
 
 def _seed(lane: Lane, count: int, finished_at: Instant, spread_ms: int) -> None:

@@ -91,7 +91,7 @@ class Roll(Stored):
     failure: Rejection | None = None
 
 
-def call(roll: Roll | None, member: Member, now: Instant) -> Roll:
+def count_member(roll: Roll | None, member: Member, now: Instant) -> Roll:
     """Counts one member in."""
     is_full = roll is not None and 0 < roll.size <= roll.count
     if roll is not None and is_full and member.account_key == roll.account_key:

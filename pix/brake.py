@@ -73,7 +73,7 @@ class Outflow(Stored):
         sums = [self._since(seconds, start) for seconds in ([min(whole)] if whole else self.windows)]
         return max((count for count, _ in sums), default=0), max((cents for _, cents in sums), default=0)
 
-    def passed(self, caps: list[Cap], amounts_cents: list[int], now: Instant) -> str | None:
+    def exceeded_cap(self, caps: list[Cap], amounts_cents: list[int], now: Instant) -> str | None:
         """Which cap these payments would pass together, if any."""
         for cap in caps:
             count, cents = self.used(cap, now)

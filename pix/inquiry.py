@@ -72,7 +72,7 @@ def on_time(step: OperationStep) -> None:
 
 def _join_queue(step: OperationStep, operation: Operation, *, at_front: bool) -> None:
     operation.ask_at = None
-    step.asks.append((operation, at_front))
+    step.queries.append((operation, at_front))
 
 
 def ask(step: OperationStep, as_of: Instant) -> None:

@@ -168,5 +168,5 @@ def _go_on(step: OperationStep, after: Gate | None) -> None:
         step.move(Trigger.CLEARED if after else Trigger.ORDERED, step.send("transfer"))
     else:
         operation.visited.append(gate)
-        step.visits = gate
+        step.next_gate = gate
         step.move(Trigger.SCREENED)

@@ -69,15 +69,15 @@ class OperationStep:
         # Facts for other operations, each with that operation's key.
         self.follow_ups: list[tuple[str, Fact]] = []
         # What the operation is to the message in which it has been given a place.
-        self.sends: Role | None = None
+        self.message_role: Role | None = None
         # The gate that must screen the order next.
-        self.visits: Gate | None = None
+        self.next_gate: Gate | None = None
         # The gates that must give back what they have counted.
         self.gives_back: list[Gate] = []
         # The name of the core's validator that must check the credit.
         self.checks_credit: str | None = None
         # Operations that join the queue for a camt.060, and whether they go to its front.
-        self.asks: list[tuple[Operation, bool]] = []
+        self.queries: list[tuple[Operation, bool]] = []
 
     @property
     def finished(self) -> bool:
@@ -134,7 +134,7 @@ class OperationStep:
 
     def send(self, role: Role) -> str:
         """Gives the operation a place in a message, and returns that message's MsgId."""
-        self.sends = role
+        self.message_role = role
         message_id = self._reserve_message(self.operation, role)
         self.operation.keep_ids(message_id)
         return message_id

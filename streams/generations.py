@@ -15,7 +15,7 @@ from cabine.streams.commit import produce
 from cabine.streams.edge import cancel, spawn_or_crash
 from cabine.streams.errors import crash
 from cabine.streams.lane import Lane
-from cabine.streams.layout import WARMTH, Layout, StandbyReport
+from cabine.streams.layout import STANDBY_REPORTS, Layout, StandbyReport
 from cabine.streams.standby import Standby
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def _standby_for(lane: Lane, worker: str, folder: Path) -> Iterator[None]:
             reported_at = now
             records = sum(each.checkpoint.next_offset for each in disks.values())
             progress = StandbyReport(version=now, generation=lane.generation, records=records)
-            produce(producer, lane.output(WARMTH, worker, progress))
+            produce(producer, lane.output(STANDBY_REPORTS, worker, progress))
 
     standby = Standby(lane, disks, on_failure=crash, on_progress=report)
     yield

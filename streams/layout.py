@@ -54,7 +54,7 @@ class StandbyReport(Struct, array_like=True):
 
 
 LAYOUT: Topic[Layout] = internal("layout", Kind.COMPACTED, FOR_EVER, Layout)
-WARMTH: Topic[StandbyReport] = internal("warmth", Kind.SINGLE, 3_600_000, StandbyReport)
+STANDBY_REPORTS: Topic[StandbyReport] = internal("warmth", Kind.SINGLE, 3_600_000, StandbyReport)
 
 
 class Follower(AbstractContextManager["Follower[T]"], Generic[T]):

@@ -10,6 +10,7 @@
 Progress is committed with what it copied, so running this again goes on from wherever it stopped.
 """
 
+import dataclasses
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -25,7 +26,7 @@ from cabine.streams.clock import wall_clock
 from cabine.streams.commit import produce
 from cabine.streams.errors import Misconfigured
 from cabine.streams.lane import EVERYWHERE, Lane, partition_of
-from cabine.streams.layout import LAYOUT, WARMTH, Follower, Layout, Progress, StandbyReport
+from cabine.streams.layout import LAYOUT, STANDBY_REPORTS, Follower, Layout, Progress, StandbyReport
 from cabine.streams.processor import AnyTopic
 from cabine.streams.seal import BrokenSeal
 from cabine.streams.state import NoDisk, Rows, State
@@ -132,7 +133,9 @@ class Scaler:
     def _copy_until_workers_are_ready(self) -> None:
         """Copies until little is left to copy, and the slowest worker has little left to restore."""
         started_s = time.monotonic()
-        with Follower(self._base, WARMTH, default=StandbyReport(version=0, generation=0, records=0)) as workers:
+        with Follower(
+            self._base, STANDBY_REPORTS, default=StandbyReport(version=0, generation=0, records=0)
+        ) as workers:
             while True:
                 copied = self._copy()
                 workers.follow()
@@ -210,7 +213,8 @@ class Scaler:
         """Writes the old stages' unhandled input to the new ones. Doing it twice is safe: stages absorb repeats."""
         old = self._old
         new = self._new
-        stages = {old.name(topic): topic for topic in self._stages}
+        # As bytes, since only a worker knows the stages' types of record.
+        stages = {old.name(topic): dataclasses.replace(topic, encode=bytes, decode=bytes) for topic in self._stages}
         ends = old.ends(*self._stages)
         with closing(old.reader(self._unhandled_from(), wait_ms=10)) as reader:
             while not reader.reached(ends):
@@ -227,9 +231,8 @@ class Scaler:
                         continue
                     key = record.key.decode()
                     numbers = range(new.partitions) if key.startswith(EVERYWHERE) else [None]
-                    outputs += [
-                        new.output(topic, key, value, number) for number in numbers if not isinstance(value, Tick)
-                    ]
+                    if not Tick.is_encoded_in(value):
+                        outputs += [new.output(topic, key, value, number) for number in numbers]
                 if outputs:
                     self.announce(outputs)
 

@@ -10,7 +10,7 @@ from cabine.streams import clock
 from cabine.streams.admin import PROBE_KEY, REFUSALS, trouble
 from cabine.streams.clock import wall_clock
 from cabine.streams.lane import Lane
-from cabine.streams.layout import WARMTH
+from cabine.streams.layout import STANDBY_REPORTS
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +23,12 @@ _MISCONFIGURED = (
 )
 
 
-def wait_until_fit(lane: Lane, stopping: Callable[[], bool]) -> None:
+def wait_for_kafka(lane: Lane, stopping: Callable[[], bool]) -> None:
     """Returns once Kafka answers and its clock agrees with ours.
 
     It waits instead of exiting, since a supervisor's back-off would outlast the outage by minutes.
     """
-    name = lane.name(WARMTH)
+    name = lane.name(STANDBY_REPORTS)
     errors: list[KafkaError] = []
     stamps: list[int] = []
     settings = {"error_cb": errors.append, "message.timeout.ms": _ATTEMPT_MS, "topic.metadata.propagation.max.ms": 1000}

@@ -45,6 +45,12 @@ class Tick(Struct, array_like=True, tag=True):
     table: str
     as_of: int
 
+    @classmethod
+    def is_encoded_in(cls, data: bytes) -> bool:
+        """Whether a record of a stage's topic is a tick."""
+        tag, *_ = msgpack.decode(data)
+        return bool(tag == cls.__name__)
+
 
 class Due(Struct, array_like=True, tag=True):
     """One row's timer."""

@@ -9,11 +9,11 @@ from random import Random
 from msgspec import to_builtins
 from sortedcontainers import SortedDict
 
-from cabine.agents import topology
+from cabine.agents.app import build
+from cabine.agents.base.setup import Setup
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import ROLES, Command, Confirm
 from cabine.agents.contracts.records import Arrived, LinkReport
-from cabine.agents.stages.setup import Setup
 from cabine.pix import ids
 from cabine.pix.controls import Controls, Regulatory
 from cabine.pix.facts import SendReported
@@ -30,10 +30,10 @@ from cabine.streams.app import App
 from cabine.streams.cluster import Cluster
 from cabine.streams.lane import Lane
 from cabine.streams.parking import PARKED
-from cabine.streams.processor import Processor
 from cabine.streams.seal import Seals
-from cabine.streams.state import NEVER, State
+from cabine.streams.state import NEVER
 from cabine.streams.topic import Kind, Record
+from tests.watched import WatchedProcessor, WatchedState
 
 ISPB, INDIRECT = "99999010", "99999011"
 KEY = b"k" * 32
@@ -70,13 +70,15 @@ class MemoryKafka:
         self.log = defaultdict(list)
         self._sequences = [0] * partitions
         self._topics = {self.lane.name(topic): topic for topic in topics.ALL}
-        self.processor = Processor(self.lane, lambda: self.now, self.random.randbytes)
+        self.processor = WatchedProcessor(self.lane, lambda: self.now, self.random.randbytes)
         self.restart()
 
     def restart(self):
         """Forgets the open transaction, and all else that is not on disk."""
         self.processor.outputs.clear()
-        self.processor.own({number: State(disk, self._sequences[number]) for number, disk in enumerate(self.disks)})
+        self.processor.own(
+            {number: WatchedState(disk, self._sequences[number]) for number, disk in enumerate(self.disks)}
+        )
 
     def write(self, output):
         topic = self._topics[output.topic]
@@ -154,7 +156,7 @@ class MemoryLane(MemoryKafka):
             Setup(self.policy, keys, trust, None, certificate, {}, (NO_SUCH_ENTRY,), 50, controls or NO_CONTROLS),
             **setup or {},
         )
-        self.tables = topology.build(App(self.processor), self.setup)
+        self.tables = build(App(self.processor), self.setup)
         self.spi_signer = Signer(*issued("SPI"))
 
     # What the lane has written.

@@ -15,7 +15,7 @@ from starlette.requests import Request
 
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import Stop
-from cabine.api.models import Batch
+from cabine.api.models import ManyOrders
 from cabine.api.routing import read_body, validated
 from cabine.config import settings
 from cabine.pix.time import DAY
@@ -30,7 +30,7 @@ CAPPED = """
 import resource, sys, pathlib
 from cabine.errors import UserError
 from cabine.service.access import Problem
-from streams.lane import Refused
+from cabine.streams.lane import Refused
 from tests import test_limits
 resource.setrlimit(resource.RLIMIT_DATA, (400 << 20, 400 << 20))
 for name in sys.argv[2:]:
@@ -90,7 +90,7 @@ def large_order(_):
 
 
 def large_batch(_):
-    validated(lambda: msgspec.convert({"returns": [{}] * 1_000_000}, Batch))
+    validated(lambda: msgspec.convert({"returns": [{}] * 1_000_000}, ManyOrders))
 
 
 LAUGHS = b'<!DOCTYPE a [<!ENTITY e0 "ha">%b]><a>&e30;</a>' % b"".join(

@@ -2,7 +2,7 @@
 
 from cabine.agents.contracts import topics as t
 from cabine.streams.acls import Rights
-from cabine.streams.layout import LAYOUT, WARMTH
+from cabine.streams.layout import LAYOUT, STANDBY_REPORTS
 from cabine.streams.parking import PARKED
 from cabine.streams.processor import AnyTopic
 from cabine.streams.topic import CHANGELOG, Kind
@@ -12,7 +12,7 @@ _STAGES = [topic for topic in t.ALL if topic.kind is Kind.STAGE]
 _OUTCOMES = [t.settled, t.rejected]
 _BY_WORKERS = [topic for topic in t.ALL if topic not in (*_OUTSIDE, LAYOUT, t.statements)]
 # Every long-running process checks its clock on `warmth`, and an edge parks and alerts as a stage does.
-_BY_EVERY_EDGE: list[AnyTopic] = [WARMTH, PARKED, t.alerts]
+_BY_EVERY_EDGE: list[AnyTopic] = [STANDBY_REPORTS, PARKED, t.alerts]
 
 ROLES = {
     "worker": Rights(
@@ -36,7 +36,7 @@ ROLES = {
     ),
     "api": Rights(
         reads=[*_OUTCOMES, t.events, t.archive, t.alerts, t.positions, t.views, t.statements, PARKED, LAYOUT],
-        writes=[t.orders, t.commands, t.audit, t.alerts, WARMTH],
+        writes=[t.orders, t.commands, t.audit, t.alerts, STANDBY_REPORTS],
         inspects=True,
     ),
     "operator": Rights(

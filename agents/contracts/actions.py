@@ -175,7 +175,7 @@ class Resume(Action):
 
 
 class OnParticipant(Action):
-    role = "administer"
+    role: ClassVar[OperatorRole] = "administer"
     takes_two = True
     ispb: Ispb
 

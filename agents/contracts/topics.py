@@ -8,7 +8,7 @@ from cabine.pix.brake import LaneState
 from cabine.pix.facts import Screening
 from cabine.pix.time import DAY
 from cabine.schemas import contract
-from cabine.streams.layout import LAYOUT, WARMTH
+from cabine.streams.layout import LAYOUT, STANDBY_REPORTS
 from cabine.streams.parking import PARKED
 from cabine.streams.topic import CHANGELOG, FOR_EVER, Kind, Record, Topic, internal, stage_input
 
@@ -80,7 +80,7 @@ OUTBOXES: dict[str, tuple[Topic[r.Outgoing], ...]] = {
 ALL_OUTBOXES = (*OUTBOXES["primary"], *OUTBOXES["secondary"])
 answers_outbox, payments_outbox, general_outbox = OUTBOXES["primary"]
 
-_RUNTIME = (LAYOUT, WARMTH, PARKED, CHANGELOG)
+_RUNTIME = (LAYOUT, STANDBY_REPORTS, PARKED, CHANGELOG)
 _DECLARED = [value for value in list(globals().values()) if isinstance(value, Topic) and value not in _RUNTIME]
 # A topic that is declared above is created, sized and checked with the rest.
 ALL: tuple[Topic[Any], ...] = tuple(dict.fromkeys([*PUBLIC, *_DECLARED, *ALL_OUTBOXES, *_RUNTIME]))

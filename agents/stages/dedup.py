@@ -22,7 +22,9 @@ def is_too_old(task: Task, issued_at: Instant) -> bool:
 def is_first_copy(task: Task, seen: "Table[OrderRow]", key: str, body: bytes, issued_at: Instant) -> bool:
     """Remembers a record in `seen`. Refuses one that is too old to tell, or whose id was used for another body."""
     if is_too_old(task, issued_at):
-        raise Refused("too_old", f"issued_at is further from now than {seen.name}s are remembered; it is in milliseconds")
+        raise Refused(
+            "too_old", f"issued_at is further from now than {seen.name}s are remembered; it is in milliseconds"
+        )
     digest = sha256(body).digest()[:16]
     row = seen.find(key)
     if row is None:

@@ -74,7 +74,9 @@ def _complete(task: Task, key: str, record: AuthenticOrder, order: OrderReferenc
     is_scheduled = task.now < (context.send_at or 0) < task.now + _FURTHEST_MS
     planned_at = context.send_at if is_scheduled else None
     prefix = "D" if isinstance(record.transfer, Return) else "E"
-    minted_id = ids.mint_operation_id(prefix, task.ispb, planned_at or order.issued_at, keys.id_entropy(task.seals, key))
+    minted_id = ids.mint_operation_id(
+        prefix, task.ispb, planned_at or order.issued_at, keys.id_entropy(task.seals, key)
+    )
 
     transfer = replace(record.transfer, payer_ispb=record.transfer.payer_ispb or own_participant or "")
     transfer = validation.completed(transfer, minted_id, order.issued_at, policy)

@@ -33,8 +33,6 @@ ManyOrders = defstruct(
     ],
     forbid_unknown_fields=True,
 )
-# The name under which tests/test_limits.py imports it.
-Batch = ManyOrders
 
 
 # Responses are built as plain data. These describe them in the OpenAPI document, and a test holds them to it.

@@ -2,8 +2,8 @@
 
 import asyncio
 
+from cabine.agents.base.setup import ContaPi, Setup
 from cabine.agents.contracts import acls, topics
-from cabine.agents.stages.setup import ContaPi, Setup
 from cabine.config import credentials, registry
 from cabine.config.settings import ContaPiSettings, IcomSettings, Settings
 from cabine.errors import UserError
@@ -90,7 +90,7 @@ async def started(settings: Settings, ispb: str, stopping: asyncio.Event) -> Lan
     """The lane for a long-running process, once it is safe to work on. The probes are answered meanwhile."""
 
     def start() -> Lane:
-        startup.wait_until_fit(declared(settings, ispb), stopping.is_set)
+        startup.wait_for_kafka(declared(settings, ispb), stopping.is_set)
         if stopping.is_set():
             raise UserError("stopped before it could start")
         lane = attached(settings, ispb)

@@ -9,7 +9,7 @@ from pathlib import Path
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from cabine.agents import topology
+from cabine.agents.app import build
 from cabine.agents.contracts import topics
 from cabine.config import lanes
 from cabine.config.settings import Settings
@@ -36,7 +36,7 @@ async def run(
 
     async def serve_generation(lane: Lane, leaving: asyncio.Event, layout: Callable[[], Layout]) -> None:
         app = make_app(Processor(lane))
-        topology.build(app, setup)
+        build(app, setup)
         app.processor.unread = lambda: (topics.orders, topics.instructions) if layout().draining else ()
         probes.watch(metrics=_metrics(ispb, app), ready=lambda: app.inputs is not None and app.inputs.assigned)
         await app.serve(name, folder, leaving)

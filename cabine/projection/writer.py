@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 from msgspec import msgpack
 
 from cabine.agents.contracts import topics
+from cabine.agents.contracts.keys import order_key
 from cabine.agents.contracts.records import StatementLines
-from cabine.agents.stages.setup import order_key
 from cabine.pix.service_levels import SERVICE_LEVELS
 from cabine.pix.time import MINUTE, Instant
 from cabine.projection import balance, reconciliation

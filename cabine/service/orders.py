@@ -3,8 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
-from cabine.agents.stages.intake import order_digest
-from cabine.agents.stages.setup import order_key
+from cabine.agents.contracts.keys import order_digest, order_key
 from cabine.pix.transfers import Context, Transfer
 from cabine.schemas import orders
 from cabine.service import operations

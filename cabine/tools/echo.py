@@ -14,7 +14,7 @@ from cabine.spi import envelope
 from cabine.streams import reading
 from cabine.streams.clock import wall_clock
 from cabine.streams.commit import produce
-from cabine.tables.rows import Request
+from cabine.tables.general import Request
 
 
 class Echo(NamedTuple):

@@ -13,8 +13,7 @@ from msgspec.structs import replace
 
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import Action, Ask, Command, FetchStatement
-from cabine.agents.stages.intake import id_entropy
-from cabine.agents.stages.setup import order_key
+from cabine.agents.contracts.keys import id_entropy, order_key
 from cabine.delivery import Delivery
 from cabine.errors import UserError
 from cabine.pix import brasilia, ids, validation

@@ -31,11 +31,14 @@ def new_lane(start):
 
 def stored_types():
     """By topic or table."""
-    internal = [topic for topic in topics.ALL if hasattr(getattr(topic.decode, "__self__", None), "type")]
-    tables = vars(MemoryLane().tables).values()
-    return {f"topic {t.name}": t.decode.__self__.type for t in internal} | {
-        f"table {t.name}": t.row_type for t in tables
-    }
+    types = {f"table {table.name}": table.row_type for table in vars(MemoryLane().tables).values()}
+    for topic in topics.ALL:
+        decoder = getattr(topic.decode, "__self__", None)
+        if topic.record_types:
+            types[f"topic {topic.name}"] = topic.record_types.union
+        elif isinstance(decoder, msgpack.Decoder):
+            types[f"topic {topic.name}"] = decoder.type
+    return types
 
 
 def by_name(value):

@@ -16,6 +16,9 @@ from cabine.streams.topic import Kind, Record
 from tests.formats import sample
 from tests.harness import MemoryDisk
 
+# The samples know each class by the name that it had then.
+RENAMED = {"Warmth": "StandbyReport", "Drawn": "TreasuryEntry", "Said": "ExchangeItem", "Bundle": "ExchangeDraft"}
+
 
 @pytest.fixture(params=range(1, seal.FORMAT_VERSION + 1))
 def stored(request, tmp_path):
@@ -31,6 +34,8 @@ def stored(request, tmp_path):
 
 def has_all_of(now, then):
     if isinstance(then, dict):
+        if then.get("") in RENAMED:
+            then = then | {"": RENAMED[then[""]]}
         return all(name in now and has_all_of(now[name], each) for name, each in then.items())
     if isinstance(then, list):
         return len(now) == len(then) and all(map(has_all_of, now, then))

@@ -4,17 +4,26 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from cabine.agents.stages.treasury import brake as treasury
+from cabine.agents import topology
+from cabine.agents.app import discover_handlers
+from cabine.agents.contracts.records import BatchScreening, GiveBack
 from cabine.pix import alcada, brake, codes, holds, inquiry, limits, proposals, returns
+
+discover_handlers()
+_TREASURY = topology.treasury
 
 
 class Bug(NamedTuple):
-    """`replacement` takes the place of `owner.name`. `symptom` is a pattern for the problem that it must cause."""
+    """`replacement` takes the place of `name` in `owner`. `symptom` is a pattern for the problem that it causes."""
 
     owner: Any
-    name: str
+    name: Any
     replacement: Any
     symptom: str
+
+    def plant(self, monkeypatch):
+        patch = monkeypatch.setitem if isinstance(self.owner, dict) else monkeypatch.setattr
+        patch(self.owner, self.name, self.replacement)
 
 
 def _forgets_paused_links(operation, timing):
@@ -32,9 +41,9 @@ def _trusts_orders_that_are(state, judge=holds._judge):
     return judge_once
 
 
-def _draws_one_by_one(stage, key, batch, screen=treasury.Treasury._screen_batch):
+def _draws_one_by_one(task, key, batch, screen=_TREASURY.handlers[BatchScreening]):
     for draw in batch.draws:
-        screen(stage, key, replace(batch, draws=[draw]))
+        screen(task, key, replace(batch, draws=[draw]))
 
 
 def _knows_only_its_own_window(outflow, cap, now):
@@ -75,17 +84,19 @@ BUGS = {
     "a scheduled order is not judged again": Bug(
         holds, "_judge", _trusts_orders_that_are("scheduled"), "the daily limit is overspent .* after it was scheduled"
     ),
-    "half a batch is paid": Bug(treasury.Treasury, "_screen_batch", _draws_one_by_one, "half a batch was paid"),
-    "a stale resume is confirmed": Bug(treasury.Treasury, "_brake_version", _nothing, "a stale resume was confirmed"),
+    "half a batch is paid": Bug(_TREASURY.handlers, BatchScreening, _draws_one_by_one, "half a batch was paid"),
+    "a stale resume is confirmed": Bug(
+        _TREASURY.actions["resume"], "version", _nothing, "a stale resume was confirmed"
+    ),
     "stale controls are confirmed": Bug(
-        treasury.Treasury, "_controls_version", _nothing, "a stale set-controls was confirmed"
+        _TREASURY.actions["set-controls"], "version", _nothing, "a stale set-controls was confirmed"
     ),
     "a proposal lifts a newer suspension": Bug(
         proposals, "check_version", _nothing, "a stale adjust-participant was confirmed"
     ),
     "a cap's new window forgets": Bug(brake.Outflow, "used", _knows_only_its_own_window, "more than the cap has left"),
     "a cap is not given back": Bug(brake.Outflow, "give_back", _nothing, "a cap that was not reached"),
-    "a position is not given back": Bug(treasury.Treasury, "_give_back", _nothing, "the position ends at"),
+    "a position is not given back": Bug(_TREASURY.handlers, GiveBack, _nothing, "the position ends at"),
     "the last approval ignores a stop": Bug(holds, "approve", _approves_while_stopped, "last approval while"),
     "a held order has no timer": Bug(holds, "on_time", _never_expires, "stays on the hold list"),
 }

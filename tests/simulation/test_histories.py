@@ -102,5 +102,5 @@ def test_the_model_imports_only_the_standard_library():
 
 @pytest.mark.parametrize("bug", BUGS.values(), ids=BUGS)
 def test_it_catches_a_planted_bug(monkeypatch, bug):
-    monkeypatch.setattr(bug.owner, bug.name, bug.replacement)
+    bug.plant(monkeypatch)
     assert any(re.search(bug.symptom, problem) for seed in range(2000) for problem in History(seed).run())

@@ -4,9 +4,9 @@ from msgspec import Struct
 
 from cabine.streams.app import App
 from cabine.streams.lane import Refused
-from cabine.streams.layout import LAYOUT, WARMTH
+from cabine.streams.layout import LAYOUT, STANDBY_REPORTS
 from cabine.streams.parking import PARKED
-from cabine.streams.topic import CHANGELOG, Kind, Topic, internal
+from cabine.streams.topic import CHANGELOG, Kind, Topic, stage_input
 
 
 class Add(Struct, array_like=True, tag=True):
@@ -21,11 +21,11 @@ class Total(Struct, array_like=True):
     due_at: int | None = None
 
 
-ADDS = internal("adds", Kind.STAGE, 60_000_000, Add)
+ADDS = stage_input("adds", 60_000_000, Add)
 TOTALS = Topic("totals", Kind.OUTPUT, 60_000_000)
 # Written from outside: each record adds one to its key.
 ONES = Topic("ones", Kind.OUTSIDE, 60_000_000)
-TOPICS = (ADDS, ONES, TOTALS, PARKED, CHANGELOG, LAYOUT, WARMTH)
+TOPICS = (ADDS, ONES, TOTALS, PARKED, CHANGELOG, LAYOUT, STANDBY_REPORTS)
 
 
 def build(processor, **options):

@@ -1,27 +1,27 @@
 """What we ask the SPI outside any operation's own life: an echo, one operation now, the balance, the statement."""
 
-from functools import partial
 from datetime import date
+from functools import partial
 from typing import Any
 
 from msgspec import to_builtins
 
+from cabine.agents import topology
+from cabine.agents.base.stage import Result
+from cabine.agents.base.task import Task
 from cabine.agents.contracts import actions, topics
 from cabine.agents.contracts.actions import Command
 from cabine.agents.contracts.audit import audited
 from cabine.agents.contracts.records import Reply, RequestFailed
-from cabine.agents import topology
-from cabine.agents.base.stage import Result
-from cabine.agents.base.task import Task
 from cabine.agents.stages import outbox
 from cabine.agents.stages.commands import conclude
 from cabine.agents.stages.general import downloads, schedules
-from cabine.tables import Tables
 from cabine.pix import brasilia, ids
 from cabine.pix.time import DAY, MINUTE, Instant, to_text
 from cabine.spi import envelope
 from cabine.spi.messages import camt052, camt053, camt054, camt060, pibr001
 from cabine.streams.lane import Refused
+from cabine.tables import Tables
 from cabine.tables.general import Request
 
 _SEND_WITHIN_MS = MINUTE
@@ -92,6 +92,7 @@ def fail_request(task: Task, key: str, record: RequestFailed) -> None:
     if request := task.tables.requests.find(key):
         _end(task, key, request, {"answer": "not_found"} if record.no_such_entry else _error(record.reason))
 
+
 @topology.general.on(Reply)
 def read_reply(task: Task, key: str, reply: Reply) -> None:
     request = task.tables.requests.find(key)
@@ -125,9 +126,11 @@ def _notice(task: Task, body: Any) -> None:
             view = {"amount_cents": balance.amount_cents, "as_of": balance.as_of}
             _show_for_a_month(task, "remuneration", brasilia.day_of(balance.as_of), view)
 
+
 def _show_for_a_month(task: Task, kind: str, day: date, view: dict[str, Any]) -> None:
     """There is one view for each day of the month, so that no more are ever kept."""
     task.show(kind, f"{day:%d}", view | {"day": str(day)})
+
 
 def _entry(key: str, request: Request, body: camt054.Entries) -> dict[str, Any]:
     """Reports an operation's entry. The inbox has given it to the operation too, which alone acts on it."""
@@ -138,6 +141,7 @@ def _entry(key: str, request: Request, body: camt054.Entries) -> dict[str, Any]:
             settled_at = entry.settled_at and to_text(entry.settled_at)
             return {"answer": "found", "message_id": body.message_id, "settled_at": settled_at} | found
     return _error("the answer is about another operation")
+
 
 def _balance(task: Task, key: str, request: Request, body: camt053.Statements) -> dict[str, Any]:
     balances = {each.kind: each for line in body.transactions if line.query_id == key for each in line.balances}
@@ -157,6 +161,7 @@ def _balance(task: Task, key: str, request: Request, body: camt053.Statements) -
     if available < task.setup.conta_pi.low_balance_cents:
         task.alert("low_balance", f"The Conta PI has {available} centavos available.")
     return {"answer": "found"} | found
+
 
 def _end(task: Task, key: str, request: Request, result: Result) -> None:
     """Forgets a request, and gives its result to whoever asked."""

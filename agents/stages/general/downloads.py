@@ -5,17 +5,17 @@ The link's downloader makes one attempt for each `Download` that is emitted here
 
 from datetime import date
 
-from cabine.agents.contracts import topics
-from cabine.agents.contracts.records import Download, DownloadEnded
-from cabine.agents.stages.general import schedules
 from cabine.agents import topology
 from cabine.agents.base.task import Task
+from cabine.agents.contracts import topics
+from cabine.agents.contracts.records import Download, DownloadEnded
 from cabine.agents.stages.commands import conclude
-from cabine.tables import Tables
+from cabine.agents.stages.general import schedules
 from cabine.pix import brasilia
 from cabine.pix.time import DAY, HOUR, MINUTE, SECOND, Instant
 from cabine.spi.messages import camt052
 from cabine.spi.statement import FILE_LIFETIME_MS
+from cabine.tables import Tables
 from cabine.tables.general import PendingDownload, Request
 
 # An attempt that the link has said nothing of for so long is made again.
@@ -37,6 +37,7 @@ def begin(task: Task, key: str, request: Request, report: camt052.Report) -> Non
     _attempt(task, key, PendingDownload(request, report.file_name, report.entries, due_at=task.now))
     _reschedule(task, request, _gives_up_at(request) + HOUR)
 
+
 def _attempt(task: Task, key: str, row: PendingDownload) -> None:
     request = row.request
     download = Download(
@@ -51,9 +52,11 @@ def _attempt(task: Task, key: str, row: PendingDownload) -> None:
     row.awaited = True
     _wait(task, key, row, _SILENCE_MS)
 
+
 def _wait(task: Task, key: str, row: PendingDownload, duration_ms: int) -> None:
     row.due_at = min(task.now + duration_ms, _gives_up_at(row.request))
     task.tables.downloads[key] = row
+
 
 @topology.general.on_due(Tables.downloads)
 def on_time(task: Task, key: str, row: PendingDownload, as_of: Instant) -> None:
@@ -65,6 +68,7 @@ def on_time(task: Task, key: str, row: PendingDownload, as_of: Instant) -> None:
     if row.awaited:
         _count_failure(task, row)
     _attempt(task, key, row)
+
 
 @topology.inbox.on(DownloadEnded)
 def pass_on(task: Task, key: str, ended: DownloadEnded) -> None:
@@ -87,16 +91,19 @@ def end_attempt(task: Task, key: str, ended: DownloadEnded) -> None:
         _count_failure(task, row)
         _wait(task, key, row, min(SECOND << (row.failures - 1), _MAX_BACKOFF_MS))
 
+
 def _count_failure(task: Task, row: PendingDownload) -> None:
     row.failures += 1
     if row.failures == _ALERT_AT_FAILURE:
         _alert(task, row, f"{row.reason}. It is being tried again")
+
 
 def _succeed(task: Task, key: str, row: PendingDownload) -> None:
     del task.tables.downloads[key]
     _reschedule(task, row.request, None)
     if command := row.request.command:
         conclude(task, topics.commands.decode(command), "done", {"answer": "found", "entries": row.entries})
+
 
 def _give_up(task: Task, key: str, row: PendingDownload, reason: str) -> None:
     del task.tables.downloads[key]
@@ -106,9 +113,11 @@ def _give_up(task: Task, key: str, row: PendingDownload, reason: str) -> None:
         result = {"reason": f"the statement could not be read: {reason}"}
         conclude(task, topics.commands.decode(command), "refused", result)
 
+
 def _alert(task: Task, row: PendingDownload, reason: str) -> None:
     day = row.request.subject
     task.alert("statement_unreadable", f"The statement of {day}: {reason}.", day)
+
 
 def _reschedule(task: Task, request: Request, next_at: Instant | None) -> None:
     """Only a statement that was asked for after its day's end stands for the daily one."""

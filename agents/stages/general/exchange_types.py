@@ -80,7 +80,14 @@ EXCHANGE_TYPES = {
             deadline=partial(_within, 12 * HOUR),
             faults=instruction_validation.cancellation,
         ),
-        ExchangeType(pain012.TYPE, pain012.MandateAnswer, own_id="request_id", prefix="IS", answers="answers", requests=("pain.009", "pain.011")),
+        ExchangeType(
+            pain012.TYPE,
+            pain012.MandateAnswer,
+            own_id="request_id",
+            prefix="IS",
+            answers="answers",
+            requests=("pain.009", "pain.011"),
+        ),
         ExchangeType(
             pain013.TYPE,
             pain013.Charge,

@@ -44,7 +44,9 @@ def take_item(task: Task, key: str, record: ExchangeItem) -> None:
     row = task.tables.exchanges.find(key)
     if row and not (row.failed and origin != row.origin):
         if origin and origin != row.origin:
-            notify(task, "refused", exchange_type, origin=origin, item_id=item_id, detail="its id has been used already")
+            notify(
+                task, "refused", exchange_type, origin=origin, item_id=item_id, detail="its id has been used already"
+            )
         return
     warn_at = None
     if exchange_type.deadline:
@@ -54,7 +56,9 @@ def take_item(task: Task, key: str, record: ExchangeItem) -> None:
 
     if origin is None:
         message_id = record.message_id
-        notify(task, "received", exchange_type, origin=asker, item_id=item_id, message_id=message_id, body=record.fields)
+        notify(
+            task, "received", exchange_type, origin=asker, item_id=item_id, message_id=message_id, body=record.fields
+        )
         return
     if isinstance(item, trck002.BookTransfer):
         changes = [(item.payer_ispb, -item.amount_cents), (item.receiver_ispb, item.amount_cents)]

@@ -97,7 +97,9 @@ def _split(task: Task, header: Header, body: object, arrived: Arrived) -> None:
                 _tell_operations(task, translation.entries(body, arrived, task.ispb))
         case admi002.Refusal():
             no_such_entry = translation.says_no_such_entry(body, task.setup.no_such_entry)
-            task.emit(topics.inbox, body.reference, Refusal(message_id, arrived.resource_id, no_such_entry, body.reason))
+            task.emit(
+                topics.inbox, body.reference, Refusal(message_id, arrived.resource_id, no_such_entry, body.reason)
+            )
         case pibr002.EchoReply():
             pass  # Whoever asked finds it in the archive.
         case reda016.PartyStatus() | reda017.Deadline():

@@ -24,7 +24,7 @@ def call_member(task: Task, key: str, member: BatchMember) -> None:
     order = member.order
     roll_key = keys.first_part(key)
     called = batches.Member(member.account_key, member.size, member.send_at, is_rejected=order is None)
-    roll = batches.call(task.tables.rolls.find(roll_key), called, task.now)
+    roll = batches.count_member(task.tables.rolls.find(roll_key), called, task.now)
     task.tables.rolls[roll_key] = roll
 
     if roll.failure and roll.account_key:

@@ -127,15 +127,15 @@ def carry_out(task: Task, key: str, step: OperationStep) -> None:
     # What happens next.
     for other_key, fact in step.follow_ups:
         task.emit(topics.operations, other_key, fact)
-    for asked, is_urgent in step.asks:
+    for asked, is_urgent in step.queries:
         queued_at = 0 if is_urgent else task.now // SECOND * SECOND
         task.tables.query_queue[key_of(asked.transfer)] = QueuedQuery(queued_at)
     if step.checks_credit:
         request = published.credit_check(operation, step.payment)
         task.emit(topics.credit_checks, key, CreditCheck(request, operation.deadline_at, validator=step.checks_credit))
-    if step.visits:
-        gates.visit(task, key, step.visits, step)
-    if step.sends:
+    if step.next_gate:
+        gates.visit(task, key, step.next_gate, step)
+    if step.message_role:
         task.packer.place(operation)
 
 

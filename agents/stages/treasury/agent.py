@@ -82,7 +82,7 @@ def _draw(task: Task, payer_ispb: str, draws: list[Draw]) -> Rejection | None:
     rejection = STOPPED if state.stopped else None
     if position and not rejection:
         rejection = position.fault(positions.participant_of(task, payer_ispb), sum(amounts_cents), now)
-    if not rejection and (cap := outflow.passed(caps, amounts_cents, now)):
+    if not rejection and (cap := outflow.exceeded_cap(caps, amounts_cents, now)):
         lane_state.set_brake(task, state, stopped=True, reason=f"an order would have passed the cap of {cap}")
         rejection = STOPPED
     if not rejection:

@@ -94,7 +94,9 @@ def update_contacts(task: Task, key: str, action: actions.UpdateContacts, _: Com
     return _ask(task, reda022.TYPE, reda022.Contacts(message_id, task.now, task.ispb, changes), message_id)
 
 
-def _ask(task: Task, kind: AnyType, body: Struct, message_id: str, ispb: str | None = None, trigger: str = "") -> Result:
+def _ask(
+    task: Task, kind: AnyType, body: Struct, message_id: str, ispb: str | None = None, trigger: str = ""
+) -> Result:
     """Sends a request. One about the participant `ispb` also moves it, by `trigger`, to wait for the answer."""
     outbox.check(task, kind, body)
     if ispb is not None:

@@ -1,19 +1,13 @@
 """The API and the console, and the operators who sign in to them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
-from cabine.agents.contracts import actions
+from cabine.agents.contracts.actions import OperatorRole
 from cabine.config.settings.values import Duration, KeyPair, Port, Secret, Section, Url
 from cabine.pix.controls import Ispb
-
-# mypy cannot read a Literal whose values are computed.
-if TYPE_CHECKING:
-    OperatorRole = str
-else:
-    OperatorRole = Literal[*actions.ROLES]
 
 
 class OidcSettings(Section):

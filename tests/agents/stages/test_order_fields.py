@@ -5,7 +5,7 @@ from hashlib import sha256
 import pytest
 from msgspec.structs import replace
 
-from cabine.agents.stages.setup import order_key
+from cabine.agents.contracts.keys import order_key
 from cabine.pix.facts import Party
 from cabine.pix.limits import account_key
 from cabine.schemas import orders

@@ -135,7 +135,7 @@ def test_a_wrong_password_authority_or_role_is_refused_at_once_and_by_name(idle,
         (idle.settings_of("data").kafka, "see `kafka_users`"),
     ):
         lane = lanes.declared(replace(idle.settings, kafka=kafka), idle.ispb)
-        for attempt in (lanes.layout_of, lambda lane: startup.wait_until_fit(lane, bool)):
+        for attempt in (lanes.layout_of, lambda lane: startup.wait_for_kafka(lane, bool)):
             with pytest.raises(Misconfigured, match=message) as error:
                 attempt(lane)
             assert "hunter2" not in str(error.value) + repr(lane.cluster)

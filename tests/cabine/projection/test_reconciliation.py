@@ -6,10 +6,10 @@ from datetime import timedelta
 import pytest
 from msgspec import msgpack
 
+from cabine.agents.base.setup import ContaPi
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import CheckBalance, Close, RequestLiquidity
 from cabine.agents.contracts.records import LiquidityReply, StatementLines
-from cabine.agents.stages.setup import ContaPi
 from cabine.pix import brasilia
 from cabine.pix.facts import Imported
 from cabine.pix.time import DAY, HOUR, MINUTE, SECOND

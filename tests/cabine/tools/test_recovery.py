@@ -3,8 +3,7 @@
 import pytest
 
 from cabine.agents.contracts.actions import ReleaseOrphan
-from cabine.agents.stages.intake import id_entropy
-from cabine.agents.stages.setup import order_key
+from cabine.agents.contracts.keys import id_entropy, order_key
 from cabine.errors import UserError
 from cabine.pix import brasilia, ids
 from cabine.pix.transfers import Return

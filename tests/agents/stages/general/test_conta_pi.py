@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from cabine.agents.base.setup import ContaPi
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import CheckBalance, FetchStatement
 from cabine.agents.contracts.records import Download, DownloadEnded
 from cabine.agents.edges.icom.downloader import Downloader
-from cabine.agents.stages.setup import ContaPi
 from cabine.pix import brasilia
 from cabine.pix.time import DAY, HOUR, MINUTE, SECOND
 from cabine.spi.icom import IcomError

@@ -20,9 +20,8 @@ from cabine.agents.contracts.actions import (
     ResolveBreak,
     Stop,
 )
+from cabine.agents.contracts.keys import id_entropy, order_key
 from cabine.agents.contracts.records import Booked, GiveBack
-from cabine.agents.stages.intake import id_entropy
-from cabine.agents.stages.setup import order_key
 from cabine.pix import funnel, ids
 from cabine.pix.brake import LaneState
 from cabine.pix.controls import Controls, Regulatory, Rule
