@@ -14,7 +14,7 @@ from cabine.agents.base.stage import Stage
 from cabine.agents.contracts import topics as t
 from cabine.tables import Tables as T
 
-# An order passes those of these that its lane needs, in this order.
+# An order passes these in order: the antifraud if it is set up, the limits and the treasury if a control applies.
 GATES = (t.fraud_checks, t.limits, t.treasury)
 
 # What others write. Each of these authenticates a record, and passes it on under its key.

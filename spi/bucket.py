@@ -1,5 +1,8 @@
 """Our copy of ICOM's token bucket, so that we wait our turn instead of being refused."""
 
+# The most that one of our messages carries, unless they are scheduled payments.
+TRANSACTIONS_PER_MESSAGE = 10
+
 
 def cost(name: str, transactions: int) -> float:
     """The tokens that a message of this type takes."""

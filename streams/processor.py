@@ -86,8 +86,8 @@ class Processor:
         self.outputs: list[Output] = []
         self._handed: list[tuple[AnyTopic, int, HandOver]] = []
         self._timers: dict[str, _Timers] = {}
-        # Called after each round, for whatever handlers have gathered in memory to be handed over.
-        self.on_round_end: Callable[[], None] = lambda: None
+        # Called after a round that has handed nothing over, so that what handlers have gathered in memory can be.
+        self.on_drained: Callable[[], None] = lambda: None
         self._undo_actions: list[Callable[[], None]] = []
 
     def emit(self, topic: Topic[T], key: str, value: T | None) -> None:
@@ -183,7 +183,8 @@ class Processor:
 
     def handed_over(self) -> RecordsByInput:
         """The next round of the transaction. It may commit once a round is empty."""
-        self.on_round_end()
+        if not self._handed:
+            self.on_drained()
         self._undo_actions.clear()
         batch: RecordsByInput = {}
         for topic, partition, item in self._handed:

@@ -1,4 +1,4 @@
-"""The general stage's tables: what is under way with the SPI, the STR or another participant, and is no payment."""
+"""The other tables: what is under way with the SPI, the STR or another participant, and is no payment."""
 
 from cabine.pix.policy import Timing
 from cabine.pix.time import MINUTE, Instant

@@ -28,7 +28,7 @@ from cabine.spi.messages import admi002, camt054, pacs002, pacs004, pacs008
 from cabine.spi.signature import Signer, Trust, certificate_id
 from cabine.streams.app import App
 from cabine.streams.cluster import Cluster
-from cabine.streams.lane import Lane
+from cabine.streams.lane import Lane, partition_of
 from cabine.streams.parking import PARKED
 from cabine.streams.seal import Seals
 from cabine.streams.state import NEVER
@@ -164,6 +164,11 @@ class MemoryLane(MemoryKafka):
     def read(self, name, **wanted):
         records = (contract(name).decode(record.value) for record in self.log[topics.BY_NAME[name]])
         return [record for record in records if wanted.items() <= record.items()]
+
+    def row(self, table, key):
+        """A row of the table of that attribute's name, from the key's own partition."""
+        self.processor.state = self.processor.states[partition_of(key.encode(), self.lane.partitions)]
+        return getattr(self.tables, table).find(key)
 
     def opened(self, topic):
         return [self.lane.open(topic, record) for record in self.log[topic]]

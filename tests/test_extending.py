@@ -9,17 +9,16 @@ import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-EXAMPLE = re.compile(
-    r'<!-- example: (\S+?)(?:, before "(.+?)"|(, inside the last class))? -->\n *```python\n(.*?) *```', re.S
-)
+EXAMPLE = re.compile(r'<!-- example: (\S+?)(?:, before "(.+?)")?(, indented)? -->\n *```\w+\n(.*?) *```', re.S)
 ASKS = """
 def test_the_action_shows_the_count():
     from cabine.agents.contracts.actions import ShowTally
 
     lane = MemoryLane(partitions=4)
-    lane.publish(topics.tally, "123456", PaymentCounted("E1"))
-    lane.settle()
+    lane.paid(payer_account="123456")
     assert lane.command(ShowTally("123456"))["payments"] == 1
+
+from tests.cabine.console.test_console import test_everything_that_the_console_says_has_its_portuguese
 """
 
 
@@ -33,10 +32,12 @@ def test_the_guide_adds_a_stage_and_an_action_that_work(tmp_path):
     for folder in ("cabine", "tests"):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
     source = tmp_path / "cabine"
-    for name, before, is_inside, code in EXAMPLE.findall((ROOT / "docs/extending.md").read_text()):
+    for name, before, is_indented, code in EXAMPLE.findall((ROOT / "docs/extending.md").read_text()):
         path = tmp_path / name if name.startswith("tests/") else source / name
-        insert(path, textwrap.indent(textwrap.dedent(code), "    " if is_inside else ""), before or None)
-    insert(source / "agents/topology.py", "STAGES += (tally,)\n")
+        insert(path, textwrap.indent(textwrap.dedent(code), "    " if is_indented else ""), before or None)
+    # What the guide says in words.
+    insert(source / "agents/topology.py", "STAGES += (tally,)\noperations.emits.append(t.tally)\n")
+    insert(source / "agents/stages/operations/agent.py", "from cabine.agents.contracts.records import PaymentCounted\n")
     test = tmp_path / "tests/agents/stages/test_tally.py"
     insert(test, ASKS)
 
@@ -44,4 +45,4 @@ def test_the_guide_adds_a_stage_and_an_action_that_work(tmp_path):
     run = subprocess.run(
         command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True
     )
-    assert "2 passed" in run.stdout, run.stdout
+    assert "3 passed" in run.stdout, run.stdout

@@ -1,7 +1,7 @@
 """Packs items into messages, since a signature and a request cost far more than an item does.
 
-Handlers add items to messages that are open in memory. When the round of the transaction ends, each message becomes
-one record for its stage, which writes the XML. Nothing waits for a message to fill.
+Handlers add items to messages that are open in memory. When the transaction has nothing else left to handle, each
+message becomes one record for its stage, which writes the XML. Nothing waits for a later transaction to fill it.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,10 @@ class MessageKind(Protocol):
     def capacity(self) -> int: ...
 
     def record(self, message_id: str, send_by: Instant, items: dict[str, Any]) -> tuple[AnyTopic, Any]:
-        """The record of a finished message, and the stage that takes it. `items` are by key."""
+        """The record of a finished message, and the stage that takes it. `items` are by key.
+
+        It runs under no savepoint, so it must do nothing that can fail.
+        """
 
 
 @dataclass
@@ -46,7 +49,7 @@ class Packer:
         self._mint_message_id = mint_message_id
         self._messages: list[_Message] = []
         self._latest: dict[tuple[int, MessageKind], _Message] = {}
-        processor.on_round_end = self._finish_messages
+        processor.on_drained = self._finish_messages
 
     def reserve(self, kind: MessageKind, key: str, send_by: Instant) -> str:
         """Finds a place for an item, and returns the MsgId that it will go under if `place` follows."""

@@ -79,9 +79,10 @@ class Stage:
     def on_due(
         self, table: DeclaredTable[R], per_second: Callable[[Setup], float] | None = None
     ) -> Callable[[TimerHandler[R]], TimerHandler[R]]:
-        """Handles each row that falls due, as `handler(task, key, row, as_of)`. It must move or delete the row.
+        """Handles each row that falls due, as `handler(task, key, row, as_of)`.
 
-        The stage has by then seen all its input up to `as_of`. `per_second` limits how fast the rows are taken.
+        The handler must delete the row, or store it with its next due time. The stage has by then seen all its input
+        up to `as_of`. `per_second` limits how fast the rows are taken.
         """
 
         def register(handler: TimerHandler[R]) -> TimerHandler[R]:

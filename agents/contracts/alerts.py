@@ -5,6 +5,7 @@ from typing import Any
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.event_ids import event_id
 from cabine.pix.time import Instant
+from cabine.streams.lane import Refused
 from cabine.streams.parking import Parked
 from cabine.streams.topic import Topic
 
@@ -43,6 +44,8 @@ Alert = tuple[Topic[dict[str, Any]], str, dict[str, Any]]
 
 def alert(ispb: str, now: Instant, kind: str, text: str, subject: str | None = None) -> Alert:
     """The arguments with which to emit or publish it."""
+    if kind not in SEVERITIES:
+        raise Refused("error", f"agents/contracts/alerts.py gives no severity for the alert {kind}")
     record = {
         "event_id": event_id(f"{ispb} {now} {kind} {subject} {text}".encode()),
         "lane": ispb,

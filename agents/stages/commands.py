@@ -8,7 +8,7 @@ They are admitted in the operations stage, which is served first, so that no bac
 from functools import partial
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import ValidationError, msgpack
 from msgspec.structs import replace
 
 from cabine.agents import topology
@@ -101,8 +101,12 @@ def _stage_of(command: Command) -> Stage:
 
 def _send_to_its_stage(task: Task, command: Command) -> None:
     stage = _stage_of(command)
-    key = stage.actions[command.name].key(task, command.action, command)
-    task.emit(stage.topic, key, command)
+    try:
+        action = command.action
+    except ValidationError as error:
+        conclude(task, command, "refused", {"reason": str(error)})
+    else:
+        task.emit(stage.topic, stage.actions[command.name].key(task, action, command), command)
 
 
 # Proposals: commands that wait for a second operator. pix/proposals.py has the rules.

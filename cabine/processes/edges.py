@@ -27,15 +27,13 @@ from cabine.config.settings import (
 from cabine.errors import UserError
 from cabine.pix.controls import Hours
 from cabine.processes import probes
-from cabine.spi.bucket import Bucket
+from cabine.spi.bucket import TRANSACTIONS_PER_MESSAGE, Bucket
 from cabine.spi.icom import Icom
 from cabine.streams import layout
 from cabine.streams.edge import Publisher, cancel, spawn_or_crash
 
 # Each runs one edge, until the process is told to stop.
 _Edges = list[Callable[[], Coroutine[Any, Any, None]]]
-
-_MOST_PAYMENTS_IN_A_MESSAGE = 10
 
 
 @asynccontextmanager
@@ -62,7 +60,7 @@ def _budgets(icom: IcomSettings) -> dict[str, tuple[str, Budget]]:
     """Each channel's URL and buckets. The channels share the institution's own send rates."""
     send_rates = []
     for rate in icom.send_rates:
-        capacity = max(rate.per_second, _MOST_PAYMENTS_IN_A_MESSAGE)
+        capacity = max(rate.per_second, TRANSACTIONS_PER_MESSAGE)
         send_rates.append(ScheduledBucket(rate, Bucket(capacity=capacity, refill_per_second=rate.per_second, now_s=0)))
     primary = Bucket(capacity=icom.bucket_capacity, refill_per_second=icom.bucket_refill_per_second, now_s=0)
     budgets = {"primary": (icom.url, Budget(buckets=[ScheduledBucket(Hours(), primary)], send_rates=send_rates))}

@@ -29,7 +29,7 @@ class ExchangeType:
     requests: tuple[str, ...] = ()
     # For a request: by when it must be answered, given the item and the time.
     deadline: Callable[[Any, Instant], Instant] | None = None
-    # The fields of which one must name a participant of the lane, for the lane to send it.
+    # The fields that must each name a participant of the lane, for the lane to send it.
     ours: tuple[str, ...] = ("sender_ispb",)
     per_message: int = 1
     # The rules that one of ours must meet, beyond its message's shapes, given its fields and the time.
@@ -42,9 +42,6 @@ class ExchangeType:
         """The key of its row. An answer lives on its request's partition."""
         request_id = getattr(item, self.answers) if self.answers else None
         return f"{request_id or self.id_of(item)}/{self.kind.name}" + (f"/{self.id_of(item)}" if request_id else "")
-
-    def items_of(self, message: Any) -> list[Any]:
-        return list(message.transactions)
 
     def compose(self, message_id: str, now: Instant, items: list[Any]) -> Struct:
         """The message that carries these items."""

@@ -5,6 +5,7 @@ ten facts of the type `Evidence`, each under its payment's key, for operations/a
 """
 
 from hashlib import sha256
+from typing import Any
 
 from msgspec import to_builtins
 
@@ -81,7 +82,7 @@ def _archive_if_new(task: Task, header: Header, arrived: Arrived) -> bool:
     return True
 
 
-def _split(task: Task, header: Header, body: object, arrived: Arrived) -> None:
+def _split(task: Task, header: Header, body: Any, arrived: Arrived) -> None:
     """Sends each part of a message to the stage and the key that it is about."""
     message_id = header.message_id
     exchange_type = EXCHANGE_TYPES.get(header.definition[:8])
@@ -110,7 +111,7 @@ def _split(task: Task, header: Header, body: object, arrived: Arrived) -> None:
             task.emit(topics.general, message_id, Announced(arrived.data))
         # A book transfer is reported to the SPI, and never by it.
         case _ if exchange_type and exchange_type.kind is not trck002.TYPE:
-            for item in exchange_type.items_of(body):
+            for item in body.transactions:
                 record = ExchangeItem(exchange_type.kind.name, to_builtins(item), message_id)
                 task.emit(topics.general, exchange_type.key_of(item), record)
         case _:

@@ -3,10 +3,10 @@
 An operation is one payment or one return. A fact is anything that the lane learns of it. A payment that goes out
 meets these, in this order:
 
-    Ordered        from intake.py          It is accepted, and sent to the first gate that it needs.
-    Screened       from each gate          After the last one it is packed into a pacs.008, and put in the outbox.
-    SendReported   from inbox/agent.py     The link has posted that message to the SPI.
-    Evidence       from inbox/agent.py     The SPI's pacs.002 has come, and the outcome is published.
+    Ordered        from intake.py                It is accepted, and sent to the first gate that its lane uses.
+    Screened       from each gate                After the last, messages.py puts it in a pacs.008, in the outbox.
+    SendReported   from inbox/sent_messages.py   The link has posted that message to the SPI.
+    Evidence       from inbox/agent.py           The SPI's pacs.002 has come, and the outcome is published.
 
 For each fact, pix/funnel.py decides, and leaves its decisions in an `OperationStep`. `carry_out` acts on them.
 """
@@ -136,7 +136,8 @@ def carry_out(task: Task, key: str, step: OperationStep) -> None:
     if step.next_gate:
         gates.visit(task, key, step.next_gate, step)
     if step.message_role:
-        task.packer.place(operation)
+        # Its message is written to the outbox later in this same transaction.
+        messages.place(task, operation, step.message_role)
 
 
 def _finish(task: Task, key: str, step: OperationStep) -> None:

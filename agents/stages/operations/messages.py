@@ -1,6 +1,6 @@
 """Our messages about operations: payments (pacs.008), returns (pacs.004), answers (pacs.002), queries (camt.060)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -13,13 +13,13 @@ from cabine.pix.facts import Role
 from cabine.pix.operation import Operation
 from cabine.pix.time import MINUTE, Instant
 from cabine.pix.transfers import Payment, Return, key_of
+from cabine.spi import bucket
 from cabine.spi.messages import camt060, pacs002, pacs004, pacs008
 from cabine.spi.messages.common import AnyType
 from cabine.streams.processor import AnyTopic
 
 # Short, so that an outage leaves no backlog of questions in the outbox.
 _QUERY_SEND_WITHIN_MS = MINUTE
-_TRANSACTIONS_PER_MESSAGE = 10
 _SCHEDULED_PER_MESSAGE = 500
 
 
@@ -28,29 +28,20 @@ class _Kind(NamedTuple):
 
     role: Role
     priority: str
-    pacs002_version: str
 
     @property
     def capacity(self) -> int:
         if self.role == "query":
             return 1
-        return _SCHEDULED_PER_MESSAGE if self.priority == "PAGAGD" else _TRANSACTIONS_PER_MESSAGE
+        return _SCHEDULED_PER_MESSAGE if self.priority == "PAGAGD" else bucket.TRANSACTIONS_PER_MESSAGE
 
-    def record(self, message_id: str, send_by: Instant, items: dict[str, Operation]) -> tuple[AnyTopic, Draft]:
+    def record(self, message_id: str, send_by: Instant, items: dict[str, Any]) -> tuple[AnyTopic, Draft]:
         draft = Draft(message_id, self.role, self.priority, send_by, operation_keys=list(items))
         if self.role == "answer":
-            draft.answers = [self._answer(operation) for operation in items.values()]
+            draft.answers = list(items.values())
         else:
-            draft.transfers = [operation.transfer for operation in items.values()]
+            draft.transfers = list(items.values())
         return topics.operations, draft
-
-    def _answer(self, operation: Operation) -> pacs002.Status:
-        transfer = operation.transfer
-        code = operation.answer or ""
-        if code == "ACSP":
-            return pacs002.Status(transfer.operation_id, transfer.end_to_end_id, "ACSP")
-        reason = pacs002.Reason(code if pacs002.TYPE.has(code, self.pacs002_version) else "DS04")
-        return pacs002.Status(transfer.operation_id, transfer.end_to_end_id, "RJCT", [reason])
 
 
 def reserve(task: Task, operation: Operation, role: Role) -> str:
@@ -62,8 +53,22 @@ def reserve(task: Task, operation: Operation, role: Role) -> str:
         send_by = task.now + task.timing.limit_ms(priority)
     else:
         send_by = task.now + min(_QUERY_SEND_WITHIN_MS, task.timing.query_timeout_ms)
-    kind = _Kind(role, priority, task.setup.version(pacs002.TYPE))
-    return task.packer.reserve(kind, key_of(operation.transfer), send_by)
+    return task.packer.reserve(_Kind(role, priority), key_of(operation.transfer), send_by)
+
+
+def place(task: Task, operation: Operation, role: Role) -> None:
+    """Puts an operation in the place reserved. The packer then sends the whole message to `send`, as a `Draft`."""
+    task.packer.place(_answer(task, operation) if role == "answer" else operation.transfer)
+
+
+def _answer(task: Task, operation: Operation) -> pacs002.Status:
+    transfer = operation.transfer
+    code = operation.answer or ""
+    if code == "ACSP":
+        return pacs002.Status(transfer.operation_id, transfer.end_to_end_id, "ACSP")
+    is_known = pacs002.TYPE.has(code, task.setup.version(pacs002.TYPE))
+    reason = pacs002.Reason(code if is_known else "DS04")
+    return pacs002.Status(transfer.operation_id, transfer.end_to_end_id, "RJCT", [reason])
 
 
 @topology.operations.on(Draft)

@@ -12,7 +12,7 @@ from cabine.agents.contracts import actions, topics
 from cabine.agents.contracts.actions import Action, Command
 from cabine.agents.contracts.records import AuthenticOrder, BatchScreening, Booked, Draft, GiveBack, Outgoing, Spent
 from cabine.agents.stages.commands import conclude
-from cabine.agents.stages.operations import gates, resolutions
+from cabine.agents.stages.operations import agent, gates, resolutions
 from cabine.pix import disputes, funnel
 from cabine.pix.brake import LaneState
 from cabine.pix.codes import Rejection
@@ -111,7 +111,7 @@ def _dismiss_order(task: Task, key: str, order: Ordered, rejection: Rejection) -
     if key in task.tables.operations:
         step = resolutions.step_on(task, key)
         disputes.dismiss(step, order, rejection)
-        resolutions.carry_out(task, key, step)
+        agent.carry_out(task, key, step)
     # An older one may have had an outcome, under an operation that is now forgotten.
     elif task.now - order.order.issued_at < task.timing.retention_ms:
         task.emit(topics.operations, key, replace(order, fault=rejection))
@@ -130,4 +130,4 @@ def attach_order(task: Task, key: str, action: actions.AttachOrder, command: Com
         # The order names the account as the limits know it, which the SPI's entry may not.
         as_ordered = replace(step.operation, transfer=order.transfer, context=order.context)
         gates.count_spent(task, as_ordered, at=step.operation.settled_at or task.now)
-    return resolutions.carry_out(task, key, step)
+    return resolutions.carry_out_and_report(task, key, step)

@@ -34,7 +34,7 @@ def breaks_so_far(task: Task, key: str, _: Action) -> str:
 def release_orphan(task: Task, key: str, action: actions.ReleaseOrphan, _: Command) -> Result:
     step = step_on(task, key)
     funnel.release_orphan(step, action.statement)
-    return carry_out(task, key, step)
+    return carry_out_and_report(task, key, step)
 
 
 @topology.operations.obeys(actions.Close, key=_operation_key, version=breaks_so_far)
@@ -42,7 +42,7 @@ def close(task: Task, key: str, action: actions.Close, _: Command) -> Result:
     step = step_on(task, key)
     accounting_date = str(action.accounting_date) if action.accounting_date else None
     funnel.close(step, action.settled, action.statement, accounting_date)
-    return carry_out(task, key, step)
+    return carry_out_and_report(task, key, step)
 
 
 @topology.operations.obeys(actions.ResolveBreak, key=_operation_key)
@@ -60,7 +60,7 @@ def resolve_break(task: Task, key: str, action: actions.ResolveBreak, command: C
         return {}
     step = agent.begin_step(task, operation)
     funnel.resolve_dispute(step)
-    return carry_out(task, key, step)
+    return carry_out_and_report(task, key, step)
 
 
 def step_on(task: Task, key: str) -> OperationStep:
@@ -71,7 +71,7 @@ def step_on(task: Task, key: str) -> OperationStep:
     return agent.begin_step(task, operation)
 
 
-def carry_out(task: Task, key: str, step: OperationStep) -> dict[str, Any]:
+def carry_out_and_report(task: Task, key: str, step: OperationStep) -> dict[str, Any]:
     """Carries out a step, and returns what to tell its operator."""
     agent.carry_out(task, key, step)
     return {

@@ -2,7 +2,9 @@
 
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import Redrive
+from cabine.agents.stages.operations import messages
 from cabine.pix.facts import Ordered, Received
+from cabine.pix.transfers import Context
 from tests.agents.stages.operations.test_dead_ends import failing_once, work
 from tests.harness import MemoryLane
 
@@ -38,3 +40,20 @@ def test_a_redriven_repeat_of_a_credit_does_not_swallow_the_next_answer():
     lane.receive(following)
     answered = [status.end_to_end_id for body in lane.bodies("pacs.002") for status in body.transactions]
     assert answered == [payment.end_to_end_id, payment.end_to_end_id, following.end_to_end_id]
+
+
+def test_an_answer_that_cannot_be_made_parks_its_credit_and_stops_nothing(monkeypatch):
+    lane = MemoryLane()
+    monkeypatch.setattr(messages, "_answer", lambda task, operation: 1 / 0)
+    lane.receive(lane.incoming())
+    assert lane.causes() == ["error"]
+    assert lane.sent("pacs.002") == []
+
+
+def test_orders_that_come_in_different_rounds_of_a_transaction_share_a_message():
+    """A batch goes by way of the limits, and so comes some rounds later."""
+    lane = MemoryLane()
+    lane.submit("straight", lane.payment())
+    lane.submit("through the limits", lane.payment(), context=Context(batch_id="b", batch_size=1))
+    lane.settle()
+    assert [len(message.transactions) for message in lane.bodies("pacs.008")] == [2]

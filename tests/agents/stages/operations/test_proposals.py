@@ -5,6 +5,7 @@ import pytest
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import (
     AdjustParticipant,
+    Cancel,
     Close,
     Confirm,
     FundParticipant,
@@ -221,3 +222,11 @@ def test_the_settings_cap_applies_where_stored_controls_have_none():
     lane.restart()
     lane.order("a", lane.payment(amount_cents=1001))
     assert lane.outcomes(cause="stopped") == [("rejected", "DS02")]
+
+
+def test_a_command_whose_arguments_are_malformed_is_refused_and_not_parked():
+    lane = MemoryLane()
+    result = lane.command(Cancel("no id"))
+    assert result["state"] == "refused"
+    assert "operation_id" in result["reason"]
+    assert lane.parked() == []
