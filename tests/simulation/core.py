@@ -106,6 +106,9 @@ class Core:
         size = random.choice([2, 2, 3])
         context = {"batch_id": f"batch-{random.randbytes(4).hex()}", "batch_size": size}
         changes = {"amount_cents": random.choice([500, 1000, 1000])}
+        if "participant" in self.world.features and random.random() < 0.5:
+            # The position often covers one of these, and not all.
+            changes["amount_cents"] = 1400
         if random.random() < 0.3:
             context["send_at"] = self._date()
             changes["priority"] = "PAGAGD"
