@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from cabine.agents import stages, topology
 from cabine.agents.base.setup import Setup
 from cabine.agents.base.task import Task
-from cabine.agents.contracts import alerts
-from cabine.agents.stages.operations import parked
+from cabine.agents.stages.operations import floods, parked
 from cabine.tables import Tables
 
 if TYPE_CHECKING:
@@ -31,6 +30,6 @@ def build(app: "App", setup: Setup) -> Tables:
         stage.add_to(app, task)
 
     processor.on_retried = partial(parked.conclude_redrive, task)
-    processor.on_parked = lambda record: task.emit(*alerts.about_parked(task.ispb, record))
+    processor.on_parked = partial(floods.alert_about_parked, task)
     processor.on_tampering = lambda text: task.alert("changelog_tampered", f"In the changelog, {text}.")
     return task.tables

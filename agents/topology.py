@@ -18,7 +18,7 @@ from cabine.tables import Tables as T
 GATES = (t.fraud_checks, t.limits, t.treasury)
 
 # What others write. Each of these authenticates a record, and passes it on under its key.
-orders = Stage(t.orders, emits=[t.intake])
+orders = Stage(t.orders, emits=[t.intake, t.bulk])
 commands = Stage(t.commands, emits=[t.operations])
 instructions = Stage(t.instructions, emits=[t.general], is_background=True)
 str_replies = Stage(t.str_replies, emits=[t.general], is_background=True)
@@ -27,7 +27,10 @@ intake = Stage(t.intake, keyed_by="client and order id", tables=[T.orders], emit
 operations = Stage(
     t.operations,
     keyed_by="the payment's EndToEndId",
-    tables=[T.operations, T.early_evidence, T.query_queue, T.breaks, T.commands, T.lane_state],
+    tables=[
+        *(T.operations, T.early_evidence, T.turns, T.scheduled_turns, T.query_queue),
+        *(T.breaks, T.commands, T.lane_state, T.floods),
+    ],
     emits=[t.settled, t.rejected, t.events, *t.ALL_OUTBOXES, *GATES, t.credit_checks, t.inbox, t.intake, t.general],
 )
 limits = Stage(
@@ -48,16 +51,20 @@ inbox = Stage(
     tables=[T.seen_messages, T.references],
     emits=[t.operations, t.treasury, t.general, t.archive],
 )
-# The inbox of ICOM's secondary channel.
+# The inbox of ICOM's secondary channel, and where one payer's burst of orders waits to be taken in.
 bulk = Stage(
-    t.bulk, keyed_by=inbox.keyed_by, tables=[T.seen_messages], emits=[*inbox.emits, t.inbox], is_background=True
+    t.bulk,
+    keyed_by=inbox.keyed_by,
+    tables=[T.seen_messages],
+    emits=[*inbox.emits, t.inbox, t.intake],
+    is_background=True,
 )
 general = Stage(
     t.general,
     keyed_by="the subject: a request, an instruction, a participant",
     tables=[
         *(T.instructions, T.exchanges, T.requests, T.schedules, T.downloads),
-        *(T.liquidity, T.members, T.ages, T.age_count, T.commands),
+        *(T.liquidity, T.members, T.ages, T.age_count, T.commands, T.missing_certificates, T.untrusted),
     ],
     emits=[t.notices, t.positions, t.str_requests, t.downloads, *t.ALL_OUTBOXES, t.inbox, t.operations, t.treasury],
     is_background=True,

@@ -2,9 +2,10 @@
 CREATE VIEW operations AS
 SELECT operation_id, any_value(direction) AS direction, any_value(kind) AS kind, any_value(priority) AS priority,
        any_value(amount_cents) AS amount_cents, max(accounting_date) AS accounting_date,
-       epoch_ms(max(accepted_at)) AS accepted, epoch_ms(max(received_at)) AS received, epoch_ms(max(sent_at)) AS sent,
+       epoch_ms(max(accepted_at)) AS accepted, epoch_ms(max(coalesce(available_at, received_at))) AS available,
+       epoch_ms(max(sent_at)) AS sent,
        epoch_ms(max(settled_at)) AS settled, epoch_ms(max(finished_at)) AS finished
-FROM read_parquet('events/*/*.parquet', hive_partitioning = true, hive_types = {'accounting_date': DATE})
+FROM read_parquet('events/*/*.parquet', hive_partitioning = true, union_by_name = true, hive_types = {'accounting_date': DATE})
 WHERE status = 'settled'
 GROUP BY operation_id
 -- What the previous cabine settled was never on `settled`.
@@ -15,7 +16,7 @@ SELECT accounting_date, level, count(*) AS operations,
 FROM (
     SELECT accounting_date,
            if(direction = 'outgoing', sent - accepted, NULL) AS payer_side,
-           if(direction = 'incoming', sent - received, NULL) AS receiver_side,
+           if(direction = 'incoming', sent - available, NULL) AS receiver_side,
            if(direction = 'outgoing', settled - sent, NULL) AS spi,
            if(direction = 'outgoing', finished - accepted, NULL) AS whole
     FROM operations WHERE priority = 'PAGPRI'

@@ -4,15 +4,16 @@ from msgspec.structs import replace
 
 from cabine.pix import inquiry, lifecycle, returns, screening
 from cabine.pix.codes import Rejection
-from cabine.pix.facts import Imported, Ordered, Received
+from cabine.pix.facts import CreditChecked, Imported, Ordered, Received
 from cabine.pix.lifecycle import Status, Trigger
 from cabine.pix.operation import MAX_IDS
 from cabine.pix.policy import Validator
 from cabine.pix.step import OperationStep
+from cabine.pix.time import Instant
 from cabine.pix.transfers import Payment, Return, key_of
 
-_SILENT_CORE = Rejection(
-    by="cabine", cause="core_silent", code="AB09", detail="the core gave no verdict by the deadline"
+_OUT_OF_TIME = Rejection(
+    by="cabine", cause="out_of_time", code="AB09", detail="the SPI's time ran out before the core had had its own"
 )
 _NOT_OURS = Rejection(
     by="cabine", cause="unknown_participant", code="AC03", detail="this lane does not settle for receiver_ispb"
@@ -40,8 +41,11 @@ def credit(step: OperationStep, fact: Received) -> None:
     operation = step.operation
     payment = step.payment
     operation.received_at = fact.received_at
-    operation.deadline_at = step.now + step.policy.timing.credit_deadline_ms
+    operation.available_at = min(fact.available_at or fact.received_at, fact.received_at)
     if isinstance(operation.transfer, Return) and (payment is None or not payment.final):
+        # An open payment may yet settle. One that is not known at all is waited for only briefly.
+        wait_until = _answer_by(step) if payment else step.now + step.policy.timing.credit_deadline_ms
+        operation.deadline_at = min(wait_until, _answer_by(step))
         step.move(Trigger.RECEIVED_EARLY, fact.message_id, fact.resource_id)
         if payment is not None and len(payment.early_returns) < MAX_IDS:
             payment.early_returns.append(key_of(operation.transfer))
@@ -69,7 +73,23 @@ def check(step: OperationStep, message_id: str | None = None, resource_id: str |
         answer(step, rejection=None)
     else:
         step.checks_credit = validator.name
-        operation.deadline_at = step.now + validator.deadline_ms
+        operation.deadline_at = _answer_by(step)
+
+
+def _answer_by(step: OperationStep) -> Instant:
+    """The last moment at which our answer can still reach the SPI in time. Clocks differ, so it is never quite past.
+
+    The core's own deadline is kept by the edge that asks it, and counts from then.
+    """
+    operation = step.operation
+    transfer = operation.transfer
+    timing = step.policy.timing
+    counts_from = operation.available_at or operation.received_at or step.now
+    if isinstance(transfer, Payment) and transfer.priority == "PAGPRI":
+        # The SPI counts from AccptncDtTm, and passes nothing on after 34 of its 40 seconds.
+        earliest = counts_from - timing.spi_limit_ms * 34 // 40
+        counts_from = min(counts_from, max(earliest, transfer.accepted_at))
+    return max(counts_from + timing.limit_ms(transfer.priority) - timing.posting_ms, step.now + timing.posting_ms)
 
 
 def _validator_for(step: OperationStep) -> Validator | None:
@@ -81,6 +101,20 @@ def _validator_for(step: OperationStep) -> Validator | None:
     else:
         account = payment.receiver_ispb, payment.receiver_branch, payment.receiver_account_type
     return next((validator for validator in step.policy.validators if validator.fits(*account)), None)
+
+
+def on_verdict(step: OperationStep, fact: CreditChecked) -> None:
+    if fact.silence:
+        detail = f"the core gave no verdict by its deadline: {fact.silence}"
+        _refuse_unchecked(step, Rejection(by="cabine", cause="core_silent", code=fact.code, detail=detail))
+    else:
+        answer(step, Rejection(by="core", cause="refused", code=fact.code) if fact.code else None)
+
+
+def _refuse_unchecked(step: OperationStep, rejection: Rejection) -> None:
+    if step.operation.status is Status.CHECKING:
+        answer(step, rejection)
+        step.alerts.append(("credit_check_failing", f"A credit was refused, since {rejection.detail}."))
 
 
 def answer(step: OperationStep, rejection: Rejection | None) -> None:
@@ -98,8 +132,12 @@ def answer(step: OperationStep, rejection: Rejection | None) -> None:
 def on_time(step: OperationStep) -> None:
     """Refuses a credit that is still unanswered at its deadline."""
     operation = step.operation
-    if operation.status in lifecycle.UNANSWERED and step.now >= operation.deadline_at:
-        answer(step, _SILENT_CORE if operation.status is Status.CHECKING else returns.NO_SUCH_PAYMENT)
+    if step.now < operation.deadline_at:
+        return
+    if operation.status is Status.CHECKING:
+        _refuse_unchecked(step, _OUT_OF_TIME)
+    else:
+        answer(step, returns.NO_SUCH_PAYMENT)
 
 
 def imported(step: OperationStep, fact: Imported) -> None:

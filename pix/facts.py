@@ -10,7 +10,9 @@ Direction: TypeAlias = Literal["outgoing", "incoming"]
 # What one of our messages was to the operations in it.
 Role: TypeAlias = Literal["transfer", "answer", "query", "request", "exchange", "party"]
 # A check that an order must pass before it is sent: see pix/screening.py.
-Gate: TypeAlias = Literal["antifraud", "limits", "treasury"]
+Gate: TypeAlias = Literal["antifraud", "limits", "treasury", "budget"]
+# When ICOM's budget lets an order leave.
+Turn: TypeAlias = Literal["now", "later", "never"]
 
 
 class Inadmissible(Exception):
@@ -107,12 +109,16 @@ class Received(_Fact):
     message_id: str
     resource_id: str
     received_at: Instant
+    # When the SPI made the message.
+    available_at: Instant | None = None
 
 
 class CreditChecked(_Fact):
     """The core's verdict on a credit. No code means that it accepts."""
 
     code: str | None
+    # Set if the core was asked and gave no verdict in its time: why not.
+    silence: str | None = None
 
 
 class Evidence(_Fact):

@@ -20,7 +20,7 @@ An outgoing Pix, when all goes well:
 An incoming Pix:
 
     Received        a pacs.008      admission.credit        CHECKING, while the core is asked
-    CreditChecked   the core        admission.answer        ACCEPTED, with a place in a pacs.002
+    CreditChecked   the core        admission.on_verdict    ACCEPTED, with a place in a pacs.002
     SendReported    the link        _send_reported          ANSWERED
     Evidence        the SPI's ACCC  _evidence               SETTLED, and published on `settled`
 
@@ -109,7 +109,7 @@ def advance(step: OperationStep, fact: Fact) -> None:
         case Received():
             _received(step, fact)
         case CreditChecked():
-            admission.answer(step, Rejection(by="core", cause="refused", code=fact.code) if fact.code else None)
+            admission.on_verdict(step, fact)
         case Taken():
             step.operation.takers.setdefault(fact.taker, None)
         case MessageRefused():
@@ -282,6 +282,12 @@ def on_time(step: OperationStep) -> None:
     operation = step.operation
     if _may_be_stuck(operation):
         operation.ages_passed = sum(step.now - operation.open_since >= age for age in AGES_MS)
+    _conclude(step)
+
+
+def on_turn(step: OperationStep) -> None:
+    """Sends an order whose wait for ICOM's budget is over."""
+    screening.on_turn(step)
     _conclude(step)
 
 

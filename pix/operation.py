@@ -38,7 +38,7 @@ class Operation(Stored):
     status: Status = Status.NEW
     # The number of its latest event.
     sequence: int = 0
-    # Outgoing: `send_by`. Incoming: when we refuse it if the core has not spoken.
+    # Outgoing: `send_by`. Incoming: when we refuse it if it is still unanswered.
     deadline_at: Instant = 0
     # When to join the queue for a camt.060; None if there is nothing to ask, or it has joined.
     ask_at: Instant | None = None
@@ -63,7 +63,7 @@ class Operation(Stored):
     early_returns: list[str] = []
     # Whether a return is counted in its payment's `returning_cents`.
     reserved: bool = False
-    # While an order is screened: who asked, the gate that it is at, and when antifraud must have spoken.
+    # While an order is screened: who asked, the gate that it is at, and when to stop waiting there, if early.
     context: Context | None = None
     gate: Gate | None = None
     verdict_by: Instant | None = None
@@ -81,6 +81,8 @@ class Operation(Stored):
     published: bool | None = None
     # How many breaks it has ever had, resolved or not.
     break_count: int = 0
+    # Incoming: when the SPI made the message that brought it.
+    available_at: Instant | None = None
 
     @property
     def final(self) -> bool:

@@ -28,6 +28,11 @@ class Timing:
     secondary_limit_ms: int = 45 * MINUTE
     scheduled_send_within_ms: int = 120 * MINUTE
 
+    @property
+    def posting_ms(self) -> int:
+        """What is set aside, before a time limit, for a message to reach ICOM. It is 2 s, but for the sandbox."""
+        return self.spi_limit_ms // 20
+
     def limit_ms(self, priority: str) -> int:
         """The SPI's time limit on the channel that operations of this priority take."""
         return self.secondary_limit_ms if priority == "PAGAGD" else self.spi_limit_ms
@@ -38,7 +43,6 @@ class Validator:
     """One of the core's credit checks. An empty choice fits anything."""
 
     name: str
-    deadline_ms: int
     ispbs: Collection[str] = ()
     branches: Collection[int] = ()
     account_types: Collection[str] = ()

@@ -1,7 +1,8 @@
 """An order's way through the lane's controls, up to its point of no return.
 
 The operation is stored first, and then visits each gate that the lane uses: antifraud, limits, treasury. A gate that
-is not used is not visited. Until the last one lets it by, nothing has been sent, so the clock may still reject it.
+is not used is not visited. Last comes ICOM's budget, at which it waits only in a burst. Until that lets it by, nothing
+has been sent, so the clock may still reject it.
 """
 
 from msgspec.structs import replace
@@ -20,7 +21,12 @@ _GATES: tuple[Gate, ...] = ("antifraud", "limits", "treasury")
 # The limits gate judges the deadline of a batch's member, so that its own timer cannot take it out of a batch that is
 # leaving. That timer comes this much later, when any verdict that the gate has given has been committed.
 _BATCH_GRACE_MS = MINUTE
+# An order that waits for the budget goes ahead of the rest once it has this long left. A PAGPRI always has.
+_URGENT_WITHIN_MS = 2 * MINUTE
 STALE = Rejection(by="cabine", cause="stale", code="AB11", detail="the order was too old to send")
+OVERLOADED = Rejection(
+    by="cabine", cause="overloaded", code="AB11", detail="the lane had more orders than it may send in their time"
+)
 NO_VERDICT = Rejection(
     by="cabine", cause="antifraud_unavailable", code="FRAD", detail="the antifraud service gave no verdict"
 )
@@ -77,6 +83,9 @@ def on_verdict(step: OperationStep, fact: Screened) -> None:
         operation.visited.append("treasury")
     if fact.rejection == NO_VERDICT and step.policy.antifraud_fails_open:
         step.note("antifraud_skipped")
+    elif fact.rejection == STALE:
+        _too_late(step)
+        return
     elif fact.rejection:
         step.move(Trigger.REFUSED_HERE, rejection=fact.rejection)
         return
@@ -101,20 +110,46 @@ def on_held(step: OperationStep, fact: Held) -> None:
         step.note("still_held", detail=fact.why)
 
 
+def on_turn(step: OperationStep) -> None:
+    """Sends an order that has waited for the budget, unless the lane has closed or its time has gone meanwhile."""
+    operation = step.operation
+    if operation.status is not Status.SCREENING or operation.gate != "budget":
+        return
+    if step.now >= operation.deadline_at:
+        _overloaded(step)
+    elif closed := brake.closure(step.controls.brake, step.stopped, step.now):
+        step.move(Trigger.REFUSED_HERE, rejection=closed)
+    else:
+        _leave(step)
+
+
+def is_urgent(operation: Operation, now: Instant) -> bool:
+    return operation.deadline_at - now <= _URGENT_WITHIN_MS
+
+
+def payer_of(operation: Operation, payment: Operation | None) -> str:
+    """Whose share of the budget an order takes: a CPF or CNPJ, so that many accounts are still one payer."""
+    original = (payment or operation).transfer
+    assert isinstance(original, Payment)
+    return original.receiver_document if payment else original.payer_document
+
+
 def due_at(operation: Operation) -> Instant:
-    """When to stop waiting for the verdict of the gate that the order is at."""
+    """When to stop waiting at the gate that the order is at."""
     if operation.gate == "limits" and operation.context and operation.context.batch_id:
         return operation.deadline_at + _BATCH_GRACE_MS
     return min(operation.deadline_at, operation.verdict_by or operation.deadline_at)
 
 
 def on_time(step: OperationStep) -> None:
-    """Rejects an order that is past its deadline, or gives up on an antifraud service that has not answered."""
+    """Rejects an order that is past its deadline. Shortly before that, it waits no more for antifraud, or is urgent."""
     operation = step.operation
     if operation.status is not Status.SCREENING or step.now < due_at(operation):
         return
     if step.now >= operation.deadline_at:
-        step.move(Trigger.REFUSED_HERE, rejection=STALE)
+        _too_late(step)
+    elif operation.gate == "budget":
+        _go_to_budget(step)
     else:
         on_verdict(step, Screened(gate="antifraud", rejection=NO_VERDICT))
 
@@ -138,9 +173,16 @@ def _must_visit(step: OperationStep, gate: Gate) -> bool:
     if gate == "treasury":
         payer_is_indirect = operation.transfer.payer_ispb != step.policy.ispb
         return payer_is_indirect or bool(controls.caps)
-    may_wait = operation.context is not None and bool(operation.context.batch_id or operation.context.send_at)
     has_customer_limits = controls.customer_limits.enabled and isinstance(operation.transfer, Payment)
-    return may_wait or has_customer_limits or bool(controls.rules)
+    return bool(controls.rules) or has_customer_limits or _may_be_held(step)
+
+
+def _may_be_held(step: OperationStep) -> bool:
+    """Whether the order may wait at the limits gate, and so leave at some other time than now."""
+    context = step.operation.context
+    if context is not None and (context.batch_id or context.send_at):
+        return True
+    return any(rule.approvals for rule in step.controls.rules)
 
 
 def _go_on(step: OperationStep, after: Gate | None) -> None:
@@ -153,20 +195,68 @@ def _go_on(step: OperationStep, after: Gate | None) -> None:
     passed_with_its_batch = after == "treasury" and context.batch_id
     brake_in_force = None if is_for_later or passed_with_its_batch else step.controls.brake
     fault = brake.fault(brake_in_force, step.stopped, operation.transfer.amount_cents, step.now)
-    if fault or step.now >= operation.deadline_at:
-        step.move(Trigger.REFUSED_HERE, rejection=fault or STALE)
+    if fault:
+        step.move(Trigger.REFUSED_HERE, rejection=fault)
+        return
+    if step.now >= operation.deadline_at:
+        _too_late(step)
+        return
+    if after is None and step.budget.is_full_for(step) and not _may_be_held(step):
+        # No gate need spend time on it, when time is shortest.
+        _overloaded(step)
         return
 
     gates_ahead = _GATES[_GATES.index(after) + 1 :] if after else _GATES
     gate = next((each for each in gates_ahead if _must_visit(step, each)), None)
-    operation.gate = gate
-    operation.verdict_by = step.now + (step.policy.antifraud_deadline_ms or 0) if gate == "antifraud" else None
     if gate is None:
-        # The point of no return.
-        operation.context = None
-        operation.ask_at = step.now + step.policy.stuck_after_ms(operation.transfer.priority)
-        step.move(Trigger.CLEARED if after else Trigger.ORDERED, step.send("transfer"))
+        _go_to_budget(step)
+        return
+    operation.gate = gate
+    operation.verdict_by = _antifraud_verdict_by(step) if gate == "antifraud" else None
+    operation.visited.append(gate)
+    step.next_gate = gate
+    step.move(Trigger.SCREENED)
+
+
+def _antifraud_verdict_by(step: OperationStep) -> Instant:
+    """The edge times the service from when it asks. This is for an edge that never does, and leaves time to send."""
+    last_at = step.operation.deadline_at - 2 * step.policy.timing.posting_ms
+    return max(last_at, step.now + (step.policy.antifraud_deadline_ms or 0))
+
+
+def _go_to_budget(step: OperationStep) -> None:
+    """Sends an order that has passed every other gate, or has it wait for its turn."""
+    operation = step.operation
+    operation.context = None
+    turn = step.budget.ask(step)
+    if turn == "now":
+        _leave(step)
+    elif turn == "never":
+        _overloaded(step)
     else:
-        operation.visited.append(gate)
-        step.next_gate = gate
+        operation.gate = "budget"
+        operation.verdict_by = None if is_urgent(operation, step.now) else operation.deadline_at - _URGENT_WITHIN_MS
         step.move(Trigger.SCREENED)
+
+
+def _too_late(step: OperationStep) -> None:
+    if step.operation.gate == "budget" or step.budget.is_full_for(step):
+        _overloaded(step)
+    else:
+        step.move(Trigger.REFUSED_HERE, rejection=STALE)
+
+
+def _overloaded(step: OperationStep) -> None:
+    step.move(Trigger.REFUSED_HERE, rejection=OVERLOADED)
+    step.alerts.append(("overloaded", "An order was rejected, since the lane had more than it may send in time."))
+
+
+def _leave(step: OperationStep) -> None:
+    """The point of no return."""
+    operation = step.operation
+    operation.gate = None
+    operation.verdict_by = None
+    # What has come this far is not left to run out of time on its way to the link.
+    operation.deadline_at = max(operation.deadline_at, step.now + step.policy.timing.posting_ms)
+    operation.ask_at = step.now + step.policy.stuck_after_ms(operation.transfer.priority)
+    step.move(Trigger.ORDERED if operation.status is Status.NEW else Trigger.CLEARED, step.send("transfer"))

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from copy import copy
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from cabine.pix import lifecycle
 from cabine.pix.codes import Rejection
 from cabine.pix.controls import Controls
-from cabine.pix.facts import Fact, Gate, Role
+from cabine.pix.facts import Fact, Gate, Role, Turn
 from cabine.pix.lifecycle import Status, Trigger
 from cabine.pix.operation import Operation
 from cabine.pix.policy import Policy
@@ -25,6 +25,16 @@ class Event(NamedTuple):
     detail: str | None
 
 
+class Budget(Protocol):
+    """ICOM's budget, as far as an order needs to know."""
+
+    def ask(self, step: "OperationStep") -> Turn:
+        """When the order may leave. For "later" it is given a place, and `funnel.on_turn` follows."""
+
+    def is_full_for(self, step: "OperationStep") -> bool:
+        """Whether others have taken, or are sure to take, all that there is until the order's deadline."""
+
+
 class OperationStep:
     """What the funnel may read, and the list of effects that it leaves for the operations stage to carry out."""
 
@@ -35,6 +45,7 @@ class OperationStep:
         now: Instant,
         policy: Policy,
         reserve_message: Callable[[Operation, Role], str],
+        budget: Budget,
         controls: Controls,
         stopped: bool,
     ) -> None:
@@ -46,6 +57,7 @@ class OperationStep:
         self.controls = controls
         self.stopped = stopped
         self._reserve_message = reserve_message
+        self.budget = budget
         self._was_final = operation.final
 
         # What to publish.

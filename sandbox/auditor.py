@@ -17,6 +17,8 @@ from typing import Any, cast
 import fastavro
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
+from cabine.sandbox.needless import Conditions, needless
+
 Json = dict[str, Any]
 _MAX_PROBLEMS_SHOWN = 20
 # Avro's single-object header: two marker bytes, and the schema's fingerprint.
@@ -35,6 +37,9 @@ class Audit:
     lost: int = 0
     duplicated: int = 0
     balance_difference_cents: int = 0
+    # These lose no money, so they are counted and are no problem here. A drill fails on any.
+    needlessly_rejected: int = 0
+    needless_causes: dict[str, int] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
     def fault(self, text: str) -> None:
@@ -79,18 +84,24 @@ def read_topic(client: Json, ispb: str, name: str) -> Iterator[Json]:
                 raise KafkaException(error)
 
 
-def audit_lane(client: Json, ispb: str, orders: Mapping[str, int], ledger: Json) -> Audit:
+def audit_lane(client: Json, ispb: str, orders: Mapping[str, int], ledger: Json, conditions: Conditions) -> Audit:
     return audit(
         orders,
         ledger,
         settled=read_topic(client, ispb, "settled"),
         rejected=read_topic(client, ispb, "rejected"),
         events=read_topic(client, ispb, "events"),
+        conditions=conditions,
     )
 
 
 def audit(
-    orders: Mapping[str, int], ledger: Json, settled: Iterable[Json], rejected: Iterable[Json], events: Iterable[Json]
+    orders: Mapping[str, int],
+    ledger: Json,
+    settled: Iterable[Json],
+    rejected: Iterable[Json],
+    events: Iterable[Json],
+    conditions: Conditions | None = None,
 ) -> Audit:
     """Makes every check. `orders` has the amount of each order id that must have an outcome."""
     outcomes: list[Json] = [
@@ -113,7 +124,11 @@ def audit(
     _check_balance(result, outcomes, ledger["balance_change_cents"])
     for violation in ledger["violations"]:
         result.fault(violation)
-    _check_events(result, events, by_operation)
+    rejections = _check_events(result, events, by_operation)
+    if conditions:
+        found = needless(rejections, conditions)
+        result.needlessly_rejected = len(found)
+        result.needless_causes = dict(Counter(f"{each['direction']} {each['cause']} {each['code']}" for each in found))
     return result
 
 
@@ -164,8 +179,12 @@ def _compare(result: Audit, outcome: Json, entry: Json | None, orders: Mapping[s
         result.fault(f"{name} has another accounting date than the SPI gave it")
 
 
-def _check_events(result: Audit, events: Iterable[Json], outcomes: Mapping[str, list[Json]]) -> None:
-    """Checks that each operation's events follow one another, keep a final status, and end in its outcome."""
+def _check_events(result: Audit, events: Iterable[Json], outcomes: Mapping[str, list[Json]]) -> list[Json]:
+    """Checks that each operation's events follow one another, keep a final status, and end in its outcome.
+
+    Returns the events that rejected one.
+    """
+    rejections = []
     # The sequence and status of each operation's latest event.
     last: dict[str, tuple[int, str]] = {}
     for event in events:
@@ -175,8 +194,11 @@ def _check_events(result: Audit, events: Iterable[Json], outcomes: Mapping[str, 
             result.fault(f"event {event['event_id']} does not follow the one before it")
         if status in ("settled", "rejected") and event["status"] != status:
             result.fault(f"event {event['event_id']} changes a final status")
+        if event["status"] == "rejected" != status:
+            rejections.append(event)
         last[name] = event["sequence"], event["status"]
     for name, found in outcomes.items():
         _, status = last.get(name, (0, "new"))
         if found and status != found[0]["state"]:
             result.fault(f"the events of {name} do not end in its outcome")
+    return rejections

@@ -69,7 +69,7 @@ def _conclude(result: dict[str, Any]) -> None:
     lines = [
         "Audit: {orders} orders and {incoming} incoming; {settled} settled and {rejected} rejected.".format(**result),
         "Lost: {lost}. Duplicated: {duplicated}. Conta PI difference: {balance_difference_cents}.".format(**result),
-        "Longest pause: {longest_pause_s} s.".format(**result),
+        "Needlessly rejected: {needlessly_rejected}. Longest pause: {longest_pause_s} s.".format(**result),
         *result["problems"],
         "The audit FAILED." if result["problems"] else "The audit is clean.",
     ]

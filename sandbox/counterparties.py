@@ -19,6 +19,7 @@ from cabine.processes import main_loop
 from cabine.sandbox.bank.core import DemoCore
 from cabine.sandbox.bank.provider import Provider
 from cabine.sandbox.servers.children import HOST, free_port
+from cabine.sandbox.servers.proxy import Fault, Proxy
 from cabine.sandbox.simulator import reports
 from cabine.sandbox.simulator.clearing import Clearing
 from cabine.sandbox.simulator.mail import Mail
@@ -49,21 +50,26 @@ class Plan(msgspec.Struct, kw_only=True):
     settlers: dict[str, str]
     catalog: str | None
     switches: Switches
+    # By each proxy's name: the ports that it listens on, each with the one that it forwards to.
+    proxies: dict[str, list[tuple[int, int]]] = {}
 
 
 class Control:
     """The control port, through which drills and users steer the simulator. docs/sandbox.md lists its routes."""
 
-    def __init__(self, icom: IcomServer, core: DemoCore, next_signer: Signer) -> None:
+    def __init__(self, icom: IcomServer, core: DemoCore, proxies: dict[str, Proxy], folder: Path) -> None:
         self._icom = icom
         self._clearing = icom.clearing
         self._core = core
-        self._next_signer = next_signer
+        self._proxies = proxies
+        self._folder = folder
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.post("/switches", self._switch),
             web.post("/core", self._set_core),
+            web.get("/core", self._core_delays),
+            web.post("/network/{proxy}", self._network),
             web.post("/rotate", self._rotate),
             web.post("/incoming", self._originate),
             web.post("/liquidity/{ispb}", self._liquidity),
@@ -88,8 +94,16 @@ class Control:
         self._core.antifraud_down = bool(changes.get("antifraud_down", self._core.antifraud_down))
         return web.json_response({})
 
+    async def _core_delays(self, request: web.Request) -> web.Response:
+        return web.json_response(self._core.delays_ms)
+
+    async def _network(self, request: web.Request) -> web.Response:
+        fault: Any = msgspec.convert((await request.json())["fault"], Fault)
+        return web.json_response({"connections": self._proxies[request.match_info["proxy"]].cause(fault)})
+
     async def _rotate(self, request: web.Request) -> web.Response:
-        self._clearing.mail.signer = self._next_signer
+        name = Path((await request.json()).get("name", "spi-signing-next")).name
+        self._clearing.mail.signer = signer_in(self._folder, name)
         return web.json_response({})
 
     async def _originate(self, request: web.Request) -> web.Response:
@@ -131,7 +145,9 @@ class Control:
         return web.json_response({})
 
     async def _ledger(self, request: web.Request) -> web.Response:
-        return web.Response(body=msgspec.json.encode(self._clearing.ledger.statement(request.match_info["ispb"])))
+        ispb = request.match_info["ispb"]
+        statement = self._clearing.ledger.statement(ispb) | {"tokens_spent": self._icom.tokens_spent[ispb]}
+        return web.Response(body=msgspec.json.encode(statement))
 
     async def _waits(self, request: web.Request) -> web.Response:
         ispb = request.match_info["ispb"]
@@ -192,7 +208,11 @@ async def main(folder: Path, stopping: asyncio.Event) -> None:
     tls = _mutual_tls(folder)
     icom = IcomServer(_clearing(folder, plan))
     core = DemoCore()
-    control = Control(icom, core, next_signer=signer_in(folder, "spi-signing-next"))
+    proxies = {name: Proxy() for name in plan.proxies}
+    for name, routes in plan.proxies.items():
+        for port, to_port in routes:
+            await proxies[name].forward(port, to_port)
+    control = Control(icom, core, proxies, folder)
     provider = Provider(
         issuer=f"http://{HOST}:{plan.provider_port}", callback_url=f"http://{HOST}:{plan.api_port}/console/callback"
     )

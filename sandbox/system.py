@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import httpx
 import msgspec
@@ -23,6 +23,7 @@ from cabine.sandbox import configuration, counterparties
 from cabine.sandbox.bank.gateway import Gateway
 from cabine.sandbox.servers.children import HOST, Child, free_port
 from cabine.sandbox.servers.kafka import ADMIN, Kafka
+from cabine.sandbox.servers.proxy import Fault
 from cabine.sandbox.simulator.switches import Switches
 from cabine.tools import echo
 
@@ -62,6 +63,11 @@ class Options:
     # Further changes for the first lane, the second, and so on.
     own_settings: tuple[dict[str, Any], ...] = ()
     switches: Switches = field(default_factory=Switches)
+    # Whether each link's edges have a process of their own, as in production.
+    separate_edges: bool = False
+    # Whether each link reaches ICOM and Kafka through proxies of its own. It needs `brokers`.
+    proxied: bool = False
+    most_open_files: int | None = None
     # Whether workers and links run with the traps of rigged.py.
     rigged: bool = False
     # Changes to the settings of the demo antifraud, or None to go without it.
@@ -84,6 +90,7 @@ class Sandbox:
         self.ispb = options.lanes[0]
         self.catalog = catalog_from_environment()
         self.children: list[Child] = []
+        self.edges: list[Child] = []
         self._gateways: list[Gateway] = []
         self._stack = ExitStack()
 
@@ -91,7 +98,10 @@ class Sandbox:
         with self._stack as stack:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cabine-")))
             self.config = self.folder / "cabine.toml"
-            self.kafka = self._given_kafka or stack.enter_context(Kafka(self.folder, self.options.brokers or 1))
+            proxies = self.options.links if self.options.proxied else 0
+            self.kafka = self._given_kafka or stack.enter_context(
+                Kafka(self.folder, self.options.brokers or 1, proxies=proxies)
+            )
             stack.callback(self._stop_children)
             self._start()
             self._control = stack.enter_context(httpx.Client(base_url=self.control_url, trust_env=False, timeout=60))
@@ -164,19 +174,35 @@ class Sandbox:
     def add_worker(self, ispb: str) -> Child:
         return self._add("worker", ispb, "--data-dir", "{folder}", ready_line=WORKER_READY)
 
-    def add_link(self, ispb: str) -> Child:
+    def add_link(self, ispb: str, number: int = 0) -> Child:
         """Starts a link. On a secure cluster, its edges get a process and a user of their own."""
-        if not self.kafka.secure:
-            return self._add("link", ispb, ready_line=LINK_READY)
-        self._add("edges", ispb, ready_line="has joined")
-        return self._add("link", ispb, "--no-edges", ready_line=LINK_READY)
+        flags = []
+        if self.kafka.secure or self.options.separate_edges:
+            self.edges.append(self._add("edges", ispb, ready_line="has joined"))
+            flags.append("--no-edges")
+        config = self._behind_proxies(ispb, number) if self.options.proxied else None
+        return self._add("link", ispb, *flags, ready_line=LINK_READY, config=config)
 
-    def _add(self, role: str, ispb: str, *flags: str, ready_line: str) -> Child:
+    def harm_network(self, link: Child, to: Literal["icom", "kafka"], fault: Fault) -> int:
+        """Causes a fault on a link's way to ICOM or to Kafka. Returns how many connections it met."""
+        return int(self.control(f"/network/{to}-{self.links.index(link)}", {"fault": fault})["connections"])
+
+    def _behind_proxies(self, ispb: str, number: int) -> Path:
+        """Writes the settings of a link that goes through the proxies of that number."""
+        [(primary, _), (secondary, _)] = self._proxies[f"icom-{number}"]
+        icom = {"url": f"https://{HOST}:{primary}", "secondary": {"url": f"https://{HOST}:{secondary}"}}
+        bootstrap = ",".join(f"{HOST}:{port}" for port, _ in self._proxies[f"kafka-{number}"])
+        changes = {"kafka": {"bootstrap": bootstrap}, "lanes": {ispb: {"icom": icom}}}
+        path = self.folder / f"cabine-link-{number}.toml"
+        path.write_text(tomli_w.dumps(merged(tomllib.loads(self.config.read_text()), changes)))
+        return path
+
+    def _add(self, role: str, ispb: str, *flags: str, ready_line: str, config: Path | None = None) -> Child:
         """Starts one of a lane's processes. In `flags`, `{folder}` stands for its own folder."""
         folder = self.folder / f"{role}-{ispb}-{len(self.children)}"
         folder.mkdir()
         module = ["cabine.sandbox.rigged", str(folder)] if self.options.rigged else ["cabine"]
-        arguments = [*module, role, "--config", str(self.config), "--lane", ispb]
+        arguments = [*module, role, "--config", str(config or self.config), "--lane", ispb]
         arguments += [flag.format(folder=folder) for flag in flags]
         return self._spawn(folder.name, arguments, ready_line=ready_line, role=role)
 
@@ -184,6 +210,7 @@ class Sandbox:
         # -P keeps the current folder off the import path: it may have a `tables` or `streams` of its own.
         child = Child(name, [sys.executable, "-P", "-m", *arguments], self.folder, ready_line)
         child.environment = self.environment_of(role) if role else {}
+        child.most_open_files = self.options.most_open_files if role else None
         self.children.append(child)
         child.start()
         return child
@@ -194,6 +221,10 @@ class Sandbox:
 
     def _start(self) -> None:
         plan = self._plan()
+        for number, ports in enumerate(self.kafka.proxied_ports):
+            plan.proxies[f"kafka-{number}"] = ports
+            plan.proxies[f"icom-{number}"] = [(free_port(), plan.icom_port), (free_port(), plan.secondary_port)]
+        self._proxies = plan.proxies
         (self.folder / counterparties.PLAN_FILE).write_bytes(msgspec.json.encode(plan))
         self.control_url = f"http://{HOST}:{plan.control_port}"
         if self.options.api:
@@ -259,7 +290,7 @@ class Sandbox:
         for ispb in options.lanes:
             lanes.create(self.settings, ispb)
         self.workers = [self.add_worker(ispb) for ispb in options.lanes for _ in range(options.workers)]
-        self.links = [self.add_link(ispb) for ispb in options.lanes for _ in range(options.links)]
+        self.links = [self.add_link(ispb, number) for ispb in options.lanes for number in range(options.links)]
         if options.api:
             arguments = ["cabine", "api", "--config", str(self.config), "--probes", str(self.probe_port)]
             self.api = self._spawn("api", arguments, ready_line="the API is listening", role="api")

@@ -23,6 +23,7 @@ from cabine.pix.transfers import Context, Payment, Transfer
 from cabine.sandbox import auditor, people
 from cabine.sandbox.configuration import CLIENT_ID
 from cabine.sandbox.flow import Flow
+from cabine.sandbox.needless import Conditions
 from cabine.sandbox.servers.kafka import ADMIN
 from cabine.sandbox.system import Sandbox
 from cabine.streams.clock import wall_clock
@@ -51,6 +52,7 @@ class Traffic:
         self.last_outcome_at = 0
         self.problems: list[str] = []
         self.written_off: set[str] = set()
+        self._outages: list[tuple[float, float]] = []
         self.outgoing: Flow | None = None
         self.arriving: Flow | None = None
         self.on_tick: Callable[[], None] = lambda: None
@@ -80,10 +82,14 @@ class Traffic:
         """Submits an order, and returns its id."""
         order_id = next(self._order_ids)
         due_at = due_at or wall_clock()
-        self.orders[order_id] = transfer.amount_cents
-        self._due_at[order_id] = due_at
+        self.expect_order(order_id, transfer.amount_cents, due_at)
         self.client.submit(order_id, transfer, due_at, context)
         return order_id
+
+    def expect_order(self, order_id: str, amount_cents: int, due_at: Instant) -> None:
+        """Notes an order that must have an outcome, however it is submitted."""
+        self.orders[order_id] = amount_cents
+        self._due_at[order_id] = due_at
 
     def pay(self, due_at: Instant | None = None, context: Context | None = None, **changes: Any) -> str:
         """Orders a made-up payment with these changes, and returns the order's id."""
@@ -146,6 +152,13 @@ class Traffic:
         finally:
             self._others.remove(other)
 
+    @contextmanager
+    def outage(self) -> Iterator[None]:
+        """Tells the auditor that something is down meanwhile which no payment can do without."""
+        started_s = time.time()
+        yield
+        self._outages.append((started_s, time.time()))
+
     def run(self, seconds: float) -> None:
         self.until(lambda: False, seconds)
 
@@ -197,6 +210,20 @@ class Traffic:
         """The SPI's books for this lane."""
         return dict(self.sandbox.control(f"/ledger/{self.ispb}"))
 
+    def conditions(self, ledger: Json) -> Conditions:
+        lane_settings = self.sandbox.settings.lanes[self.ispb]
+        return Conditions(
+            doomed=ledger["doomed"],
+            tokens_spent=ledger["tokens_spent"],
+            refill_per_second=self.sandbox.options.switches.bucket_refill_per_second,
+            delays_ms=self.sandbox.control("/core"),
+            deadlines_ms={
+                "core_silent": lane_settings.timing.resolved().credit_deadline_ms,
+                "antifraud_unavailable": lane_settings.antifraud.deadline.ms if lane_settings.antifraud else 0,
+            },
+            outages=self._outages,
+        )
+
     def finish(self, timeout_s: float = 90) -> Json:
         """Drains, then audits. The result is clean if `problems` is empty."""
         self.drain(timeout_s)
@@ -207,7 +234,9 @@ class Traffic:
         ledger["entries"] = [
             entry for entry in ledger["entries"] if entry["state"] != "rejected" or entry["id"] not in forgotten
         ]
-        result = asdict(auditor.audit_lane(self.lane.cluster.client(), self.ispb, self.orders, ledger))
+        result = asdict(
+            auditor.audit_lane(self.lane.cluster.client(), self.ispb, self.orders, ledger, self.conditions(ledger))
+        )
         result["problems"] += self.problems
         return result | {
             "longest_pause_s": self.longest_pause_ms / 1000,
@@ -267,5 +296,6 @@ class Traffic:
             # Time in which no outcome was owed is not a pause.
             owed_since = max(self.last_outcome_at, next(iter(self._due_at.values())))
             self.longest_pause_ms = max(self.longest_pause_ms, now - owed_since)
-            self.latencies_ms.append(now - self._due_at.pop(name))
+            self.outcomes[name]["latency_ms"] = now - self._due_at.pop(name)
+            self.latencies_ms.append(self.outcomes[name]["latency_ms"])
             self.last_outcome_at = now

@@ -72,6 +72,7 @@ def event(event: Event) -> dict[str, Any]:
         "detail": event.detail,
         "returnable_cents": operation.returnable_cents if returnable else None,
         "received_at": operation.received_at,
+        "available_at": operation.available_at,
         "created_at": operation.created_at,
         "sent_at": operation.sent_at,
     }

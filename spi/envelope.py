@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from cabine.pix.time import Instant
+from cabine.pix.time import Instant, from_datetime
 from cabine.spi import messages
 from cabine.spi.layout import INSTANT, Field, Layout, matching
 from cabine.spi.messages.common import ISPB, MESSAGE_ID, AnyType
@@ -14,6 +15,7 @@ from cabine.spi.xml import BadMessage, Element, parse
 
 _ROOT = re.compile(r"\{(https://www\.bcb\.gov\.br/pi/([a-z]{4}\.[0-9]{3})/([0-9]{1,2}\.[0-9]{1,2}))\}Envelope")
 _MESSAGE_ID = re.compile(rb"BizMsgIdr>(M[a-zA-Z0-9]{31})<")
+_CREATED_AT = re.compile(rb"CreDt>([0-9T:.-]{23}Z)<")
 
 
 class Header(Struct):
@@ -104,3 +106,12 @@ def glimpse_message_id(data: bytes) -> str | None:
     """The MsgId that an unverified message seems to have. Good for routing, and nothing more."""
     match = _MESSAGE_ID.search(data, 0, 4096)
     return match[1].decode() if match else None
+
+
+def glimpse_created_at(data: bytes) -> Instant | None:
+    """When an unverified message seems to have been made. Good for a metric, and nothing more."""
+    match = _CREATED_AT.search(data, 0, 4096)
+    try:
+        return from_datetime(datetime.fromisoformat(match[1].decode())) if match else None
+    except ValueError:
+        return None

@@ -2,8 +2,12 @@
 
 import asyncio
 import ssl
-from contextlib import aclosing
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from http import HTTPStatus
 from io import BytesIO
+from math import inf
 from typing import IO, NamedTuple
 
 import httpx
@@ -26,6 +30,11 @@ class IcomError(Exception):
         self.retry_after_s = retry_after_s
 
     @property
+    def may_have_arrived(self) -> bool:
+        """Whether ICOM may have got the request, and we not its answer."""
+        return self.status is None and not isinstance(self.__cause__, httpx.ConnectError | httpx.ConnectTimeout)
+
+    @property
     def malformed(self) -> bool:
         """Whether repeating the same request is pointless."""
         return self.status in (400, 404, 405, 406, 411, 413, 415)
@@ -35,6 +44,75 @@ class Delivery(NamedTuple):
     parts: list[Part]
     # To request this URL, by GET or DELETE, acknowledges the parts.
     next_url: httpx.URL | None
+
+
+class _Pool:
+    """Connections to ICOM, all of which can be given up at once."""
+
+    def __init__(self, make_client: Callable[[], httpx.AsyncClient]) -> None:
+        self._make_client = make_client
+        self._client = make_client()
+        self._under_way: set[asyncio.Timeout] = set()
+        # When ICOM last answered, with anything but a refusal to know us.
+        self.answered_at_s = -inf
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    async def renew(self) -> None:
+        """Fails every request under way, and has later ones use new connections."""
+        old = self._client
+        self._client = self._make_client()
+        for timeout in self._under_way:
+            if not timeout.expired():
+                timeout.reschedule(0)
+        await old.aclose()
+
+    async def exchange(
+        self,
+        method: str,
+        url: httpx.URL,
+        *,
+        expected: tuple[int, ...],
+        headers: Mapping[str, str] | None = None,
+        content: bytes | None = None,
+        within_s: float | None = None,
+        file: IO[bytes] | None = None,
+        limit: int = body.MAX_BODY_BYTES,
+    ) -> tuple[httpx.Response, bytes]:
+        """Makes one request, and returns the response and its raw body. Raises `IcomError` for an unexpected status.
+
+        The body goes to `file` if there is one. It is cut short past `limit`, which whoever reads it will notice.
+        """
+        if url.scheme != "https":
+            raise IcomError(None, "the URL is not https")
+        client = self._client
+        received = BytesIO()
+        sink = file or received
+        timeout = asyncio.timeout(within_s)
+        self._under_way.add(timeout)
+        try:
+            async with timeout, client.stream(method, url, headers=headers, content=content) as response:
+                # Raw, because httpx would expand gzip without any bound.
+                async for chunk in response.aiter_raw():
+                    sink.write(chunk)
+                    if sink.tell() > limit:
+                        break
+        except (httpx.TransportError, ssl.SSLError, TimeoutError) as error:
+            self._under_way.remove(timeout)
+            if method == "POST" and isinstance(error, httpx.ReadTimeout) and client is self._client:
+                # The others may have gone silent too, and each would cost a message its whole timeout.
+                await self.renew()
+            raise IcomError(None, type(error).__name__) from error
+        finally:
+            self._under_way.discard(timeout)
+        if response.status_code != HTTPStatus.FORBIDDEN:
+            self.answered_at_s = time.monotonic()
+        if response.status_code not in expected:
+            seconds = response.headers.get("Retry-After", "")
+            retry_after_s = min(int(seconds), _MAX_RETRY_AFTER_S) if seconds.isdecimal() and len(seconds) < 9 else None
+            raise IcomError(response.status_code, f"HTTP {response.status_code}", retry_after_s)
+        return response, received.getvalue()
 
 
 class Icom:
@@ -55,30 +133,37 @@ class Icom:
             )
 
         # Long polls get a pool of their own, so that they never hold up a POST.
-        self._sending = client(connections=MAX_POSTS, read_timeout_s=timeout_s)
-        self._reading = client(connections=MAX_STREAMS + 1, read_timeout_s=60)
+        self._sending = _Pool(partial(client, connections=MAX_POSTS, read_timeout_s=timeout_s))
+        self._reading = _Pool(partial(client, connections=MAX_STREAMS + 1, read_timeout_s=60))
+
+    @property
+    def answered_at_s(self) -> float:
+        """On the monotonic clock."""
+        return max(self._sending.answered_at_s, self._reading.answered_at_s)
 
     async def aclose(self) -> None:
         await self._sending.aclose()
         await self._reading.aclose()
 
+    async def reconnect(self) -> None:
+        """Gives up every connection. The requests under way fail, as if no answer had come."""
+        await self._sending.renew()
+        await self._reading.renew()
+
     async def post(self, messages: list[bytes]) -> list[str | None]:
         """Posts the messages, and returns each one's PI-ResourceId. That means only that the SPI has stored them."""
         headers, content = body.pack([Part(message) for message in messages], multipart=len(messages) > 1)
-        request = self._sending.build_request("POST", self._post_url, headers=headers, content=content)
-        try:
-            # httpx times each read and write apart, so an answer that drips would hold its connection for ever.
-            async with asyncio.timeout(3 * self._timeout_s):
-                response, _ = await _exchange(self._sending, request, expected=(201,))
-        except TimeoutError:
-            raise IcomError(None, "Timeout") from None
+        # httpx times each read and write apart, so an answer that drips would hold its connection for ever.
+        response, _ = await self._sending.exchange(
+            "POST", self._post_url, headers=headers, content=content, expected=(201,), within_s=3 * self._timeout_s
+        )
         resource_ids = [each.strip()[:64] or None for each in response.headers.get("PI-ResourceId", "").split(",")]
         return resource_ids if len(resource_ids) == len(messages) else [None] * len(messages)
 
     async def pull(self, url: httpx.URL) -> Delivery:
         """Long-polls a stream for its next messages. This acknowledges those that came with `url`."""
-        request = self._reading.build_request("GET", url, headers={"Accept": "multipart/mixed"})
-        response, content = await _exchange(self._reading, request, expected=(200, 204))
+        headers = {"Accept": "multipart/mixed"}
+        response, content = await self._reading.exchange("GET", url, headers=headers, expected=(200, 204))
         try:
             parts = body.unpack(response.headers, content) if response.status_code == 200 else []
         except BadMessage:
@@ -90,48 +175,23 @@ class Icom:
             return Delivery(parts, None)
 
     async def close_stream(self, url: httpx.URL) -> None:
-        await _exchange(self._reading, self._reading.build_request("DELETE", url), expected=(200, 204, 410))
+        await self._reading.exchange("DELETE", url, expected=(200, 204, 410))
+
+    async def ping(self) -> None:
+        """Asks for something that costs no token and needs no stream."""
+        await self._catalog("in")
 
     async def versions(self, direction: str) -> list[str]:
         """The messages that the SPI takes (`in`) or sends (`out`), such as pacs.008.spi.1.16."""
-        request = self._sending.build_request("GET", self._post_url.join(f"/api/v1/{direction}/catalog"))
-        response, content = await _exchange(self._sending, request, expected=(200,))
+        response, content = await self._catalog(direction)
         catalog = parse(body.unpack(response.headers, content)[0].data)
         return [each.text or "" for each in catalog.iter("{*}Message")]
 
     async def download(self, url: str, file: IO[bytes], limit: int) -> None:
         """Fetches a statement file from ARQ, BCB's file server, which is another host under the same certificates."""
-        headers = {"Host": httpx.URL(url).host, "Accept-Encoding": "identity"}
-        request = self._reading.build_request("GET", url, headers=headers)
-        await _exchange(self._reading, request, expected=(200,), file=file, limit=limit)
+        address = httpx.URL(url)
+        headers = {"Host": address.host, "Accept-Encoding": "identity"}
+        await self._reading.exchange("GET", address, headers=headers, expected=(200,), file=file, limit=limit)
 
-
-async def _exchange(
-    client: httpx.AsyncClient,
-    request: httpx.Request,
-    expected: tuple[int, ...],
-    file: IO[bytes] | None = None,
-    limit: int = body.MAX_BODY_BYTES,
-) -> tuple[httpx.Response, bytes]:
-    """Makes one request, and returns the response and its raw body. Raises `IcomError` unless its status is expected.
-
-    The body goes to `file` if there is one. It is cut short past `limit`, which whoever reads it will notice.
-    """
-    if request.url.scheme != "https":
-        raise IcomError(None, "the URL is not https")
-    content = BytesIO()
-    sink = file or content
-    try:
-        async with aclosing(await client.send(request, stream=True)) as response:
-            # Raw, because httpx would expand gzip without any bound.
-            async for chunk in response.aiter_raw():
-                sink.write(chunk)
-                if sink.tell() > limit:
-                    break
-    except (httpx.TransportError, ssl.SSLError) as error:
-        raise IcomError(None, type(error).__name__) from error
-    if response.status_code not in expected:
-        seconds = response.headers.get("Retry-After", "")
-        retry_after_s = min(int(seconds), _MAX_RETRY_AFTER_S) if seconds.isdecimal() and len(seconds) < 9 else None
-        raise IcomError(response.status_code, f"HTTP {response.status_code}", retry_after_s)
-    return response, content.getvalue()
+    async def _catalog(self, direction: str) -> tuple[httpx.Response, bytes]:
+        return await self._sending.exchange("GET", self._post_url.join(f"/api/v1/{direction}/catalog"), expected=(200,))

@@ -5,9 +5,11 @@ with the message.
 """
 
 import binascii
+import logging
 import re
+import time
 from base64 import b64decode, b64encode
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple, Protocol, cast
@@ -22,6 +24,8 @@ from cabine.pix.time import Instant, from_datetime
 from cabine.spi.envelope import Envelope, Unsigned
 from cabine.spi.xml import BadMessage, Element, canonical, escape, parse
 
+log = logging.getLogger(__name__)
+
 NAMESPACE = "http://www.w3.org/2000/09/xmldsig#"
 _DS = f"{{{NAMESPACE}}}"
 _XMLNS = f' xmlns:ds="{NAMESPACE}"'
@@ -31,6 +35,9 @@ _RSA_SHA256 = "http://www.w3.org/2001/04/xmldsig-more#rsa-sha256"
 _SHA256 = "http://www.w3.org/2001/04/xmlenc#sha256"
 _PADDING = PKCS1v15()
 _HASH = SHA256()
+_MAX_ISSUER_LENGTH = 2000
+_MAX_SERIAL_LENGTH = 100
+_RELOAD_EVERY_S = 1
 
 
 def certificate_id(certificate: x509.Certificate) -> str:
@@ -218,7 +225,9 @@ def _comparable(name: x509.Name) -> list[tuple[str, str]]:
 def _parse_issuer(text: str) -> list[tuple[str, str]] | None:
     # BCB puts a space after each comma, which RFC 4514 does not allow.
     try:
-        return _comparable(x509.Name.from_rfc4514_string(re.sub(r"(?<!\\),\s+", ",", text.strip()[:2000])))
+        return _comparable(
+            x509.Name.from_rfc4514_string(re.sub(r"(?<!\\),\s+", ",", text[:_MAX_ISSUER_LENGTH].strip()))
+        )
     except ValueError:
         return None
 
@@ -229,29 +238,60 @@ class _Trusted(NamedTuple):
     valid: range
 
 
+class UnknownCertificate(BadMessage):
+    CAUSE = "unknown_certificate"
+
+    def __init__(self, issuer: str, serial: str) -> None:
+        super().__init__(self.CAUSE, "no trusted certificate has the signature's issuer and serial")
+        self.issuer = issuer[:_MAX_ISSUER_LENGTH]
+        self.serial = serial[:_MAX_SERIAL_LENGTH]
+
+
+def _by_serial(certificates: Iterable[x509.Certificate]) -> dict[str, list[_Trusted]]:
+    found: dict[str, list[_Trusted]] = {}
+    for certificate in certificates:
+        key = certificate.public_key()
+        if not isinstance(key, RSAPublicKey):
+            raise ValueError(f"the certificate of {certificate.subject.rfc4514_string()} has no RSA key")
+        valid = range(from_datetime(certificate.not_valid_before_utc), from_datetime(certificate.not_valid_after_utc))
+        trusted = _Trusted(_comparable(certificate.issuer), key, valid)
+        found.setdefault(str(certificate.serial_number), []).append(trusted)
+    return found
+
+
 class Trust:
     """The certificates whose signatures we accept. Several are trusted at once, so that BCB can change its own."""
 
-    def __init__(self, certificates: Iterable[x509.Certificate]) -> None:
-        self._by_serial: dict[str, list[_Trusted]] = {}
-        for certificate in certificates:
-            key = certificate.public_key()
-            if not isinstance(key, RSAPublicKey):
-                raise ValueError(f"the certificate of {certificate.subject.rfc4514_string()} has no RSA key")
-            valid = range(
-                from_datetime(certificate.not_valid_before_utc), from_datetime(certificate.not_valid_after_utc)
-            )
-            trusted = _Trusted(_comparable(certificate.issuer), key, valid)
-            self._by_serial.setdefault(str(certificate.serial_number), []).append(trusted)
+    def __init__(
+        self, certificates: Iterable[x509.Certificate], reload: Callable[[], Iterable[x509.Certificate]] | None = None
+    ) -> None:
+        """`reload` reads them again, when one is missed. If it raises ValueError, those that are known stay."""
+        self._by_serial = _by_serial(certificates)
+        self._reload = reload
+        self._next_reload_s = 0.0
+
+    def knows(self, issuer: str, serial: str) -> bool:
+        return self._find(issuer, serial) is not None
+
+    def _find(self, issuer: str, serial: str) -> _Trusted | None:
+        name = _parse_issuer(issuer)
+        found = next((each for each in self._by_serial.get(serial, ()) if each.issuer == name), None)
+        if found or self._reload is None or time.monotonic() < self._next_reload_s:
+            return found
+        try:
+            self._by_serial = _by_serial(self._reload())
+        except ValueError as error:
+            log.warning("the trusted certificates stay as they were: %s", error)
+        self._next_reload_s = time.monotonic() + _RELOAD_EVERY_S
+        return self._find(issuer, serial)
 
     def verify(self, signature: Signature, at: Instant) -> None:
         """Raises `BadMessage` unless the message is as it was signed, by a trusted certificate that is valid `at`."""
         if not signature.digests_match:
             raise BadMessage("altered", "the message was changed after it was signed")
-        issuer = _parse_issuer(signature.issuer)
-        trusted = next((each for each in self._by_serial.get(signature.serial, ()) if each.issuer == issuer), None)
+        trusted = self._find(signature.issuer, signature.serial)
         if trusted is None:
-            raise BadMessage("unknown_certificate", "no trusted certificate has the signature's issuer and serial")
+            raise UnknownCertificate(signature.issuer, signature.serial)
         try:
             trusted.key.verify(signature.value, signature.signed_info, _PADDING, _HASH)
         except InvalidSignature:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any, Generic, Self
@@ -13,11 +13,12 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListen
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import KafkaError, KafkaTimeoutError
 from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchRequest_v1
-from aiokafka.structs import RecordMetadata
+from aiokafka.structs import OffsetAndMetadata, RecordMetadata
 
 from cabine.streams import parking
 from cabine.streams.clock import wall_clock
 from cabine.streams.cluster import HEARTBEAT_MS, MAX_BATCH_BYTES, SESSION_TIMEOUT_MS
+from cabine.streams.duty import Assignor, Duty, Shift
 from cabine.streams.errors import crash
 from cabine.streams.lane import Lane
 from cabine.streams.parking import PARKED, Parked
@@ -49,7 +50,7 @@ def spawn_or_crash(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
     return task
 
 
-async def cancel(tasks: Iterable["asyncio.Task[None]"]) -> None:
+async def cancel(tasks: Iterable["asyncio.Task[Any]"]) -> None:
     pending = list(tasks)
     for task in pending:
         task.cancel()
@@ -113,6 +114,9 @@ class _Partition:
     # Records in the order of their offsets. An offset is committed once all up to it are done.
     started: deque[tuple[int, "asyncio.Task[None]"]] = field(default_factory=deque)
     unfinished: int = 0
+    # Where the next owner is to begin, and what Kafka has of that.
+    next_offset: int = 0
+    committed: OffsetAndMetadata = field(default_factory=lambda: OffsetAndMetadata(0, ""))
 
 
 @dataclass
@@ -125,8 +129,10 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
     handler: Callable[[Topic[T], str, T], Awaitable[None]]
     concurrency: int
     on_parked: Callable[[Parked], Awaitable[None]]
-    # Entered while this replica owns partitions.
-    while_active: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+    # With one, a single replica gets every partition.
+    duty: Duty | None = None
+    # When the edge runs for the first time, it passes the records that are older than this.
+    first_from: int | None = None
     # An edge that no payment waits for speaks to Kafka less often when it is idle.
     urgent: bool = True
     joined: bool = False
@@ -135,7 +141,7 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
         lane = self.publisher.lane
         self._by_name = {lane.name(topic): topic for topic in self.topics}
         self._partitions: dict[TopicPartition, _Partition] = {}
-        self._active = AsyncExitStack()
+        shift = self._shift = Shift(self.duty) if self.duty else None
         consumer = self._consumer = AIOKafkaConsumer(
             # A request to join must outlast a dead member's session.
             **lane.cluster.aiokafka(SESSION_TIMEOUT_MS + 1000),
@@ -144,8 +150,7 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             enable_auto_commit=False,
             # Passes whatever has expired. The stage that is waiting for it has a timer.
             auto_offset_reset="earliest",
-            # Range gives every one-partition topic to the same member.
-            partition_assignment_strategy=(RangePartitionAssignor,),
+            partition_assignment_strategy=(Assignor(shift.claim) if shift else RangePartitionAssignor,),
             session_timeout_ms=SESSION_TIMEOUT_MS,
             heartbeat_interval_ms=HEARTBEAT_MS if self.urgent else SESSION_TIMEOUT_MS // 3,
             fetch_max_wait_ms=500 if self.urgent else 3000,
@@ -157,6 +162,7 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
         consumer.subscribe(list(self._by_name), listener=self)
         async with consumer:
             committing = spawn_or_crash(self._commit_often())
+            working = [spawn_or_crash(shift.run())] if shift else []
             while not stopping.is_set():
                 paused = consumer.paused()
                 for place, messages in (await consumer.getmany(timeout_ms=20 if paused else 1000)).items():
@@ -168,7 +174,12 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
                     elif place in paused & consumer.assignment():
                         consumer.resume(place)
             await cancel([committing])
+            partitions = self._partitions
             await self.on_partitions_revoked(set())
+            if shift:
+                shift.end(for_good=True)
+                await asyncio.gather(*working)
+                await self._commit(partitions)
 
     async def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
         self._partitions = {place: _Partition(asyncio.Semaphore(self.concurrency)) for place in assigned}
@@ -178,7 +189,38 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             # In reserve it hears of no leader's move. It would keep asking a former leader where to start, and fetch
             # nothing from that broker meanwhile.
             self._consumer._client.force_metadata_update()
-            await self._active.enter_async_context(self.while_active())
+            try:
+                await self._take_over()
+            except KafkaError as error:
+                # aiokafka would only log it.
+                crash(error)
+        elif self._shift:
+            self._shift.end()
+
+    @property
+    def _coordinator(self) -> Any:
+        return self._consumer._coordinator
+
+    async def _take_over(self) -> None:
+        """Reads what the last owner committed, where more than the consumer needs it."""
+        if self._shift is None and self.first_from is None:
+            return
+        found = await self._coordinator.fetch_committed_offsets(self._partitions)
+        for place, partition in self._partitions.items():
+            partition.committed = found.get(place, partition.committed)
+            partition.next_offset = partition.committed.offset
+            if place not in found and self.first_from is not None:
+                partition.next_offset = await self._offset_at(place, self.first_from)
+                self._consumer.seek(place, partition.next_offset)
+        if self._shift:
+            self._shift.begin(
+                self._coordinator.generation, self._partitions[min(self._partitions)].committed.metadata or ""
+            )
+
+    async def _offset_at(self, place: TopicPartition, instant: int) -> int:
+        end = (await self._consumer.end_offsets([place]))[place]
+        first = (await self._consumer.offsets_for_times({place: instant}))[place]
+        return int(first.offset if first else end)
 
     async def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
         """Gives work under way a moment to finish. The rest is cancelled, and done again by the next owner."""
@@ -189,7 +231,6 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             await asyncio.wait(tasks, timeout=1)
         await cancel(tasks)
         await self._commit(partitions)
-        await self._active.aclose()
 
     def _start(self, place: TopicPartition, messages: list[Any]) -> None:
         partition = self._partitions.get(place)
@@ -217,6 +258,8 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
     async def _commit_often(self) -> None:
         while True:
             await asyncio.sleep(_COMMIT_EVERY_S)
+            if self._shift and self._shift.wants_rebalance:
+                self._coordinator.request_rejoin()
             await self._commit(self._partitions)
 
     async def _commit(self, partitions: dict[TopicPartition, _Partition]) -> None:
@@ -229,8 +272,13 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
                 if not succeeded:
                     break
                 started.popleft()
-                offsets[place] = offset + 1
+                partition.next_offset = offset + 1
+            note = self._shift.note if self._shift and place == min(partitions) else ""
+            if (latest := OffsetAndMetadata(partition.next_offset, note)) != partition.committed:
+                offsets[place] = latest
         if offsets:
             # A commit that fails only means that some work is done twice.
             with suppress(KafkaError):
                 await self._consumer.commit(offsets)
+                for place, latest in offsets.items():
+                    partitions[place].committed = latest

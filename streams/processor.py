@@ -7,7 +7,7 @@ saves a transaction for each hop, and keeps order, since between two given parti
 import os
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct, msgpack
 
@@ -46,11 +46,26 @@ class HandOver(Struct):
 RecordsByInput = dict[tuple[AnyTopic, int], list[Record | HandOver]]
 
 
+class Pace(NamedTuple):
+    """How fast a table's due rows are taken, on each partition."""
+
+    every_ms: int
+    # Given the time since the last tick, how many this one may take. It runs on the tick's partition.
+    limit: Callable[[int], int]
+
+    @classmethod
+    def per_second(cls, rate: float) -> "Pace":
+        return cls(
+            every_ms=max(_PACED_TICK_MS, int(1000 / rate) + 1),
+            limit=lambda elapsed_ms: min(_TIMERS_PER_TICK, max(1, int(rate * min(elapsed_ms, 1000) / 1000))),
+        )
+
+
 @dataclass
 class _Timers:
     stage: AnyTopic
     handler: Callable[[str, int], None]
-    per_second: float | None
+    pace: Pace | None
     # By partition: whether a tick is on its way, and when the last one was handled.
     in_flight: set[int] = field(default_factory=set)
     ticked_at: dict[int, int] = field(default_factory=dict)
@@ -100,6 +115,10 @@ class Processor:
             others = (number for number in range(self.lane.partitions) if number != self.partition)
             self.outputs += [self.lane.output(topic, key, value, number) for number in others]
 
+    def enqueue(self, stage: Topic[T], key: str, value: T) -> None:
+        """Emits through the stage's topic even on this partition, so that the record waits for that stage's turn."""
+        self.outputs.append(self.lane.output(stage, key, value))
+
     def hand_over(self, stage: AnyTopic, partition: int, key: str, value: object) -> None:
         """Emits, between two rounds, to a stage on the key's own partition."""
         self._handed.append((stage, partition, HandOver(key, value)))
@@ -113,9 +132,9 @@ class Processor:
         partitions = self.lane.partitions
         return partitions == 1 or key.startswith(EVERYWHERE) or partition_of(key.encode(), partitions) == self.partition
 
-    def park(self, topic: Topic[T], key: str, value: T, why: Refused) -> None:
+    def park(self, topic: Topic[T], key: str, value: T, why: Refused) -> Parked:
         """Parks a record that a stage has been holding. To park the one at hand, raise `Refused`."""
-        self._park(topic, HandOver(key, value), why)
+        return self._park(topic, HandOver(key, value), why)
 
     def redrive(self, parked: Parked, topic: AnyTopic, token: bytes) -> None:
         """Gives a parked record another try. It passes every check again, its seal's included."""
@@ -133,10 +152,8 @@ class Processor:
             self.emit(topic, key, value)
             self.on_retried(token, None)
 
-    def add_timers(
-        self, table: str, stage: AnyTopic, handler: Callable[[str, int], None], per_second: float | None
-    ) -> None:
-        self._timers[table] = _Timers(stage, handler, per_second and per_second / self.lane.partitions)
+    def add_timers(self, table: str, stage: AnyTopic, handler: Callable[[str, int], None], pace: Pace | None) -> None:
+        self._timers[table] = _Timers(stage, handler, pace)
 
     def own(self, states: dict[int, State]) -> None:
         """Starts on these partitions, in place of any others."""
@@ -201,8 +218,8 @@ class Processor:
                 if partition in timers.in_flight:
                     continue
                 due_at = state.next_due_at(table)
-                if timers.per_second and (last := timers.ticked_at.get(partition, 0)) <= now:
-                    due_at = max(due_at, last + max(_PACED_TICK_MS, int(1000 / timers.per_second) + 1))
+                if timers.pace and (last := timers.ticked_at.get(partition, 0)) <= now:
+                    due_at = max(due_at, last + timers.pace.every_ms)
                 if due_at <= now:
                     timers.in_flight.add(partition)
                     self.outputs.append(self.lane.output(timers.stage, "", Tick(table, now), partition))
@@ -254,9 +271,8 @@ class Processor:
         timers = self._timers[tick.table]
         limit = _TIMERS_PER_TICK
         timers.in_flight.discard(self.partition)
-        if timers.per_second:
-            elapsed_ms = min(abs(self.now - timers.ticked_at.get(self.partition, 0)), 1000)
-            limit = min(limit, max(1, int(timers.per_second * elapsed_ms / 1000)))
+        if timers.pace:
+            limit = timers.pace.limit(abs(self.now - timers.ticked_at.get(self.partition, 0)))
             timers.ticked_at[self.partition] = self.now
         due = Due(tick.table, min(tick.as_of, self.now))
         for key in self.state.close_timers(tick.table, due.as_of, limit):
@@ -271,7 +287,7 @@ class Processor:
             self.state.arm(table, key, due_at)
         return due_at <= as_of
 
-    def _park(self, topic: AnyTopic, item: Record | HandOver, error: Exception) -> None:
+    def _park(self, topic: AnyTopic, item: Record | HandOver, error: Exception) -> Parked:
         name = self.lane.name(topic)
         if isinstance(item, Record):
             record = item
@@ -284,3 +300,4 @@ class Processor:
         self.emit(PARKED, parked.id, parked)
         self._last_parked = parked
         self.on_parked(parked)
+        return parked

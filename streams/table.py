@@ -9,7 +9,7 @@ from faust.stores import base
 from msgspec import msgpack
 
 from cabine.streams.lane import too_large
-from cabine.streams.processor import AnyTopic, Processor
+from cabine.streams.processor import AnyTopic, Pace, Processor
 from cabine.streams.state import NEVER, row_key
 from cabine.streams.topic import MAX_RECORD_BYTES
 
@@ -89,11 +89,9 @@ class Table(faust.Table[str, Row], Generic[Row]):
         self._data = self._rows = _Store(self)
         self.find = self._rows.find
 
-    def on_due(
-        self, stage: AnyTopic, handler: Callable[[str, Row, int], None], per_second: float | None = None
-    ) -> None:
+    def on_due(self, stage: AnyTopic, handler: Callable[[str, Row, int], None], pace: Pace | None = None) -> None:
         """Calls `handler(key, row, as_of)` in `stage`, which has by then seen all its input up to `as_of`."""
-        self.processor.add_timers(self.name, stage, lambda key, as_of: handler(key, self[key], as_of), per_second)
+        self.processor.add_timers(self.name, stage, lambda key, as_of: handler(key, self[key], as_of), pace)
 
     def expire(self, stage: AnyTopic) -> None:
         self.on_due(stage, lambda key, row, as_of: self.__delitem__(key))

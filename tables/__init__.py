@@ -6,6 +6,7 @@ A handler uses a table as `task.tables.operations[key]`. A decorator names it as
 from typing import TYPE_CHECKING
 
 from cabine.pix.policy import Timing
+from cabine.tables.certificates import Certificates
 from cabine.tables.daily_limits import DailyLimits
 from cabine.tables.declaration import DeclaredTable
 from cabine.tables.general import General
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from cabine.streams.app import App
 
 
-class Tables(OperationStatus, DailyLimits, InboundDedup, Timers, Treasury, General):
+class Tables(OperationStatus, DailyLimits, InboundDedup, Timers, Treasury, General, Certificates):
     def __init__(self, app: "App", timing: Timing) -> None:
         """Makes a Faust table of each declared one."""
         for attribute in dir(Tables):

@@ -148,7 +148,7 @@ class MemoryLane(MemoryKafka):
         self, partitions=1, seed=0, checks_credits=False, start=START, policy=None, setup=None, controls=None, **timing
     ):
         super().__init__(partitions, seed, start)
-        validators = (Validator("core", Timing(**timing).credit_deadline_ms),) * checks_credits
+        validators = (Validator("core"),) * checks_credits
         self.policy = replace(Policy(ISPB, frozenset({INDIRECT}), Timing(**timing), {}, validators), **policy or {})
         keys = {("core", "1"): KEY, ("core", "2"): KEY[::-1] + b"2", ("other", "1"): KEY + b"other"}
         trust, certificate = Trust([issued("SPI").certificate]), certificate_id(issued(ISPB).certificate)

@@ -3,6 +3,7 @@
 from cabine.agents import topology
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import Command
+from cabine.agents.contracts.records import Raised
 from cabine.streams.parking import PARKED
 from cabine.streams.processor import Processor
 from cabine.streams.state import State, row_key
@@ -29,7 +30,7 @@ class WatchedProcessor(Processor):
         assert not undeclared, f"topology.py does not say that {topic.name} writes the tables {undeclared}"
         assert not self._lost_timers, f"a timer's handler neither deleted nor stored the row: {self._lost_timers}"
 
-    def add_timers(self, table, stage, handler, per_second):
+    def add_timers(self, table, stage, handler, pace):
         def watched(key, as_of):
             before = len(self.state.rows_written)
             handler(key, as_of)
@@ -37,11 +38,11 @@ class WatchedProcessor(Processor):
             if (table, key) not in written and self.state.get(row_key(table, key)):
                 self._lost_timers.append((table, key))
 
-        super().add_timers(table, stage, watched, per_second)
+        super().add_timers(table, stage, watched, pace)
 
     def emit(self, topic, key, value):
-        # A command goes to whichever stage obeys it, and a redriven record to whichever had it.
-        if self._stage and not isinstance(value, Command | Retry):
+        # A command goes to whichever stage obeys it, a redriven record to whichever had it, and any stage may alert.
+        if self._stage and not isinstance(value, Command | Retry | Raised):
             self.emitted_to.add(topic)
         super().emit(topic, key, value)
 

@@ -10,6 +10,7 @@ from cabine.pix.controls import Controls
 from cabine.pix.facts import OrderReference
 from cabine.pix.policy import Policy
 from cabine.schemas import NotAvro, contract, orders
+from cabine.spi.bucket import Rates
 from cabine.spi.catalog import Catalog
 from cabine.spi.messages.common import AnyType
 from cabine.spi.signature import Trust
@@ -43,6 +44,7 @@ class Setup:
     # The clients that act for one indirect participant alone, and the one that is the STR gateway.
     client_participants: Mapping[str, str] = field(default_factory=dict)
     str_gateway: str | None = None
+    rates: Rates = field(default_factory=Rates)
 
     def version(self, kind: AnyType) -> str:
         """The version in which the lane sends that type of message."""

@@ -19,6 +19,7 @@ from cabine.agents.contracts.records import Start
 from cabine.pix.facts import Inadmissible
 from cabine.pix.time import Instant
 from cabine.streams.lane import Refused
+from cabine.streams.processor import Pace
 from cabine.streams.topic import Topic
 from cabine.tables.declaration import DeclaredTable
 
@@ -77,18 +78,17 @@ class Stage:
         return register
 
     def on_due(
-        self, table: DeclaredTable[R], per_second: Callable[[Setup], float] | None = None
+        self, table: DeclaredTable[R], pace: Callable[[Task], Pace] | None = None
     ) -> Callable[[TimerHandler[R]], TimerHandler[R]]:
         """Handles each row that falls due, as `handler(task, key, row, as_of)`.
 
         The handler must delete the row, or store it with its next due time. The stage has by then seen all its input
-        up to `as_of`. `per_second` limits how fast the rows are taken.
+        up to `as_of`. `pace` limits how fast the rows are taken.
         """
 
         def register(handler: TimerHandler[R]) -> TimerHandler[R]:
             def hook(app: "App", task: Task) -> None:
-                rate = per_second(task.setup) if per_second else None
-                app.table_named(table.name).on_due(self.topic, partial(handler, task), rate)
+                app.table_named(table.name).on_due(self.topic, partial(handler, task), pace(task) if pace else None)
 
             self._hooks.append(hook)
             return handler

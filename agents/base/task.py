@@ -9,6 +9,7 @@ from msgspec import json
 from cabine.agents.base.packer import Packer
 from cabine.agents.base.setup import Setup
 from cabine.agents.contracts import alerts, keys, topics
+from cabine.agents.contracts.records import Raised
 from cabine.pix import ids
 from cabine.pix.brake import LaneState
 from cabine.pix.controls import Controls
@@ -62,8 +63,15 @@ class Task:
             return controls.with_caps_of(self.setup.controls)
         return controls
 
-    def alert(self, kind: str, text: str, subject: str | None = None) -> None:
-        self.emit(*alerts.alert(self.ispb, self.now, kind, text, subject))
+    def alert(self, kind: str, text: str, subject: str | None = None, cause: str = "") -> None:
+        """Raises an alert. One of a kind that can flood is first counted with the others of its cause."""
+        if kind in alerts.FLOODING:
+            self.emit(topics.operations, keys.flood_key(kind, cause), Raised(kind, text, subject))
+        else:
+            self.alert_now(kind, text, subject)
+
+    def alert_now(self, kind: str, text: str, subject: str | None, count: int = 1) -> None:
+        self.emit(*alerts.alert(self.ispb, self.now, kind, text, subject, count))
 
     def show(self, kind: str, name: str, view: dict[str, Any] | None) -> None:
         """Sets, or with None removes, something that the API and the console display."""

@@ -5,7 +5,7 @@ import secrets
 from datetime import date
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from msgspec import Meta, Struct, convert, to_builtins
+from msgspec import Meta, Struct, convert, structs, to_builtins
 
 from cabine.pix import documents, ids
 from cabine.pix.controls import Cents, Controls, Ispb, shaped
@@ -20,6 +20,9 @@ ROLES: tuple[OperatorRole, ...] = get_args(OperatorRole)
 OperationId = Annotated[str, shaped(ids.OPERATION_ID.pattern)]
 Handle = Annotated[str, shaped("[0-9a-f]{20}")]
 Words = Annotated[str, Meta(min_length=1, max_length=500)]
+Moment = Annotated[
+    str, Meta(max_length=40, description="Such as 2027-01-05 14:30: in Brasília, unless it has an offset.")
+]
 
 ACTIONS: dict[str, type["Action"]] = {}
 
@@ -47,16 +50,25 @@ class Ask(Action):
     operation_id: Annotated[str, Meta(max_length=64)]
 
 
-class Redrive(Action):
-    """Give a parked record another try."""
+class OnParked(Action, kw_only=True):
+    parked_id: Handle | None = None
+    # In place of an id: all that were parked with this cause, from `since` and before `until`.
+    cause: Annotated[str, Meta(min_length=1, max_length=64)] | None = None
+    since: Moment | None = None
+    until: Moment | None = None
 
-    parked_id: Handle
+    def __post_init__(self) -> None:
+        if bool(self.parked_id) == bool(self.cause or self.since or self.until):
+            raise ValueError("Give either `parked_id`, or some of `cause`, `since` and `until`")
 
 
-class Dismiss(Action):
-    """Give up on a parked record. An authentic order that was never sent is rejected."""
+class Redrive(OnParked, kw_only=True):
+    """Give a parked record another try, or all those of a cause or period."""
 
-    parked_id: Handle
+
+class Dismiss(OnParked, kw_only=True):
+    """Give up on a parked record. An authentic, unsent order is rejected. A cause or period takes two operators."""
+
     reason: Words
 
 
@@ -259,6 +271,16 @@ class Withdraw(Action):
     proposal_id: Handle
 
 
+class Selection(Stored):
+    """The parked records that a cause and period took in, when dismissing them was proposed."""
+
+    count: int
+    amount_cents: int
+    # How many of them show no amount.
+    without_amount: int
+    selected_at: Instant
+
+
 class Command(Stored, tag=True):
     """An action, as the API passes it on under the lane's seal."""
 
@@ -277,10 +299,20 @@ class Command(Stored, tag=True):
     version: str | None = None
     # Whether the API lists a break of this operation that is older than the lane's own table of breaks.
     break_is_listed: bool = False
+    selection: Selection | None = None
 
     @classmethod
     def of(cls, action: Action, actor: str, roles: list[str], now: Instant, **attached: Any) -> "Command":
         return cls(secrets.token_hex(10), action.name, to_builtins(action), actor, roles, now, **attached)
+
+    @property
+    def takes_two(self) -> bool:
+        return ACTIONS[self.name].takes_two or self.selection is not None
+
+    @property
+    def selected(self) -> dict[str, int]:
+        """What operators are shown of its selection, if it has one."""
+        return structs.asdict(self.selection) if self.selection else {}
 
     @property
     def action(self) -> Action:

@@ -36,16 +36,27 @@ SEVERITIES = {
     "conta_pi_unknown": "warning",
     "message_id_reused": "warning",
     "operations_ageing": "warning",
-    "credit_check_failing": "warning",
+    "credit_check_failing": "critical",
+    "overloaded": "critical",
+    "link_not_reading": "critical",
+}
+# The kinds that can come by the thousand, and how many of one cause are raised singly before the rest are only counted.
+FLOODING = {
+    **dict.fromkeys(("parked", "message_refused", "message_id_reused", "credit_check_failing", "overloaded"), 1),
+    # Each of these is a task of its own for someone.
+    **dict.fromkeys(("orphan", "reconciliation_break", "approval_needed", "batch_incomplete"), 10),
+    **dict.fromkeys(("deadline_near", "report_refused"), 10),
 }
 
 Alert = tuple[Topic[dict[str, Any]], str, dict[str, Any]]
 
 
-def alert(ispb: str, now: Instant, kind: str, text: str, subject: str | None = None) -> Alert:
-    """The arguments with which to emit or publish it."""
+def alert(ispb: str, now: Instant, kind: str, text: str, subject: str | None = None, count: int = 1) -> Alert:
+    """The arguments with which to emit or publish it. One that stands for several has the text of the last."""
     if kind not in SEVERITIES:
         raise Refused("error", f"agents/contracts/alerts.py gives no severity for the alert {kind}")
+    if count > 1:
+        text = f"{count} times. The last: {text}"
     record = {
         "event_id": event_id(f"{ispb} {now} {kind} {subject} {text}".encode()),
         "lane": ispb,
@@ -54,10 +65,10 @@ def alert(ispb: str, now: Instant, kind: str, text: str, subject: str | None = N
         "text": text,
         "subject": subject,
         "severity": SEVERITIES[kind],
+        "count": count,
     }
     return topics.alerts, kind, record
 
 
-def about_parked(ispb: str, parked: Parked) -> Alert:
-    text = f"A record of {parked.topic} was parked as {parked.cause}: {parked.text}."
-    return alert(ispb, parked.parked_at, "parked", text, parked.id)
+def about_parked(parked: Parked) -> str:
+    return f"A record of {parked.topic} was parked as {parked.cause}: {parked.text}."

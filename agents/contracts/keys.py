@@ -12,6 +12,7 @@ from cabine.streams.seal import Seals
 # The one routing key of the treasury, and that of the count of ageing operations.
 TREASURY = "treasury"
 AGES = "ages"
+FLOOD_PREFIX = "flood:"
 LANE_STATE = EVERYWHERE + "state"
 
 
@@ -25,6 +26,10 @@ def treasury_key(subject: str) -> str:
 
 def age_key(operation_key: str) -> str:
     return f"{AGES}/{operation_key}"
+
+
+def flood_key(kind: str, cause: str) -> str:
+    return f"{FLOOD_PREFIX}{kind}:{cause}"
 
 
 def hold_key(account_key: str, operation_key: str) -> str:

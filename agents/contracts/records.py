@@ -65,6 +65,14 @@ class Arrived(_Record):
     received_at: Instant
 
 
+class Raised(_Record):
+    """An alert of a kind that can flood, on its way to be counted."""
+
+    kind: str
+    text: str
+    subject: str | None
+
+
 class LinkReport(_Record):
     """What the link has done with a message of ours."""
 

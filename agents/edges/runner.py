@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
-from cabine.agents.contracts import alerts
+from cabine.agents.contracts import alerts, keys, topics
+from cabine.agents.contracts.records import Raised
 from cabine.pix.time import MINUTE, Instant
 from cabine.streams.clock import wall_clock
+from cabine.streams.duty import Duty
 from cabine.streams.edge import Edge, Publisher
 from cabine.streams.parking import Parked
 from cabine.streams.topic import T, Topic
@@ -32,7 +33,8 @@ class EdgeRunner:
         handler: Callable[[Topic[T], str, T], Awaitable[None]],
         *,
         concurrency: int,
-        while_active: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
+        duty: Duty | None = None,
+        first_from: Instant | None = None,
         urgent: bool = True,
     ) -> None:
         """Runs an edge until the process is told to stop. `role` names its consumer group."""
@@ -43,16 +45,17 @@ class EdgeRunner:
             handler=handler,
             concurrency=concurrency,
             on_parked=self._on_parked,
-            while_active=while_active,
+            duty=duty,
+            first_from=first_from,
             urgent=urgent,
         )
         self._edges.append(edge)
         await edge.run(self._stopping)
 
     @property
-    def joined(self) -> int:
-        """How many of the edges are in their groups, active or in reserve."""
-        return sum(edge.joined for edge in self._edges)
+    def ready(self) -> int:
+        """How many of the edges are in their groups, active or in reserve, and fit to work."""
+        return sum(edge.joined and (edge.duty is None or edge.duty.is_fit) for edge in self._edges)
 
     async def alert(self, kind: str, text: str, subject: str | None = None) -> None:
         """Raises an alert, at most once a minute for each kind: an outage fails every request in the same way."""
@@ -63,7 +66,9 @@ class EdgeRunner:
             await self.publish(alerts.alert(self.ispb, now, kind, text, subject))
 
     async def _on_parked(self, parked: Parked) -> None:
-        await self.publish(alerts.about_parked(self.ispb, parked))
+        """The worker raises the alert, and counts it with the others of its cause."""
+        raised = Raised("parked", alerts.about_parked(parked), parked.id)
+        await self.publish((topics.operations, keys.flood_key(raised.kind, parked.cause), raised))
 
 
 def backoff_s(failures: int) -> float:

@@ -47,7 +47,7 @@ def admit(task: Task, key: str, record: CommandReceived) -> None:
     """Sends a new command to its stage. If it takes two operators, the stage only checks it this time."""
     command = record.command
     if key not in task.tables.commands:
-        task.tables.commands[key] = SeenCommand(seen_at=task.now, is_checking=ACTIONS[command.name].takes_two)
+        task.tables.commands[key] = SeenCommand(seen_at=task.now, is_checking=command.takes_two)
         _send_to_its_stage(task, command)
 
 
@@ -75,7 +75,7 @@ def obey(task: Task, key: str, command: Command) -> None:
         result = route.handler(task, key, action, command)
     except (Refused, Inadmissible) as error:
         raise Declined(instead=partial(end, "refused", {"reason": error.args[-1]})) from None
-    if action.takes_two and command.proposer is None:
+    if command.takes_two and command.proposer is None:
         checked = ProposalChecked(replace(command, version=version))
         raise Declined(instead=partial(task.emit, topics.operations, command.id, checked))
     end("done", result)
@@ -119,9 +119,10 @@ def open_proposal(task: Task, key: str, record: ProposalChecked) -> None:
     if row is None or not proposals.after(row.state, "checked", row.seen_at, task.now):
         return
     task.tables.commands[key] = SeenCommand(row.seen_at, proposal=msgpack.encode(command))
-    task.show("proposal", key, {"action": command.name, "by": command.actor, "arguments": command.arguments})
+    arguments = command.selected | command.arguments
+    task.show("proposal", key, {"action": command.name, "by": command.actor, "arguments": arguments})
     task.alert("approval_needed", f"A proposal to {command.name} waits for a second operator.", key)
-    conclude(task, command, "proposed", {"proposal_id": key})
+    conclude(task, command, "proposed", {"proposal_id": key} | command.selected)
 
 
 @topology.operations.obeys(actions.Confirm, key=lambda task, action, command: action.proposal_id)

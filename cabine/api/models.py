@@ -70,7 +70,7 @@ class CommandResult(Struct):
     """With the action's own fields. `ask` has `answer`: found, not_found, timed_out, error or invalid_id."""
 
     command_id: str
-    state: Literal["done", "proposed", "pending"]
+    state: Literal["done", "partly_done", "proposed", "pending"]
 
 
 class Page(Struct):

@@ -28,8 +28,16 @@ def certificates(path: Path) -> list[x509.Certificate]:
 
 
 def trust(paths: list[Path]) -> Trust:
+    """Trusts the certificates in these files, and any that is later added to one."""
+
+    def load() -> list[x509.Certificate]:
+        try:
+            return [certificate for path in paths for certificate in certificates(path)]
+        except UserError as error:
+            raise ValueError(str(error)) from None
+
     try:
-        return Trust(certificate for path in paths for certificate in certificates(path))
+        return Trust(load(), reload=load)
     except ValueError as error:
         raise UserError(str(error)) from None
 

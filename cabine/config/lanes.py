@@ -129,7 +129,6 @@ def policy(settings: Settings, ispb: str) -> Policy:
     validators = tuple(
         Validator(
             name=name,
-            deadline_ms=given.deadline.ms if given.deadline else timing.credit_deadline_ms,
             ispbs=given.receiver_ispbs,
             branches=given.branches,
             account_types=given.account_types,
@@ -177,6 +176,7 @@ def stage_setup(settings: Settings, ispb: str) -> Setup:
         conta_pi=_conta_pi(lane_settings.conta_pi),
         client_participants={name: client.participant for name, client in clients.items() if client.participant},
         str_gateway=lane_settings.conta_pi.str_gateway,
+        rates=icom.rates,
     )
     if catalog and (missing := _missing_xsds(setup, catalog)):
         raise UserError(f"{lane_settings.catalog} has no XSD for {', '.join(missing)}. {WHERE_TO_GET}")

@@ -1,8 +1,9 @@
 """The processes that do a lane's network I/O: `cabine link` with ICOM, and `cabine edges` with the bank."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+import resource
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from typing import Any
 
@@ -13,37 +14,45 @@ from cabine.agents.edges.bank import caller, notifier
 from cabine.agents.edges.bank.antifraud import Antifraud
 from cabine.agents.edges.bank.credit_check import CreditChecker
 from cabine.agents.edges.icom import downloader, link
-from cabine.agents.edges.icom.dispatcher import Budget, ScheduledBucket
+from cabine.agents.edges.icom.dispatcher import Budget, Channel
 from cabine.agents.edges.runner import EdgeRunner
 from cabine.config import credentials, lanes
 from cabine.config.settings import (
-    BucketSettings,
     EndpointSettings,
-    IcomSettings,
     LaneSettings,
     NotifySettings,
     Settings,
 )
+from cabine.config.settings.values import Duration
 from cabine.errors import UserError
-from cabine.pix.controls import Hours
 from cabine.processes import probes
-from cabine.spi.bucket import TRANSACTIONS_PER_MESSAGE, Bucket
+from cabine.spi.bucket import Schedule
 from cabine.spi.icom import Icom
 from cabine.streams import layout
+from cabine.streams.clock import wall_clock
 from cabine.streams.edge import Publisher, cancel, spawn_or_crash
 
 # Each runs one edge, until the process is told to stop.
 _Edges = list[Callable[[], Coroutine[Any, Any, None]]]
+# Kept for Kafka, ICOM, the probes and the notifier.
+_OTHER_FILES = 200
 
 
-@asynccontextmanager
-async def _caller(endpoint: EndpointSettings) -> AsyncIterator[caller.HttpCaller]:
-    connector = aiohttp.TCPConnector(ssl=credentials.client_tls(endpoint.ca, endpoint.tls), limit=caller.CONNECTIONS)
-    headers = {"Authorization": f"Bearer {endpoint.token.read().decode()}"} if endpoint.token else {}
-    async with aiohttp.ClientSession(
-        connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar()
-    ) as session:
-        yield caller.HttpCaller(session, endpoint.url)
+def _connections_each(services: int) -> int:
+    """How many connections each of the bank's services may have, within the process's limit of open files."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    return max(1, min(caller.CONNECTIONS, (most_files - _OTHER_FILES) // max(1, services)))
+
+
+def _session(endpoint: EndpointSettings) -> aiohttp.ClientSession:
+    """Its caller limits its connections."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=credentials.client_tls(endpoint.ca, endpoint.tls), limit=0),
+        headers={"Authorization": f"Bearer {endpoint.token.read().decode()}"} if endpoint.token else {},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        trace_configs=[caller.tracing()],
+    )
 
 
 def icom_client(ispb: str, lane_settings: LaneSettings, url: str) -> "aclosing[Icom]":
@@ -52,36 +61,14 @@ def icom_client(ispb: str, lane_settings: LaneSettings, url: str) -> "aclosing[I
     return aclosing(Icom(url=url, ispb=ispb, tls=tls, timeout_s=icom.post_timeout.ms / 1000))
 
 
-def _bucket(given: BucketSettings) -> Bucket:
-    return Bucket(capacity=given.capacity, refill_per_second=given.refill_per_second, now_s=0)
-
-
-def _budgets(icom: IcomSettings) -> dict[str, tuple[str, Budget]]:
-    """Each channel's URL and buckets. The channels share the institution's own send rates."""
-    send_rates = []
-    for rate in icom.send_rates:
-        capacity = max(rate.per_second, TRANSACTIONS_PER_MESSAGE)
-        send_rates.append(ScheduledBucket(rate, Bucket(capacity=capacity, refill_per_second=rate.per_second, now_s=0)))
-    primary = Bucket(capacity=icom.bucket_capacity, refill_per_second=icom.bucket_refill_per_second, now_s=0)
-    budgets = {"primary": (icom.url, Budget(buckets=[ScheduledBucket(Hours(), primary)], send_rates=send_rates))}
-    if secondary := icom.secondary:
-        budget = Budget(
-            buckets=[ScheduledBucket(hours=each, bucket=_bucket(each)) for each in secondary.buckets],
-            send_rates=send_rates,
-            report_bucket=_bucket(secondary.report_bucket),
-        )
-        budgets["secondary"] = secondary.url, budget
-    return budgets
-
-
 def _notifier(ispb: str, settings: NotifySettings) -> notifier.Notifier:
     from apprise import Apprise
 
-    apprise = Apprise()
-    for secret in settings.urls:
+    destinations = [Apprise() for _ in settings.urls]
+    for apprise, secret in zip(destinations, settings.urls, strict=True):
         if not apprise.add(secret.read().decode()):
             raise UserError(f"{secret} does not hold a URL that Apprise knows")
-    return notifier.Notifier(ispb, apprise, settings.group_for.ms)
+    return notifier.Notifier(ispb, destinations, settings.group_for.ms)
 
 
 async def _to_icom(stack: AsyncExitStack, runner: EdgeRunner, lane_settings: LaneSettings) -> _Edges:
@@ -90,12 +77,18 @@ async def _to_icom(stack: AsyncExitStack, runner: EdgeRunner, lane_settings: Lan
     async def connect(url: str) -> Icom:
         return await stack.enter_async_context(icom_client(runner.ispb, lane_settings, url))
 
-    budgets = _budgets(lane_settings.icom)
-    channels = {name: link.Channel(await connect(url), budget) for name, (url, budget) in budgets.items()}
+    icom = lane_settings.icom
+    rates = icom.rates
+    own = Schedule(rates.own)
+    budget = Budget(Schedule(rates.primary), own, reports=Schedule(()))
+    channels = [Channel(runner.ispb, "primary", await connect(icom.url), budget)]
+    if icom.secondary:
+        budget = Budget(Schedule(rates.secondary), own, reports=Schedule(rates.reports))
+        channels.append(Channel(runner.ispb, "secondary", await connect(icom.secondary.url), budget))
     edges: _Edges = [partial(link.run, runner, channels, credentials.signers(lane_settings.signing))]
     if statement := lane_settings.conta_pi.statement:
         # A client of its own, so that a slow download never takes a connection from ICOM's streams.
-        arq = await connect(lane_settings.icom.url)
+        arq = await connect(icom.url)
         fetch = downloader.Downloader(runner, arq, statement.url, statement.columns).fetch
         serve = partial(runner.serve, concurrency=downloader.CONCURRENCY, urgent=False)
         edges.append(partial(serve, "downloader", [topics.downloads], fetch))
@@ -104,21 +97,31 @@ async def _to_icom(stack: AsyncExitStack, runner: EdgeRunner, lane_settings: Lan
 
 async def _to_bank(stack: AsyncExitStack, runner: EdgeRunner, lane_settings: LaneSettings) -> _Edges:
     """The credit check, antifraud and the notifier, as far as the lane has them."""
+    antifraud = lane_settings.antifraud
+    connections = _connections_each(len(lane_settings.all_validators) + (antifraud is not None))
 
-    async def connect(endpoint: EndpointSettings) -> caller.HttpCaller:
-        return await stack.enter_async_context(_caller(endpoint))
+    async def connect(name: str, endpoint: EndpointSettings, deadline: Duration | None) -> caller.HttpCaller:
+        return caller.HttpCaller(
+            await stack.enter_async_context(_session(endpoint)),
+            endpoint.url,
+            ispb=runner.ispb,
+            service=name,
+            deadline_ms=deadline.ms if deadline else lane_settings.timing.resolved().credit_deadline_ms,
+            connections=connections,
+        )
 
     edges: _Edges = []
     serve = partial(runner.serve, concurrency=caller.CONCURRENCY)
-    if validators := {name: await connect(each) for name, each in lane_settings.all_validators.items()}:
+    validators = {name: await connect(name, each, each.deadline) for name, each in lane_settings.all_validators.items()}
+    if validators:
         check = CreditChecker(runner, validators).check
         edges.append(partial(serve, "credit-check", [topics.credit_checks], check))
-    if lane_settings.antifraud:
-        screen = Antifraud(runner, await connect(lane_settings.antifraud)).check
+    if antifraud:
+        screen = Antifraud(runner, await connect("antifraud", antifraud, antifraud.deadline)).check
         edges.append(partial(serve, "antifraud", [topics.fraud_checks], screen))
     if lane_settings.notify:
         notify = _notifier(runner.ispb, lane_settings.notify).notify
-        serve = partial(runner.serve, concurrency=notifier.CONCURRENCY, urgent=False)
+        serve = partial(runner.serve, concurrency=notifier.CONCURRENCY, urgent=False, first_from=wall_clock())
         edges.append(partial(serve, "notifier", [topics.alerts], notify))
     return edges
 
@@ -153,5 +156,5 @@ async def run(settings: Settings, ispb: str, stopping: asyncio.Event, *, icom: b
             edges += await _to_icom(stack, runner, settings.lanes[ispb])
         if bank:
             edges += await _to_bank(stack, runner, settings.lanes[ispb])
-        probes.watch(metrics=lambda: (), ready=lambda: runner.joined == len(edges))
+        probes.watch(metrics=lambda: (), ready=lambda: runner.ready == len(edges))
         await asyncio.gather(stopping.wait(), *(spawn_or_crash(edge()) for edge in edges))

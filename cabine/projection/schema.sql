@@ -47,7 +47,9 @@ CREATE TABLE IF NOT EXISTS minutes (
     minute INTEGER, name TEXT, count INTEGER, total INTEGER, PRIMARY KEY (minute, name)
 ) WITHOUT ROWID;
 
-CREATE TABLE IF NOT EXISTS alerts (event_id TEXT UNIQUE, at INTEGER, kind TEXT, severity TEXT, text TEXT, subject TEXT);
+CREATE TABLE IF NOT EXISTS alerts (
+    event_id TEXT UNIQUE, at INTEGER, kind TEXT, severity TEXT, text TEXT, subject TEXT, count INTEGER
+);
 CREATE INDEX IF NOT EXISTS alerts_by_time ON alerts (at);
 CREATE TABLE IF NOT EXISTS parked (id TEXT UNIQUE, at INTEGER, topic TEXT, cause TEXT, text TEXT, data BLOB);
 CREATE TABLE IF NOT EXISTS views (kind TEXT, name TEXT, at INTEGER, data BLOB, PRIMARY KEY (kind, name)) WITHOUT ROWID;

@@ -107,6 +107,8 @@ class Writer:
             self._count_latencies(event)
 
     def _count_latencies(self, event: Json) -> None:
+        # An earlier release's events do not say when a credit became available.
+        event["available_at"] = event["available_at"] or event["received_at"]
         for level, completing_events in _COMPLETED_BY:
             applies = event["event"] in completing_events and event["direction"] == level.direction
             if applies and event[level.start] and event[level.end]:
@@ -142,12 +144,12 @@ class Writer:
 
     def _alert(self, alert: Json, record: Record) -> None:
         inserted = self._execute(
-            "INSERT OR IGNORE INTO alerts (event_id, at, kind, severity, text, subject) "
-            "VALUES (:event_id, :raised_at, :kind, :severity, :text, :subject)",
+            "INSERT OR IGNORE INTO alerts (event_id, at, kind, severity, text, subject, count) "
+            "VALUES (:event_id, :raised_at, :kind, :severity, :text, :subject, :count)",
             alert,
         )
         if inserted.rowcount:
-            self._count(alert["raised_at"], f"alert {alert['kind']}")
+            self._count(alert["raised_at"], f"alert {alert['kind']} {alert['severity']}")
 
     def _entry(self, entry: Json, record: Record) -> None:
         self._execute(

@@ -1,16 +1,18 @@
 """Passes an action to its lane as a command, and waits to hear what came of it."""
 
-from msgspec import to_builtins
+from msgspec import convert, to_builtins
 
 from cabine.agents.contracts import actions, topics
 from cabine.agents.contracts.actions import Action, Command
 from cabine.pix.transfers import operation_key
-from cabine.service import operations
+from cabine.service import operations, parked
 from cabine.service.access import Principal, Problem
 from cabine.service.lane import Json, LaneService
 from cabine.streams.clock import wall_clock
 from cabine.streams.lane import Refused
 from cabine.streams.parking import PARKED
+
+_AGREEMENT_WITHIN_S = 30
 
 
 async def issue(service: LaneService, who: Principal, action: Action, wait_s: float) -> Json:
@@ -21,15 +23,56 @@ async def issue(service: LaneService, who: Principal, action: Action, wait_s: fl
         await service.audit(who, action.name, subject=None, result="denied", detail={"arguments": to_builtins(action)})
         raise
     command = Command.of(action, actor=who.name, roles=who.roles[service.ispb], now=wall_clock())
+    if isinstance(action, actions.OnParked) and action.parked_id is None:
+        return await _for_many(service, who, action, command, wait_s)
+    proposal = service.view("proposal", action.proposal_id) if isinstance(action, actions.Confirm) else None
+    if proposal and proposal["action"] == actions.Dismiss.name:
+        return await _confirm_dismissal(service, who, proposal, command, wait_s)
     _attach_subject(service, who, action, command)
+    result = await _send(service, command, wait_s)
+    if "agreed" in result:
+        raise Problem(503, "behind", "The projection was behind, so nothing was dismissed. Propose it again.")
+    return result
+
+
+async def _for_many(
+    service: LaneService, who: Principal, action: actions.OnParked, command: Command, wait_s: float
+) -> Json:
+    """Redrives all the parked records of a cause or period, or proposes to dismiss them."""
+    parked_ids, left_out = parked.matching(service, action, before=command.issued_at)
+    if isinstance(action, actions.Dismiss):
+        command.selection = await parked.selection(service, parked_ids, command.issued_at)
+        return await _send(service, command, wait_s) | {"left_out": left_out}
+    detail = {"command_id": command.id, "arguments": command.arguments, "count": len(parked_ids)}
+    await service.audit(who, action.name, subject=None, result="requested", detail=detail)
+    result = await parked.command_each(service, who, action, parked_ids, proposer=None, wait_s=wait_s)
+    return {"command_id": command.id} | result | {"left_out": left_out}
+
+
+async def _confirm_dismissal(
+    service: LaneService, who: Principal, proposal: Json, command: Command, wait_s: float
+) -> Json:
+    """Dismisses what is left of a proposal's records, once the lane has accepted its second operator."""
+    shown = proposal["arguments"]
+    action = convert({name: shown[name] for name in actions.Dismiss.__struct_fields__}, actions.Dismiss)
+    parked_ids, _ = parked.matching(service, action, before=shown["selected_at"])
+    now = await parked.selection(service, parked_ids, shown["selected_at"])
+    if now.count > shown["count"] or now.amount_cents > shown["amount_cents"]:
+        raise Problem(409, "refused", "The records are no longer those that were proposed. Propose it again.")
+    if (await _send(service, command, _AGREEMENT_WITHIN_S))["state"] != "done":
+        raise Problem(503, "unanswered", "The lane did not answer, so nothing was dismissed. Propose it again.")
+    result = await parked.command_each(service, who, action, parked_ids, proposer=proposal["by"], wait_s=wait_s)
+    return {"command_id": command.id, "action": action.name} | result
+
+
+async def _send(service: LaneService, command: Command, wait_s: float) -> Json:
     try:
         await service.write([service.lane.output(topics.commands, command.id, command)])
     except Refused as error:
         raise Problem(413, "too_large", f"The lane refused: {error}.") from None
-
-    result = await service.wait(f"command/{command.id}", lambda: service.view("command", command.id), wait_s)
+    result = await service.command_result(command.id, wait_s)
     if result is None:
-        result = {"state": "pending"} | ({"answer": "timed_out"} if isinstance(action, actions.Ask) else {})
+        result = {"state": "pending"} | ({"answer": "timed_out"} if command.name == actions.Ask.name else {})
     if result["state"] == "refused":
         raise Problem(409, "refused", f"The lane refused: {result['reason']}.")
     return {"command_id": command.id} | {name: value for name, value in result.items() if name not in ("at", "by")}

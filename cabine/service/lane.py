@@ -134,6 +134,9 @@ class LaneService:
         # A change may have come together with the timeout.
         return look() if found is None else found
 
+    async def command_result(self, command_id: str, timeout_s: float) -> Json | None:
+        return await self.wait(f"command/{command_id}", lambda: self.view("command", command_id), timeout_s)
+
     async def _make_room(self) -> None:
         """Keeps orders that the lane has read, but that the projection will never show, from piling up."""
         read_up_to: dict[reading.Place, int] = {}

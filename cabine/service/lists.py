@@ -106,13 +106,16 @@ LISTS = {
         page_actions=("stop", "resume"),
     ),
     "alerts": Listing(
-        "Alerts", ("at", "severity", "kind", "text", "subject"), _query("SELECT * FROM alerts ORDER BY at DESC")
+        "Alerts",
+        ("at", "severity", "kind", "text", "subject", "count"),
+        _query("SELECT * FROM alerts ORDER BY at DESC"),
     ),
     "parked": Listing(
         "Parked records",
         ("parked_id", "at", "topic", "cause", "text"),
         _query("SELECT id AS parked_id, at, topic, cause, text FROM parked ORDER BY rowid"),
         row_actions=("redrive", "dismiss", "attach-order"),
+        page_actions=("redrive", "dismiss"),
     ),
     "orphans": Listing(
         "Orphans",

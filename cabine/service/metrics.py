@@ -36,7 +36,7 @@ def _counters(totals: dict[str, Json]) -> list[Metric]:
         "settled": counter("settled", "Operations settled.", "direction"),
         "rejected": counter("rejected", "Operations rejected.", "direction", "code"),
         "cause": counter("rejections_by_cause", "Rejections, by the control or party that caused them.", "cause"),
-        "alert": counter("alerts", "Alerts raised.", "kind"),
+        "alert": counter("alerts", "Alerts raised.", "kind", "severity"),
     }
     cents = counter("settled_cents", "Centavos settled.", "direction")
     for ispb, rows in totals.items():

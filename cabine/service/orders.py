@@ -11,6 +11,10 @@ from cabine.service.access import Principal, Problem
 from cabine.service.lane import Json, LaneService, in_doubt
 from cabine.streams.clock import wall_clock
 
+_MANY_ORDERS = 100
+_HOLD_S = 5
+_LOOK_EVERY_S = 0.05
+
 
 class Submission(NamedTuple):
     """An order as a core sent it, before it is signed."""
@@ -25,6 +29,8 @@ class Submission(NamedTuple):
 async def submit(service: LaneService, who: Principal, submissions: list[Submission], wait_s: float) -> list[Json]:
     """Sends the orders, and gives their results once Kafka has them all. If any conflicts, none is sent."""
     client_id = _client_id(service, who)
+    if len(submissions) > _MANY_ORDERS:
+        await _let_the_lane_catch_up(service)
     now = wall_clock()
     unprojected = service.unprojected
     digests: dict[str, str] = {}
@@ -53,6 +59,14 @@ async def submit(service: LaneService, who: Principal, submissions: list[Submiss
     return await asyncio.gather(
         *(_result(service, client_id, each.order_id, wait_s, sent=each) for each in submissions)
     )
+
+
+async def _let_the_lane_catch_up(service: LaneService) -> None:
+    """Holds a large request for a while, since an order's time runs from its signing and not from its reading."""
+    for _ in range(int(_HOLD_S / _LOOK_EVERY_S)):
+        if not service.unprojected.is_backed_up:
+            return
+        await asyncio.sleep(_LOOK_EVERY_S)
 
 
 async def look_up(service: LaneService, who: Principal, order_id: str, wait_s: float) -> Json:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from itertools import accumulate
 
-from cabine.agents.edges.icom.link import SHOW_EVERY_S
+from cabine.agents.edges.icom.link import NOT_READING_AFTER_S
 from cabine.pix import codes
 from cabine.pix.service_levels import SERVICE_LEVELS
 from cabine.pix.time import HOUR, MINUTE, SECOND
@@ -14,9 +14,9 @@ from cabine.streams.clock import wall_clock
 
 _MINUTES = 30
 _AGES_MS = {"0s": 0, "40s": 40 * SECOND, "10m": 10 * MINUTE, "30m": 30 * MINUTE, "12h": 12 * HOUR}
-_LINK_SILENCE_MS = 3 * SHOW_EVERY_S * SECOND
-# A long poll returns within this time even when there is nothing to read.
-_LONG_POLL_MS = MINUTE
+_LINK_SILENCE_MS = NOT_READING_AFTER_S * SECOND
+# One POST that fails is tried again at once, and says little.
+_FAILED_POSTS = 3
 
 
 def overview(service: LaneService, who: Principal) -> Json:
@@ -66,9 +66,9 @@ def link(service: LaneService) -> Json:
     now = wall_clock()
     if now - report["at"] > _LINK_SILENCE_MS:
         return report | {"state": "down"}
-    read_at = report.get("read_at") or report["at"]
-    is_failing = report.get("failed_posts") or now - read_at > _LONG_POLL_MS + _LINK_SILENCE_MS
-    return report | {"state": "failing" if is_failing else "up"}
+    is_reading = now - (report.get("read_at") or 0) <= _LINK_SILENCE_MS
+    is_sending = report.get("is_fit", True) and report.get("failed_posts", 0) < _FAILED_POSTS
+    return report | {"state": "up" if is_reading and is_sending else "failing"}
 
 
 def is_stopped(service: LaneService) -> bool:

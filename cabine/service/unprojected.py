@@ -5,9 +5,10 @@ leaves when the projection shows it, or when its request ends without having han
 the lane parks, or absorbs as a repeat, is never shown: it leaves once the lane has read it and its room is needed.
 """
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from cabine.streams.edge import Receipt
@@ -15,6 +16,9 @@ from cabine.streams.reading import Place
 
 # Past this the lane is not keeping up.
 MAX_ORDERS = 200_000
+# With this many recent ones, a further order would spend a good part of its time unread.
+_BACKLOG = 10_000
+_RECENT_S = 30
 
 
 @dataclass(slots=True)
@@ -27,6 +31,7 @@ class Claim:
     # Where Kafka has its last copy, once it has one.
     place: Place | None = None
     offset: int = 0
+    made_at_s: float = field(default_factory=time.monotonic)
 
 
 class Unprojected:
@@ -41,6 +46,12 @@ class Unprojected:
     def has_room_for(self, digests: Mapping[str, str]) -> bool:
         """Whether these orders may be taken. A repeat takes no room."""
         return len(self._claims) < MAX_ORDERS or digests.keys() <= self._claims.keys()
+
+    @property
+    def is_backed_up(self) -> bool:
+        """Old claims do not count, since they are mostly of orders that will never be shown."""
+        claim = next(islice(reversed(self._claims.values()), _BACKLOG, None), None)
+        return claim is not None and time.monotonic() - claim.made_at_s < _RECENT_S
 
     @property
     def excess(self) -> int:

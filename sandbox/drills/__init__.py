@@ -1,15 +1,30 @@
 """Named faults, each run under load and ended by the audit. A drill also checks that its fault really happened."""
 
-from cabine.sandbox.drills import controls, evidence, lanes, link, machines, products, site, soak, statement, worker
+from cabine.sandbox.drills import (
+    bursts,
+    controls,
+    evidence,
+    lanes,
+    link,
+    machines,
+    network,
+    products,
+    site,
+    soak,
+    statement,
+    worker,
+)
 from cabine.sandbox.drills.registry import DRILLS
 
 __all__ = [
     "DRILLS",
+    "bursts",
     "controls",
     "evidence",
     "lanes",
     "link",
     "machines",
+    "network",
     "products",
     "site",
     "soak",

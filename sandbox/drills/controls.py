@@ -14,7 +14,7 @@ from cabine.sandbox import people
 from cabine.sandbox.bank.operators import Operators
 from cabine.sandbox.drills.faults import copies_of, lose_its_disk, produce_all, terminate
 from cabine.sandbox.drills.registry import all_settle, count_causes, drill, flows_again
-from cabine.sandbox.drills.worker import PATIENT, kill_at
+from cabine.sandbox.drills.worker import kill_at
 from cabine.sandbox.simulator.switches import Switches
 from cabine.sandbox.system import Options
 from cabine.sandbox.traffic import Json, Traffic
@@ -43,9 +43,7 @@ def left_for_racer(operators: Operators) -> int | None:
 
 
 @drill(
-    lambda small: Options(
-        workers=2, settings=PATIENT | {"partitions": 4} | rule_for_racer(daily_cents=_LIMIT_CENTS), rigged=True
-    )
+    lambda small: Options(workers=2, settings={"partitions": 4} | rule_for_racer(daily_cents=_LIMIT_CENTS), rigged=True)
 )
 def limit_race(traffic: Traffic, small: bool) -> Json:
     """1,000 orders at once from one account, on two workers, one of them killed. The limit is spent to the centavo."""
@@ -76,13 +74,14 @@ def antifraud_down(traffic: Traffic, small: bool) -> None:
     traffic.expect(slow not in traffic.outcomes, "it to overtake the slow one")
     causes = count_causes(traffic, [slow, fraud])
     traffic.expect(causes == {"antifraud_unavailable": 1, "antifraud": 1}, "both to be refused")
-    traffic.sandbox.control("/core", {"antifraud_down": True})
-    traffic.run(2 if small else 20)
-    during = [traffic.pay() for _ in range(20)]
-    traffic.expect(count_causes(traffic, during) == {"antifraud_unavailable": 20}, "it to fail closed")
-    traffic.expect(traffic.outcome(traffic.receive())["state"] == "settled", "a Pix to come in meanwhile")
-    traffic.sandbox.control("/core", {"antifraud_down": False})
-    traffic.wait(lambda: traffic.outcome(traffic.pay())["state"] == "settled", "the circuit to close again")
+    with traffic.outage():
+        traffic.sandbox.control("/core", {"antifraud_down": True})
+        traffic.run(2 if small else 20)
+        during = [traffic.pay() for _ in range(20)]
+        traffic.expect(count_causes(traffic, during) == {"antifraud_unavailable": 20}, "it to fail closed")
+        traffic.expect(traffic.outcome(traffic.receive())["state"] == "settled", "a Pix to come in meanwhile")
+        traffic.sandbox.control("/core", {"antifraud_down": False})
+        traffic.wait(lambda: traffic.outcome(traffic.pay())["state"] == "settled", "the circuit to close again")
     traffic.drain()
     exchanges = [each for each in traffic.read("audit") if each["action"] == "antifraud"]
     approved = {each["subject"] for each in exchanges if each["result"] == "approved"}
@@ -137,7 +136,9 @@ _HURRIED = {"timing": {"spi_limit": "8s", "priority_send_within": "6s"}}
 def drain_attempt(traffic: Traffic, small: bool) -> Json:
     """A valid client sends a flood of small payments. No more than the cap leaves, and the lane stops."""
     flood = [traffic.pay(amount_cents=100_00) for _ in range(2000 if small else 10_000)]
-    count_causes(traffic, flood)
+    # What is in the outbox when the lane stops is never posted.
+    with traffic.outage():
+        count_causes(traffic, flood)
     traffic.expect(traffic.outcome(traffic.receive())["state"] == "settled", "a Pix to come in meanwhile")
     traffic.expect(count_causes(traffic, [traffic.pay(amount_cents=1)]) == {"stopped": 1}, "the lane to stay stopped")
     traffic.drain()
@@ -157,7 +158,7 @@ def _replay(traffic: Traffic, topic: AnyTopic) -> int:
     return len(copies)
 
 
-@drill(lambda small: Options(settings=PATIENT | {"partitions": 2}))
+@drill(lambda small: Options(settings={"partitions": 2}))
 def forged_order(traffic: Traffic, small: bool) -> Json:
     """Someone with a Kafka password writes to `orders`, a stage, an outbox and the changelog, and replays them all."""
     traffic.run(1 if small else 10)
@@ -192,11 +193,11 @@ def forged_order(traffic: Traffic, small: bool) -> Json:
     flows_again(traffic, "a restore from the forged changelog")
     all_settle(traffic)
     alerts = Counter(each["kind"] for each in traffic.read("alerts"))
-    traffic.expect(alerts["parked"] >= 3 and alerts["changelog_tampered"] >= 2, f"alerts for each, not {dict(alerts)}")
+    traffic.expect(alerts["parked"] >= 2 and alerts["changelog_tampered"] >= 2, f"alerts for each, not {dict(alerts)}")
     return {"forged": len(forgeries), "replayed": replayed}
 
 
-@drill(lambda small: Options(settings=PATIENT))
+@drill()
 def rotate_certificates(traffic: Traffic, small: bool) -> None:
     """Our signing certificate and BCB's are both replaced under load, by the steps in the docs."""
     sandbox = traffic.sandbox

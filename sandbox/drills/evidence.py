@@ -133,9 +133,10 @@ def racing_returns(traffic: Traffic, small: bool) -> None:
 @drill(hurried(stuck_after="10s"))
 def spi_outage(traffic: Traffic, small: bool) -> Json:
     """ICOM is down for longer than a payment lives. The backlog is closed by asking, while new payments go on."""
-    traffic.sandbox.switch(down=True)
-    traffic.run(6 if small else 45)
-    traffic.sandbox.switch(down=False)
+    with traffic.outage():
+        traffic.sandbox.switch(down=True)
+        traffic.run(6 if small else 45)
+        traffic.sandbox.switch(down=False)
     flows_again(traffic, "the outage")
     live = []
     for _ in range(20):

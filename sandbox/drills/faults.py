@@ -22,6 +22,7 @@ from cabine.streams.topic import CHANGELOG, Output
 
 BROKER_ROLES = ("leader", "group coordinator", "transaction coordinator")
 _FULL_AT_BYTES = 6000
+_CHECKER_READY = "credit-check has joined"
 
 
 @contextmanager
@@ -51,6 +52,20 @@ def owner(traffic: Traffic) -> Child:
 
 def active_link(traffic: Traffic) -> Child:
     return _active(traffic, traffic.sandbox.links, about=LINK_READY, sign="active")
+
+
+def active_edges(traffic: Traffic) -> Child:
+    """One of the edges' processes that checks credits."""
+    edges = traffic.sandbox.edges
+    traffic.wait(lambda: all(each.said(_CHECKER_READY) for each in edges), "the edges to join their group", 120)
+    return next((each for each in edges if "active" in each.last_said(_CHECKER_READY)), edges[0])
+
+
+def kill_and_replace(traffic: Traffic, child: Child) -> None:
+    """kill -9. It is started again only once its standby has taken over."""
+    child.stop()
+    flows_again(traffic, f"the death of {child.name}")
+    come_back(traffic, child)
 
 
 def copies_of(traffic: Traffic, *topics: AnyTopic) -> list[Output]:
@@ -143,13 +158,14 @@ def freeze_broker(traffic: Traffic, role: str) -> None:
 
 def kafka_outage(traffic: Traffic, seconds: float) -> None:
     brokers = traffic.sandbox.kafka.brokers
-    for each in brokers:
-        each.stop()
-    traffic.run(seconds)
-    for each in brokers:
-        each.start()
-    traffic.wait(lambda: all(each.ready() for each in brokers), "the brokers to come back", 180)
-    _wait_until_in_sync(traffic)
+    with traffic.outage():
+        for each in brokers:
+            each.stop()
+        traffic.run(seconds)
+        for each in brokers:
+            each.start()
+        traffic.wait(lambda: all(each.ready() for each in brokers), "the brokers to come back", 180)
+        _wait_until_in_sync(traffic)
     flows_again(traffic, "the outage", 120)
 
 

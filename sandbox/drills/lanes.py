@@ -28,7 +28,7 @@ def _within(measured_ms: int | None, most_ms: int) -> bool:
 
 
 def _options(small: bool) -> Options:
-    timing = {"credit_deadline": "30s", "stuck_after": "12s"}
+    timing = {"stuck_after": "12s"}
     rule = rule_for_racer(maximum_cents=100_00, daily_cents=1000_00, approvals=1)
     return Options(workers=1 if small else 2, settings={"partitions": 2, "timing": timing} | rule)
 

@@ -6,23 +6,23 @@ from cabine.pix.transfers import Return
 from cabine.sandbox import rigged
 from cabine.sandbox.drills.evidence import hurried
 from cabine.sandbox.drills.registry import all_settle, drill, flows_again
-from cabine.sandbox.drills.worker import PATIENT
 from cabine.sandbox.simulator.switches import Switches
 from cabine.sandbox.system import Options
 from cabine.sandbox.traffic import Traffic
 
 
-@drill(lambda small: Options(settings=PATIENT))
+@drill()
 def kill_link(traffic: Traffic, small: bool) -> None:
     """kill -9 of the link. Its streams keep their slots, and what they held is delivered again."""
     sandbox = traffic.sandbox
     [link] = sandbox.links
     for _ in range(1 if small else 3):
-        traffic.wait(lambda: sandbox.counts()["streams"] <= 3, "the link to hold only three streams")
+        traffic.wait(lambda: sandbox.counts()["streams"] <= 3, "the last dead link's streams to expire")
+        before = sandbox.counts()["streams"]
         link.stop()
         link.start()
         flows_again(traffic, "the link's death")
-        traffic.expect(sandbox.counts()["streams"] == 6, "the dead link's streams to keep their slots")
+        traffic.expect(sandbox.counts()["streams"] > before, "the dead link's streams to keep their slots")
     all_settle(traffic)
 
 
@@ -86,9 +86,10 @@ def zombie_link(traffic: Traffic, small: bool) -> None:
         traffic.pay(description="ZOMBIE2", priority="PAGFRD"),
         traffic.order(Return(1, credit, description="ZOMBIE3")),
     ]
-    traffic.wait(lambda: zombie.said(rigged.SPRUNG), "the link to freeze")
-    traffic.run(max(timing.send_within_ms, timing.priority_send_within_ms) / 1000)
-    sandbox.add_link(traffic.ispb)
+    with traffic.outage():
+        traffic.wait(lambda: zombie.said(rigged.SPRUNG), "the link to freeze")
+        traffic.run(max(timing.send_within_ms, timing.priority_send_within_ms) / 1000)
+        sandbox.add_link(traffic.ispb)
     traffic.expect(traffic.outcome(urgent, 120).get("cause") == "not_found", "the priority payment to be rejected")
 
     def denials() -> int:

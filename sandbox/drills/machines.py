@@ -8,7 +8,6 @@ from cabine.pix.transfers import Return
 from cabine.sandbox import history
 from cabine.sandbox.drills import faults
 from cabine.sandbox.drills.registry import all_settle, drill, expect_pause_under, flows_again, usual_rate
-from cabine.sandbox.drills.worker import PATIENT
 from cabine.sandbox.load import percentile
 from cabine.sandbox.system import Options
 from cabine.sandbox.traffic import Json, Traffic
@@ -20,7 +19,7 @@ YEAR_S = 365 * 86_400
 
 def redundant(**more: Any) -> Options:
     """Two workers and two links. There is one partition, so that a pause of its owner is a pause of all."""
-    return replace(Options(workers=2, links=2, settings=PATIENT), **more)
+    return replace(Options(workers=2, links=2), **more)
 
 
 @drill(lambda small: redundant(links=1))
@@ -39,6 +38,22 @@ def failover(traffic: Traffic, small: bool) -> Json:
     all_settle(traffic)
     expect_pause_under(traffic, 10, small=small)
     return {"stored": count, "rebuilt_in_s": rebuilt_in_s}
+
+
+@drill(lambda small: redundant(separate_edges=True))
+def crash_defaults(traffic: Traffic, small: bool) -> Json:
+    """kill -9 of the worker, the edges and the link in turn, each with a standby. Nothing at all is refused."""
+    rate = 20 if small else 75
+    traffic.flow(outgoing=rate, incoming=rate)
+    pauses: dict[str, float] = {}
+    victims = {"worker": faults.owner, "edges": faults.active_edges, "link": faults.active_link}
+    for _ in range(1 if small else 3):
+        for name, victim_of in victims.items():
+            with faults.pause(traffic, pauses, name):
+                faults.kill_and_replace(traffic, victim_of(traffic))
+                traffic.run(0 if small else 5)
+    all_settle(traffic)
+    return {"pauses_s": pauses}
 
 
 @drill(lambda small: redundant())
@@ -75,7 +90,7 @@ def kill_broker(traffic: Traffic, small: bool) -> Json:
     }
 
 
-@drill(lambda small: Options(brokers=1) if small else redundant(brokers=3, settings={}))
+@drill(lambda small: Options(brokers=1) if small else redundant(brokers=3))
 def kafka_outage(traffic: Traffic, small: bool) -> None:
     """kill -9 of every broker, for a minute. Payments flow again with nobody's help."""
     faults.kafka_outage(traffic, 3 if small else 60)

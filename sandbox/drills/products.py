@@ -10,7 +10,7 @@ from cabine.pix.transfers import Context, Return
 from cabine.sandbox import people
 from cabine.sandbox.bank.operators import Operators
 from cabine.sandbox.drills.registry import count_causes, drill
-from cabine.sandbox.drills.worker import PATIENT, kill_at
+from cabine.sandbox.drills.worker import kill_at
 from cabine.sandbox.system import INDIRECT_ISPB, ISPB, SECOND_ISPB, Options
 from cabine.sandbox.traffic import Json, Traffic
 from cabine.streams.clock import wall_clock
@@ -32,7 +32,7 @@ def _report_book_transfer(traffic: Traffic) -> None:
     traffic.expect(receipt["body"]["status"] == "ACPT", "the SPI to accept the report of a book transfer")
 
 
-@drill(lambda small: Options(workers=2, settings=PATIENT | {"partitions": 4}, rigged=True))
+@drill(lambda small: Options(workers=2, settings={"partitions": 4}, rigged=True))
 def indirect(traffic: Traffic, small: bool) -> Json:
     """An indirect participant pays, is paid and returns, all at once, and a worker dies. Its position is exact."""
     count = 150 if small else 1500
@@ -74,7 +74,7 @@ def indirect(traffic: Traffic, small: bool) -> Json:
 _BY_DAY = {"icom": {"secondary": {"buckets": [{"capacity": 350, "refill_per_second": 35}]}}}
 
 
-@drill(lambda small: Options(settings=PATIENT | _BY_DAY, rigged=True))
+@drill(lambda small: Options(settings=_BY_DAY, rigged=True))
 def scheduled(traffic: Traffic, small: bool) -> Json:
     """Scheduled payments wait through a worker's death, and go by the secondary channel. Cancelled ones never go."""
     send_at = wall_clock() + (10 if small else 20) * SECOND

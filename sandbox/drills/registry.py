@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from cabine.sandbox.simulator.switches import Switches
 from cabine.sandbox.system import Options
 from cabine.sandbox.traffic import Json, Traffic
 
@@ -28,7 +29,12 @@ class Drill:
         traffic.flow(outgoing=rate, incoming=rate / 2)
         traffic.wait(lambda: len(traffic.outcomes) >= rate / 2, "payments to flow before the fault")
         figures = self.script(traffic, small) or {}
-        return {"drill": self.name} | traffic.finish() | figures
+        result = traffic.finish()
+        # A short form that cuts the SPI's time limit also cuts what a busy machine has to work in.
+        has_its_time = traffic.sandbox.options.switches.limit_ms == Switches().limit_ms
+        if result["needlessly_rejected"] and (has_its_time or not small):
+            result["problems"].append(f"expected no needless rejection, not {result['needless_causes']}")
+        return {"drill": self.name} | result | figures
 
 
 DRILLS: dict[str, Drill] = {}
@@ -64,7 +70,7 @@ def expect_pause_under(traffic: Traffic, most_s: int, *, small: bool) -> None:
 
 
 def all_settle(traffic: Traffic) -> None:
-    """Drains, and checks that nothing was rejected. The audit alone accepts an honest rejection."""
+    """Drains, and checks that nothing was rejected. The audit alone accepts a verdict on a payment."""
     traffic.drain()
     rejected = Counter(each["code"] for each in traffic.outcomes.values() if each["state"] == "rejected")
     traffic.expect(not rejected, f"no rejection, but there were {dict(rejected)}")

@@ -16,9 +16,7 @@ from cabine.sandbox.traffic import Traffic
 from cabine.spi.xml import MAX_MESSAGE_BYTES
 from cabine.streams import commit
 from cabine.streams.clock import wall_clock
-
-# Long enough that a credit waits out a worker's restart, so that these drills can demand that everything settles.
-PATIENT = {"timing": {"credit_deadline": "30s"}}
+from cabine.streams.parking import PARKED
 
 
 def kill_at(traffic: Traffic, worker: Child, step: str) -> None:
@@ -29,7 +27,7 @@ def kill_at(traffic: Traffic, worker: Child, step: str) -> None:
     traffic.expect(worker.said(rigged.SPRUNG), f"the trap to spring after `{step}`")
 
 
-@drill(lambda small: Options(settings=PATIENT | {"partitions": 2}, rigged=True))
+@drill(lambda small: Options(settings={"partitions": 2}, rigged=True))
 def kill_worker(traffic: Traffic, small: bool) -> None:
     """kill -9 after each step of the commit."""
     [worker] = traffic.sandbox.workers
@@ -40,7 +38,7 @@ def kill_worker(traffic: Traffic, small: bool) -> None:
     all_settle(traffic)
 
 
-@drill(lambda small: Options(settings=PATIENT | {"partitions": 2}, rigged=True))
+@drill(lambda small: Options(settings={"partitions": 2}, rigged=True))
 def lose_disk(traffic: Traffic, small: bool) -> None:
     """A worker dies inside a commit, and comes back with an empty disk. Old orders still pay once."""
     [worker] = traffic.sandbox.workers
@@ -56,7 +54,7 @@ def lose_disk(traffic: Traffic, small: bool) -> None:
     all_settle(traffic)
 
 
-@drill(lambda small: Options(workers=2, settings=PATIENT | {"partitions": 2}, rigged=True))
+@drill(lambda small: Options(workers=2, settings={"partitions": 2}, rigged=True))
 def zombie_worker(traffic: Traffic, small: bool) -> None:
     """A worker freezes inside a commit, is replaced, and then wakes and tries to finish it."""
     zombie, other = traffic.sandbox.workers
@@ -110,8 +108,9 @@ def poison(traffic: Traffic, small: bool) -> None:
         producer.flush()
         flows_again(traffic, "the poison")
     all_settle(traffic)
+    parked = sum(1 for _ in traffic.lane.history(PARKED))
+    traffic.expect(parked == rounds * (len(orders) + len(messages)), f"each to be parked, not {parked}")
     alerts = [each["text"] for each in traffic.read("alerts") if each["kind"] == "parked"]
-    traffic.expect(len(alerts) == rounds * (len(orders) + len(messages)), f"an alert for each, not {len(alerts)}")
     for cause in ("unauthenticated", *messages):
         traffic.expect(any(f"parked as {cause}:" in text for text in alerts), f"a record parked as {cause}")
     traffic.expect(all(child.starts == 1 for child in traffic.sandbox.children), "no process to restart")

@@ -48,6 +48,8 @@ class Child:
         self._ready_line = ready_line
         self.starts = 0
         self.environment: dict[str, str] = {}
+        # How many files it may have open, if fewer than its parent.
+        self.most_open_files: int | None = None
         self._file_limit = resource.RLIM_INFINITY
         # Whether it should be running. A wanted child that has exited is started again, as Kubernetes would.
         self.wanted = False
@@ -67,6 +69,8 @@ class Child:
                 start_new_session=True,
                 preexec_fn=_die_with_parent,
             )
+        if self.most_open_files:
+            resource.prlimit(self.pid, resource.RLIMIT_NOFILE, (self.most_open_files, self.most_open_files))
         self.starts += 1
         self.wanted = True
         if self._file_limit != resource.RLIM_INFINITY:

@@ -30,16 +30,21 @@ class _Ports(NamedTuple):
 
 
 class Kafka:
-    def __init__(self, folder: Path, brokers: int = 1, secure: bool = False, quick_retention: bool = False) -> None:
+    def __init__(
+        self, folder: Path, brokers: int = 1, secure: bool = False, quick_retention: bool = False, proxies: int = 0
+    ) -> None:
         """A secure one takes clients over TLS alone, by SCRAM or by certificate, and allows only what ACLs do.
 
         With `quick_retention`, it looks for expired records several times a second, instead of every five minutes.
+        With `proxies`, each broker has so many more listeners, which tell their clients to come by way of a proxy.
         """
         self.folder = folder
         self.replicas = brokers
         self.secure = secure
         self._quick_retention = quick_retention
         self._ports = [_Ports(client=free_port(), controller=free_port()) for _ in range(brokers)]
+        # For each proxy and broker: the proxy's port, and the listener's.
+        self.proxied_ports = [[(free_port(), free_port()) for _ in range(brokers)] for _ in range(proxies)]
         self.bootstrap = ",".join(f"{HOST}:{ports.client}" for ports in self._ports)
         self.mutual_tls_bootstrap = f"{HOST}:{free_port()}"
         self.ca = folder / "kafka-ca.pem"
@@ -118,10 +123,21 @@ class Kafka:
             **QUICK_FAILOVER,
             **(_QUICK_RETENTION if self._quick_retention else {}),
             **(self._security(node) if self.secure else {}),
+            **(self._behind_proxies(node) if self.proxied_ports else {}),
         }
         path = self.folder / f"kafka-{node}.properties"
         path.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
         return path
+
+    def _behind_proxies(self, node: int) -> dict[str, object]:
+        ports = self._ports[node]
+        listeners = {"PLAINTEXT": (ports.client,) * 2, "CONTROLLER": (ports.controller,) * 2}
+        listeners |= {f"PROXY{number}": each[node] for number, each in enumerate(self.proxied_ports)}
+        return {
+            "listeners": ",".join(f"{name}://{HOST}:{own}" for name, (_, own) in listeners.items()),
+            "advertised.listeners": ",".join(f"{name}://{HOST}:{told}" for name, (told, _) in listeners.items()),
+            "listener.security.protocol.map": ",".join(f"{name}:PLAINTEXT" for name in listeners),
+        }
 
     def _security(self, node: int) -> dict[str, object]:
         """The properties for TLS, SCRAM and ACLs. Among themselves, brokers use plaintext, as the anonymous user."""

@@ -90,7 +90,7 @@ class Clearing:
             )
         except BadMessage as error:
             self.ledger.violations.append(f"{ispb} sent a bad message: {error}")
-            self.mail.refuse(ispb, "R" + resource_id, "XML inválido", str(error))
+            self.mail.refuse(ispb, switches.resource_id_prefix + resource_id, "XML inválido", str(error))
             return 1
         message_id = header.message_id
         digest = sha256(data).digest()
@@ -99,7 +99,7 @@ class Clearing:
             self.ledger.violations.append(f"{ispb} sent other bytes under {message_id}")
         if switches.refuse_next_messages > 0 or (resent and switches.resent_message == "refuse"):
             switches.refuse_next_messages = max(0, switches.refuse_next_messages - 1)
-            reference = message_id if switches.refuse_by == "message_id" else "R" + resource_id
+            reference = message_id if switches.refuse_by == "message_id" else switches.resource_id_prefix + resource_id
             self.mail.refuse(ispb, reference, GENERIC_ERROR, "Mensagem recusada")
             return 1
 
@@ -129,7 +129,7 @@ class Clearing:
             case camt060.Question(report_type="REL"):
                 reports.statement(self.ledger, self.mail, switches, ispb, body)
             case pibr001.Echo():
-                self.mail.send(ispb, pibr002.TYPE, partial(pibr002.EchoReply, data=body.data))
+                self.mail.send(sender, pibr002.TYPE, partial(pibr002.EchoReply, data=body.data))
             case _:
                 self.mail.refuse(ispb, message_id, GENERIC_ERROR, "Schema desconhecido ou não habilitado para uso")
         return 1
@@ -140,7 +140,9 @@ class Clearing:
         entry = Entry(transfer, payer=ispb, receiver=self.settlers.get(transfer.receiver_ispb), script=script or "")
         first = self.ledger.entries.get(transfer.operation_id)
         if first is None:
-            if script != "NEVERARRIVES":
+            if script == "NEVERARRIVES":
+                self.ledger.doomed.add(transfer.operation_id)
+            else:
                 self._open(entry, stored_at=stored_at, now=now)
             return
         if _is_stale(transfer.operation_id, now):
@@ -167,6 +169,8 @@ class Clearing:
         limit_ms = self.switches.secondary_limit_ms if transfer.priority == "PAGAGD" else self.switches.limit_ms
         entry.deadline = started_at + limit_ms
         entry.opened_at = now
+        if script in ("TIMEOUT", "LOSTREJECTION", "REJECTAB03", "REJECTAB11"):
+            self.ledger.doomed.add(transfer.operation_id)
         self.ledger.entries[transfer.operation_id] = entry
         code = self._rejection_code(entry, urgent, now) or (None if self.ledger.block(entry) else "AM04")
         if code:

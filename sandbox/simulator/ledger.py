@@ -68,6 +68,8 @@ class Ledger:
     movements: list[Movement] = field(default_factory=list)
     # What statements get wrong, by operation id or STR number: cells by their heading, or None to leave the row out.
     misprints: dict[str, dict[str, str] | None] = field(default_factory=dict)
+    # The operations whose script has them time out, or never arrive.
+    doomed: set[str] = field(default_factory=set)
     # What a participant did against the protocol.
     violations: list[str] = field(default_factory=list)
 
@@ -132,4 +134,9 @@ class Ledger:
         ]
         not_by_pix = sum(each.cents for each in self.movements if each.ispb == ispb)
         change = self.balances[ispb] - OPENING_BALANCE_CENTS - not_by_pix
-        return {"entries": entries, "balance_change_cents": change, "violations": self.violations}
+        return {
+            "entries": entries,
+            "balance_change_cents": change,
+            "violations": self.violations,
+            "doomed": sorted(self.doomed),
+        }

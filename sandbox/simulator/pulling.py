@@ -30,7 +30,7 @@ class Pulling:
         self._waiting: deque[Part] = deque()
         self._arrival = asyncio.Event()
         self.streams: dict[str, Stream] = {}
-        self.counts = {"most_streams": 0, "refused_streams": 0, "redelivered": 0}
+        self.counts = {"most_streams": 0, "refused_streams": 0, "redelivered": 0, "polls": 0}
         # How many pacs.008 took so many milliseconds to reach the participant, the way there included.
         self.read_after_ms: Counter[int] = Counter()
         self._ready_at_s: dict[str | None, float] = {}
@@ -69,6 +69,7 @@ class Pulling:
     async def poll(self, stream: Stream, limit: int) -> list[Part]:
         """Waits for messages, for one long poll at most, and hands up to `limit` of them to the stream."""
         stream.polling += 1
+        self.counts["polls"] += 1
         with suppress(TimeoutError):
             async with asyncio.timeout(self._switches.long_poll_ms / 1000):
                 while not self._waiting:

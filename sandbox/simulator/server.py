@@ -5,7 +5,7 @@ import base64
 import math
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import partial
 
@@ -52,6 +52,8 @@ class IcomServer:
             for secondary in (False, True)
         }
         self.counts: Counter[str] = Counter()
+        # By mailbox, and by the second since 1970.
+        self.tokens_spent: dict[str, dict[int, float]] = {box: defaultdict(float) for box in self.pulling}
         # Set when the clearing has something new to do.
         self.work = asyncio.Event()
         # The mailbox, bytes, resource id and time of each message that is yet to be processed.
@@ -83,7 +85,9 @@ class IcomServer:
             stored = self._stored
             self._stored = []
             for box, data, resource_id, stored_at in stored:
-                self._tokens(box, spent=clearing.process(box, data, resource_id, stored_at=stored_at, now=now))
+                spent = clearing.process(box, data, resource_id, stored_at=stored_at, now=now)
+                self._tokens(box, spent)
+                self.tokens_spent[box][stored_at // 1000] += spent
             clearing.advance(now)
             for box, data in clearing.mail.collect(now):
                 self.deliver(box, data)

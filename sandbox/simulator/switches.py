@@ -14,6 +14,8 @@ class Switches(Struct, forbid_unknown_fields=True):
     query_after_rejection: Literal["info", "not_found"] = "info"
     no_such_entry_reason: str = "Erro no processamento do SPI"
     no_such_entry_text: str = "Não existe lançamento com o identificador da operação solicitado"
+    # What an admi.002 puts before a PI-ResourceId that it cites.
+    resource_id_prefix: Literal["R", ""] = "R"
     confirms_receivers_rejection: bool = True
     too_many_parts_status: Literal[400, 413] = 400
     max_body_bytes: int = 4 * 1024 * 1024

@@ -1,6 +1,8 @@
 """The auditor must fail on each fault that is planted in a real run."""
 
 import copy
+import time
+from dataclasses import replace
 
 import pytest
 
@@ -64,6 +66,29 @@ def test_it_fails_on_an_order_that_the_spi_paid_twice(record):
     run = copy.deepcopy(record)
     run["ledger"]["entries"].append(first(run["ledger"]["entries"], "outgoing") | {"id": "another"})
     assert auditor.audit(**run).duplicated == 1
+
+
+def test_it_counts_a_needless_rejection_and_no_other(traffic):
+    def needless(**changes):
+        ledger = traffic.ledger()
+        records = {name: traffic.read(name) for name in ("settled", "rejected", "events")}
+        conditions = replace(traffic.conditions(ledger), **changes)
+        return auditor.audit(traffic.orders, ledger, **records, conditions=conditions).needless_causes
+
+    traffic.outcome(traffic.receive(receiver_account="SILENT"))
+    assert needless() == {}
+    # As if the core had been able to answer.
+    assert needless(delays_ms={}) == {"incoming core_silent AB09": 1}
+
+    # As if the lane had taken 31 seconds to read it.
+    issued_s = time.time() - 31
+    traffic.outcome(traffic.pay(due_at=int(issued_s * 1000)))
+    assert needless() == {"outgoing stale AB11": 1}
+    assert traffic.finish()["needlessly_rejected"] == 1
+    assert needless(outages=[(issued_s + 5, issued_s + 6)]) == {}
+    assert needless(outages=[(issued_s - 6, issued_s - 5)]) == {"outgoing stale AB11": 1}
+    for tokens, found in ((750, {}), (500, {"outgoing stale AB11": 1})):
+        assert needless(tokens_spent={str(int(issued_s) + second): tokens for second in range(30)}) == found
 
 
 def test_it_sees_a_duplicate_written_to_kafka(traffic, record):

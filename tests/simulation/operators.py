@@ -129,12 +129,16 @@ class Operators:
             self._plan_round(10 * MINUTE)
 
     def _remedy(self, parked):
-        dismiss = actions.Dismiss(parked.id, "given up")
+        dismiss = actions.Dismiss(parked_id=parked.id, reason="given up")
         if parked.cause == "matches_orphan":
             return self.random.choice([actions.AttachOrder(parked.id, "the statement has it")] * 3 + [dismiss])
         if parked.cause in UNKNOWN:
-            return self.random.choice([dismiss, dismiss, actions.Redrive(parked.id)])
-        return dismiss if self._may_give_up(parked) and self.random.random() < 0.3 else actions.Redrive(parked.id)
+            return self.random.choice([dismiss, dismiss, actions.Redrive(parked_id=parked.id)])
+        return (
+            dismiss
+            if self._may_give_up(parked) and self.random.random() < 0.3
+            else actions.Redrive(parked_id=parked.id)
+        )
 
     def _may_give_up(self, parked):
         if any(name.encode() in parked.record.value for name in self.core.paid_elsewhere):

@@ -8,7 +8,7 @@ from random import Random
 from msgspec import convert
 
 from cabine.agents.contracts import topics
-from cabine.agents.contracts.records import Draft
+from cabine.agents.contracts.records import Draft, Raised
 from cabine.pix import brasilia
 from cabine.pix.controls import Controls
 from cabine.pix.time import DAY, HOUR, MINUTE, SECOND
@@ -141,7 +141,8 @@ class World:
 
         def failing(key, record):
             # A draft's handler first forgets it in memory, which raising from out here would skip.
-            if self.lane.now < mended_at and not isinstance(record, Draft) and self.random.random() < share:
+            # The actors act on alerts, which one that is parked in its turn would only delay.
+            if self.lane.now < mended_at and not isinstance(record, Draft | Raised) and self.random.random() < share:
                 raise RuntimeError("a bug")
             handle(key, record)
 

@@ -9,6 +9,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from cabine.sandbox.servers.children import wait_for
 from cabine.sandbox.servers.kafka import Kafka
+from cabine.streams.clock import wall_clock
 from cabine.streams.edge import Edge, Publisher
 from cabine.streams.lane import Lane
 from cabine.streams.seal import Seals
@@ -45,12 +46,12 @@ class Rig:
         assert wait_for(lambda: self.partition().leader == broker, 60)
 
     @asynccontextmanager
-    async def edge(self, publisher, kind=Edge):
+    async def edge(self, publisher, kind=Edge, **options):
         async def handle(topic, key, value):
             self.handled.append(value)
 
         stopping = asyncio.Event()
-        edge = kind(publisher, "edge", [WORK], handle, 1, None)
+        edge = kind(publisher, "edge", [WORK], handle, 1, None, **options)
         running = asyncio.create_task(edge.run(stopping))
         try:
             await until(lambda: edge.joined)
@@ -113,6 +114,60 @@ def test_an_edge_in_reserve_takes_over_a_partition_whose_leader_has_moved(rig):
     assert wait_for(lambda: len(rig.partition().isrs) == 3, 60)
     asyncio.run(run())
     assert rig.handled == [1]
+
+
+def test_an_edge_passes_old_records_only_the_first_time_that_it_runs(rig):
+    async def run():
+        async with Publisher(rig.lane) as publisher:
+            await publisher.publish((WORK, "key", 0))
+            await asyncio.sleep(0.01)
+            async with rig.edge(publisher, first_from=wall_clock()) as edge:
+                await until(lambda: all(each.next_offset for each in edge._partitions.values()))
+            await publisher.publish((WORK, "key", 1))
+            async with rig.edge(publisher, first_from=wall_clock() + 1000):
+                await until(lambda: rig.handled)
+
+    rig.create([0, 1, 2])
+    asyncio.run(run())
+    assert rig.handled == [1]
+
+
+class Counting:
+    """A duty that notes its own name, and keeps the notes that it began with."""
+
+    def __init__(self, name):
+        self.name, self.is_fit, self.is_active, self.began_with = name, True, False, []
+
+    def note(self):
+        return self.name
+
+    @asynccontextmanager
+    async def active(self, last_note):
+        self.began_with.append(last_note)
+        self.is_active = True
+        yield
+        self.is_active = False
+
+
+def test_a_duty_stays_where_it_is_until_its_replica_is_unfit_and_another_is_fit(rig):
+    first, second = Counting("first"), Counting("second")
+
+    async def run():
+        async with Publisher(rig.lane) as publisher, rig.edge(publisher, duty=first):
+            await until(lambda: first.is_active)
+            second.is_fit = False
+            async with rig.edge(publisher, duty=second):
+                first.is_fit = False
+                await asyncio.sleep(2)
+                assert (first.is_active, second.is_active) == (True, False)
+                second.is_fit = True
+                await until(lambda: second.is_active and not first.is_active)
+                first.is_fit = True
+                await asyncio.sleep(2)
+                assert (first.began_with, second.began_with, second.is_active) == ([""], ["first"], True)
+
+    rig.create([0, 1, 2])
+    asyncio.run(run())
 
 
 def test_a_publisher_and_a_reader_wait_for_a_partition_that_has_no_leader(rig):

@@ -114,7 +114,7 @@ class Antifraud:
             await self._runner.alert("antifraud_failing", f"The antifraud service gave no verdict: {why}.")
             return not self._circuit.is_open
 
-        verdict = await self._caller.call(request, answer_type=_Verdict, deadline_at=deadline_at, on_failure=on_failure)
+        verdict = await self._caller.call(request, answer_type=_Verdict, useless_at=deadline_at, on_failure=on_failure)
         if verdict is not None:
             self._circuit.failures = 0
         return verdict, errors

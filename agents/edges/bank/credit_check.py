@@ -10,6 +10,7 @@ from cabine.agents.edges.bank.caller import HttpCaller
 from cabine.agents.edges.runner import EdgeRunner
 from cabine.pix import codes
 from cabine.pix.facts import CreditChecked
+from cabine.streams.clock import wall_clock
 from cabine.streams.topic import Topic
 
 _CODES_OF_A_RECEIVER = (*codes.RAISED_BY_RECEIVER, "ED05")
@@ -32,14 +33,19 @@ class CreditChecker:
         self._validators = validators
 
     async def check(self, _: Topic[CreditCheck], key: str, check: CreditCheck) -> None:
-        """Asks the credit's validator, and reports its verdict. With none, the operation's timer refuses the credit."""
+        """Asks the credit's validator, and reports its verdict or its silence."""
+        failures = []
 
         async def on_failure(why: str) -> bool:
-            await self._runner.alert("credit_check_failing", f"The validator {check.validator} gave no verdict: {why}.")
+            failures.append(why)
             return True
 
         verdict = await self._validators[check.validator].call(
-            check.request, answer_type=_Verdict, deadline_at=check.deadline_at, on_failure=on_failure
+            check.request, answer_type=_Verdict, useless_at=check.deadline_at, on_failure=on_failure
         )
         if verdict is not None:
             await self._runner.publish((topics.operations, key, CreditChecked(verdict.refusal_code())))
+        # Otherwise the SPI's time has run out first, and the operation's own timer says so.
+        elif wall_clock() < check.deadline_at and failures:
+            silence = f"{', '.join(dict.fromkeys(failures))}, from `{check.validator}`"
+            await self._runner.publish((topics.operations, key, CreditChecked("AB09", silence)))

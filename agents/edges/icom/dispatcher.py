@@ -3,18 +3,18 @@
 import asyncio
 import heapq
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import NamedTuple
 
 from cabine.agents.contracts.records import Outgoing
+from cabine.agents.edges import metrics
 from cabine.agents.edges.runner import backoff_s
 from cabine.pix.brake import LaneState
-from cabine.pix.controls import Hours
 from cabine.spi.body import MAX_PARTS
-from cabine.spi.bucket import Bucket
+from cabine.spi.bucket import Bucket, Schedule
 from cabine.spi.icom import MAX_POSTS, Icom, IcomError
 from cabine.streams.clock import wall_clock
 from cabine.streams.edge import cancel, spawn_or_crash
@@ -30,56 +30,52 @@ class Expired(Exception):
     """The message may no longer be sent, and the text says why."""
 
 
-class ScheduledBucket(NamedTuple):
-    """A bucket that applies during some hours of the day."""
-
-    hours: Hours
-    bucket: Bucket
-
-
-def _in_force(schedule: Sequence[ScheduledBucket]) -> Bucket | None:
-    """The first bucket whose hours fit the present time."""
-    for hours, bucket in schedule:
-        if hours.day_of(wall_clock()):
-            return bucket
-    return None
-
-
 @dataclass(frozen=True)
 class Budget:
-    """The buckets that a channel's messages draw on."""
+    """The buckets that a channel's messages draw on: see `Rates`."""
 
-    # Our copies of ICOM's.
-    buckets: Sequence[ScheduledBucket]
-    # The institution's own limit on payments a second, on top of ICOM's.
-    send_rates: Sequence[ScheduledBucket] = ()
-    # trck.002 has a bucket of its own.
-    report_bucket: Bucket | None = None
+    icom: Schedule
+    own: Schedule
+    reports: Schedule
 
-    def take(self, message: Outgoing, rank: int, now_s: float) -> float:
+    def take(self, message: Outgoing, rank: int) -> float:
         """Takes the message's tokens and returns 0. If any bucket lacks them, takes none and returns the wait."""
         costs = self._costs(message, rank)
-        wait_s = max(bucket.wait_s(tokens, reserve, now_s) for bucket, tokens, reserve in costs)
+        wait_s = max((bucket.wait_s(tokens, reserve) for bucket, tokens, reserve in costs), default=0)
         if not wait_s:
             for bucket, tokens, _ in costs:
-                bucket.take(tokens)
+                bucket.tokens -= tokens
         return wait_s
 
-    def empty(self, now_s: float) -> None:
-        """Empties our copy of ICOM's bucket."""
-        if bucket := _in_force(self.buckets):
-            bucket.empty(now_s)
+    def tokens(self) -> float:
+        bucket = self.icom.at(wall_clock())
+        return bucket.tokens if bucket else 0
+
+    def empty(self) -> None:
+        """Drops all tokens, after a 429: ICOM's bucket is emptier than we thought."""
+        if bucket := self.icom.at(wall_clock()):
+            bucket.tokens = 0
 
     def _costs(self, message: Outgoing, rank: int) -> list[tuple[Bucket, float, float]]:
         """Each bucket that the message draws on, its tokens there, and the share that it must leave."""
-        if self.report_bucket and message.unsigned.definition.startswith("trck"):
-            return [(self.report_bucket, message.tokens, 0)]
+        now = wall_clock()
+        if (reports := self.reports.at(now)) and message.unsigned.definition.startswith("trck"):
+            return [(reports, message.tokens, 0)]
         costs = []
-        if bucket := _in_force(self.buckets):
+        if bucket := self.icom.at(now):
             costs.append((bucket, message.tokens, _RESERVE_BY_RANK[rank]))
-        if message.role == "transfer" and (send_rate := _in_force(self.send_rates)):
-            costs.append((send_rate, len(message.operation_keys), 0))
+        if message.role == "transfer" and (own := self.own.at(now)):
+            costs.append((own, len(message.operation_keys), 0))
         return costs
+
+
+class Channel(NamedTuple):
+    """ICOM's primary channel, or its secondary."""
+
+    ispb: str
+    name: str
+    icom: Icom
+    budget: Budget
 
 
 @dataclass(order=True)
@@ -102,9 +98,10 @@ class Attempt:
 class Dispatcher:
     """Queues one channel's messages, and posts them in groups as its budget allows."""
 
-    def __init__(self, icom: Icom, budget: Budget, lane_state: Callable[[], LaneState]) -> None:
-        self._icom = icom
-        self._budget = budget
+    def __init__(self, channel: Channel, lane_state: Callable[[], LaneState]) -> None:
+        self._channel = channel
+        self._budget = channel.budget
+        self._post_seconds = metrics.POST_SECONDS.labels(channel.ispb, channel.name)
         self._lane_state = lane_state
         # A heap.
         self._waiting: list[Attempt] = []
@@ -154,13 +151,12 @@ class Dispatcher:
             self._arrival.clear()
             self._drop_expired()
             group: list[Attempt] = []
-            now_s = time.monotonic()
-            wait_s = self._not_before_s - now_s
+            wait_s = self._not_before_s - time.monotonic()
             while wait_s <= 0 and self._waiting and len(group) < MAX_PARTS:
                 first = self._waiting[0]
                 if group and (first.alone or group[0].alone):
                     break
-                wait_s = self._budget.take(first.message, first.rank, now_s)
+                wait_s = self._budget.take(first.message, first.rank)
                 if not wait_s:
                     group.append(heapq.heappop(self._waiting))
             if group:
@@ -177,13 +173,17 @@ class Dispatcher:
         heapq.heapify(self._waiting)
 
     async def _post(self, group: list[Attempt]) -> None:
+        channel = self._channel
+        started_s = time.monotonic()
         try:
-            resource_ids = await self._icom.post([attempt.xml for attempt in group])
+            resource_ids = await channel.icom.post([attempt.xml for attempt in group])
         except IcomError as error:
+            metrics.count_error(channel.ispb, channel.name, "POST", error.status)
             self._hold_back(error)
             for attempt in group:
                 attempt.fail(error)
         else:
+            self._post_seconds.observe(time.monotonic() - started_s)
             self._failures = 0
             self._posted_at = wall_clock()
             for attempt, resource_id in zip(group, resource_ids, strict=True):
@@ -194,7 +194,7 @@ class Dispatcher:
         """Delays every message after a failure, unless the fault was in the request itself."""
         now_s = time.monotonic()
         if error.status == HTTPStatus.TOO_MANY_REQUESTS:
-            self._budget.empty(now_s)
+            self._budget.empty()
         if not error.malformed:
             delay_s = error.retry_after_s or backoff_s(self._failures)
             self._not_before_s = max(self._not_before_s, now_s + delay_s)

@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http import HTTPStatus
 from itertools import count
@@ -12,17 +11,18 @@ from typing import Literal, NamedTuple
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.archive import archived
 from cabine.agents.contracts.records import LinkReport, Outgoing
+from cabine.agents.edges import metrics
 from cabine.agents.edges.icom.dispatcher import Dispatcher, Expired
+from cabine.agents.edges.icom.signing import Signing
 from cabine.agents.edges.runner import EdgeRunner, backoff_s
 from cabine.pix.facts import SendReported, Taken
+from cabine.pix.time import SECOND, Instant
 from cabine.spi.icom import IcomError
 from cabine.spi.signature import Signer, SigningUnavailable
 from cabine.streams.clock import wall_clock
 from cabine.streams.topic import Topic
 
 _FAILURES_BEFORE_ALERT = 3
-# Its own, so that an HSM that hangs takes no thread from anything else.
-_HSM_THREAD = ThreadPoolExecutor(1, "hsm")
 
 
 class Route(NamedTuple):
@@ -33,23 +33,36 @@ class Route(NamedTuple):
 
 
 class Sender:
-    def __init__(
-        self, runner: EdgeRunner, signers: Mapping[str, Signer], routes: Mapping[Topic[Outgoing], Route]
-    ) -> None:
+    def __init__(self, runner: EdgeRunner, signing: Signing, routes: Mapping[Topic[Outgoing], Route]) -> None:
         self._runner = runner
-        self._signers = signers
+        self._signing = signing
         self._routes = routes
+        # For each outbox, when each message in hand was written, the oldest first.
+        self._in_hand: dict[Topic[Outgoing], dict[str, Instant]] = {outbox: {} for outbox in routes}
+        for outbox in routes:
+            metrics.OUTBOX_AGE_SECONDS.labels(runner.ispb, outbox.name).set_function(partial(self._age_s, outbox))
+
+    def _age_s(self, outbox: Topic[Outgoing]) -> float:
+        now = wall_clock()
+        return (now - next(iter(list(self._in_hand[outbox].values())), now)) / SECOND
 
     async def send(self, outbox: Topic[Outgoing], _: str, message: Outgoing) -> None:
         """Sees one message through, and reports to the inbox that it was posted or given up."""
-        dispatcher, rank = self._routes[outbox]
         # Tells this handling of the message from any other, such as one by a link that then died.
         taker = secrets.token_hex(8)
+        self._in_hand[outbox][taker] = message.created_at or wall_clock()
+        try:
+            await self._send(message, taker, self._routes[outbox])
+        finally:
+            del self._in_hand[outbox][taker]
+
+    async def _send(self, message: Outgoing, taker: str, route: Route) -> None:
+        dispatcher, rank = route
         report = partial(self._report, message, taker)
 
         if why := dispatcher.why_expired(message):
             return await report("gave_up", detail=why)
-        signer = self._signers.get(message.certificate_id)
+        signer = self._signing.signers.get(message.certificate_id)
         if signer is None:
             text = f"A message names the certificate {message.certificate_id}, which the link's settings lack."
             await self._runner.alert("unknown_signing_certificate", text, subject=message.message_id)
@@ -81,12 +94,10 @@ class Sender:
 
     async def _sign(self, signer: Signer, dispatcher: Dispatcher, message: Outgoing) -> bytes | None:
         """The signed message, or None if it expired while the HSM was failing."""
-        if not signer.blocks:
-            return signer.sign(message.unsigned)
         failures = 0
         while not dispatcher.why_expired(message):
             try:
-                return await asyncio.get_running_loop().run_in_executor(_HSM_THREAD, signer.sign, message.unsigned)
+                return await self._signing.sign(signer, message.unsigned)
             except SigningUnavailable as error:
                 await self._runner.alert("signing_failing", f"The HSM does not sign: {error}.")
                 failures += 1

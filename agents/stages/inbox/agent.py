@@ -14,8 +14,9 @@ from cabine.agents.base.task import Task
 from cabine.agents.contracts import keys, topics
 from cabine.agents.contracts.archive import archived
 from cabine.agents.contracts.records import Announced, Arrived, Delivered, ExchangeItem, Reply, Unread
+from cabine.agents.stages.general import certificates
 from cabine.agents.stages.general.exchange_types import EXCHANGE_TYPES
-from cabine.agents.stages.inbox import translation
+from cabine.agents.stages.inbox import sent_messages, translation
 from cabine.pix import ids
 from cabine.spi import codec
 from cabine.spi.envelope import Header
@@ -35,6 +36,7 @@ from cabine.spi.messages import (
     reda041,
     trck002,
 )
+from cabine.spi.signature import UnknownCertificate
 from cabine.spi.xml import BadMessage
 from cabine.streams.lane import Refused
 from cabine.tables import Tables
@@ -45,13 +47,16 @@ topology.inbox.expires(Tables.seen_messages)
 
 @topology.inbox.on(Arrived)
 @topology.bulk.on(Arrived)
-def read_message(task: Task, _: str, arrived: Arrived) -> None:
+def read_message(task: Task, key: str, arrived: Arrived) -> None:
     """Checks a message's signature and its XSD, and passes on what it says. One that fails is parked."""
     setup = task.setup
     try:
         header, body = codec.verify(
             arrived.data, arrived.received_at, setup.trust, setup.catalog, ids.SPI_ISPB, task.ispb
         )
+    except UnknownCertificate as error:
+        certificates.park(task, key, arrived, error)
+        return
     except BadMessage as error:
         raise Refused(error.cause, str(error)) from None
     if not task.processor.belongs_here(header.message_id):
@@ -90,7 +95,7 @@ def _split(task: Task, header: Header, body: Any, arrived: Arrived) -> None:
         case pacs002.Statuses():
             _tell_operations(task, translation.statuses(body, arrived))
         case pacs008.Payments() | pacs004.Returns():
-            _tell_operations(task, translation.transfers(body, arrived))
+            _tell_operations(task, translation.transfers(body, arrived, available_at=header.created_at))
         case camt052.Reports() | camt053.Statements() | camt054.Entries():
             for query_id in {each.query_id for each in body.transactions}:
                 task.emit(topics.general, query_id, Reply(arrived.data))
@@ -98,9 +103,8 @@ def _split(task: Task, header: Header, body: Any, arrived: Arrived) -> None:
                 _tell_operations(task, translation.entries(body, arrived, task.ispb))
         case admi002.Refusal():
             no_such_entry = translation.says_no_such_entry(body, task.setup.no_such_entry)
-            task.emit(
-                topics.inbox, body.reference, Refusal(message_id, arrived.resource_id, no_such_entry, body.reason)
-            )
+            refusal = Refusal(message_id, arrived.resource_id, no_such_entry, body.reason)
+            task.emit(topics.inbox, sent_messages.key_of_reference(task, body.reference), refusal)
         case pibr002.EchoReply():
             pass  # Whoever asked finds it in the archive.
         case reda016.PartyStatus() | reda017.Deadline():

@@ -14,13 +14,18 @@ _MAX_WAITING_REFUSALS = 100
 _ABOUT_OPERATIONS = ("transfer", "answer", "query")
 
 
+def key_of_reference(task: Task, reference: str) -> str:
+    """Where to find what an admi.002 cites: a MsgId of ours, or a PI-ResourceId with or without an R before it."""
+    return reference if reference.startswith(("M" + task.ispb, "R")) else "R" + reference
+
+
 @topology.inbox.on(LinkReport)
 def pass_on_report(task: Task, _: str, record: LinkReport) -> None:
     report = record.report
     sent = SentMessage(report.message_id, report.role, record.operation_keys)
     if report.resource_id:
-        # An admi.002 may cite the PI-ResourceId instead of the MsgId.
-        task.emit(topics.inbox, "R" + report.resource_id, sent)
+        for key in dict.fromkeys(["R" + report.resource_id, key_of_reference(task, report.resource_id)]):
+            task.emit(topics.inbox, key, sent)
     if report.role in _ABOUT_OPERATIONS:
         for key in record.operation_keys:
             task.emit(topics.operations, key, report)

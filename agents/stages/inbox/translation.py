@@ -8,6 +8,7 @@ from anyascii import anyascii
 from cabine.agents.contracts.records import Arrived
 from cabine.pix import codes
 from cabine.pix.facts import Direction, Evidence, Fact, Received
+from cabine.pix.time import Instant
 from cabine.pix.transfers import key_of, operation_key
 from cabine.spi.messages import admi002, camt054, pacs002, pacs004, pacs008
 
@@ -16,9 +17,10 @@ Facts = Iterator[tuple[str, Fact]]
 _SETTLED_AS: dict[str, Direction] = {"ACSC": "outgoing", "ACCC": "incoming"}
 
 
-def transfers(body: pacs008.Payments | pacs004.Returns, arrived: Arrived) -> Facts:
+def transfers(body: pacs008.Payments | pacs004.Returns, arrived: Arrived, available_at: Instant) -> Facts:
     for transfer in body.transactions:
-        yield key_of(transfer), Received(transfer, body.message_id, arrived.resource_id, arrived.received_at)
+        fact = Received(transfer, body.message_id, arrived.resource_id, arrived.received_at, available_at)
+        yield key_of(transfer), fact
 
 
 def statuses(body: pacs002.Statuses, arrived: Arrived) -> Facts:

@@ -18,7 +18,7 @@ from cabine.agents import topology
 from cabine.agents.base.task import Task
 from cabine.agents.contracts import keys, topics
 from cabine.agents.contracts.records import CreditCheck, OperationForgotten, OrderImported
-from cabine.agents.stages.operations import early_evidence, gates, messages
+from cabine.agents.stages.operations import early_evidence, gates, messages, pacing
 from cabine.pix import funnel, inquiry
 from cabine.pix.facts import Fact, Imported
 from cabine.pix.lifecycle import Status
@@ -28,11 +28,12 @@ from cabine.pix.time import SECOND, Instant
 from cabine.pix.transfers import Return, key_of
 from cabine.schemas import published
 from cabine.streams.lane import Refused
+from cabine.streams.processor import Pace
 from cabine.tables import Tables
 from cabine.tables.operation_status import Break, Breaks
-from cabine.tables.timers import Age, QueuedQuery
+from cabine.tables.timers import Age, Place, QueuedQuery
 
-# Of one operation. `alerts` has any beyond this.
+# Of one operation. `events` has any beyond this.
 _MAX_BREAKS = 100
 
 
@@ -74,7 +75,25 @@ def on_time(task: Task, key: str, operation: Operation, as_of: Instant) -> None:
     carry_out(task, key, step)
 
 
-@topology.operations.on_due(Tables.query_queue, per_second=lambda setup: setup.queries_per_second)
+@topology.operations.on_due(Tables.turns, pace=partial(pacing.pace, is_scheduled=False))
+@topology.operations.on_due(Tables.scheduled_turns, pace=partial(pacing.pace, is_scheduled=True))
+def take_turn(task: Task, key: str, place: Place, as_of: Instant) -> None:
+    """Sends an order that has waited for ICOM's budget."""
+    operation = task.tables.operations[key]
+    pacer = pacing.pacer_of(task, operation)
+    pacer.call(key, place)
+    step = begin_step(task, operation)
+    funnel.on_turn(step)
+    if step.message_role:
+        pacer.spend_on_order()
+    carry_out(task, key, step)
+
+
+def _query_pace(task: Task) -> Pace:
+    return Pace.per_second(task.setup.queries_per_second / task.processor.lane.partitions)
+
+
+@topology.operations.on_due(Tables.query_queue, pace=_query_pace)
 def ask_the_spi(task: Task, key: str, _: QueuedQuery, as_of: Instant) -> None:
     """Sends a camt.060 about a stuck operation. The rate is the same however many are stuck."""
     del task.tables.query_queue[key]
@@ -90,8 +109,16 @@ def begin_step(task: Task, operation: Operation) -> OperationStep:
     # A return is judged with the payment that it returns.
     payment = task.tables.operations.find(transfer.end_to_end_id) if isinstance(transfer, Return) else None
     state = task.lane_state()
-    reserve = partial(messages.reserve, task)
-    return OperationStep(operation, payment, task.now, task.policy(state), reserve, task.controls(state), state.stopped)
+    return OperationStep(
+        operation=operation,
+        payment=payment,
+        now=task.now,
+        policy=task.policy(state),
+        reserve_message=partial(messages.reserve, task),
+        budget=pacing.pacer_of(task, operation),
+        controls=task.controls(state),
+        stopped=state.stopped,
+    )
 
 
 def carry_out(task: Task, key: str, step: OperationStep) -> None:
@@ -138,6 +165,8 @@ def carry_out(task: Task, key: str, step: OperationStep) -> None:
     if step.message_role:
         # Its message is written to the outbox later in this same transaction.
         messages.place(task, operation, step.message_role)
+    if step.message_role == "answer":
+        pacing.pacer_of(task, operation).spend_on_answer()
 
 
 def _finish(task: Task, key: str, step: OperationStep) -> None:
@@ -146,6 +175,8 @@ def _finish(task: Task, key: str, step: OperationStep) -> None:
         _publish_outcome(task, step)
         if operation.status is Status.SETTLED:
             gates.book(task, key, operation)
+    if operation.gate == "budget":
+        pacing.pacer_of(task, operation).forget(key)
     if operation.ages_passed:
         task.emit(topics.general, keys.age_key(key), Age(operation.ages_passed, ended=True, at=task.now))
 

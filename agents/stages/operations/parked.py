@@ -34,7 +34,8 @@ class _Opened(NamedTuple):
 
 
 def _parked(command: Command) -> Parked:
-    assert command.parked is not None
+    if command.parked is None:
+        raise Refused("not_allowed", "the command carries no parked record")
     return command.parked
 
 
@@ -51,8 +52,8 @@ def _open(task: Task, parked: Parked) -> _Opened:
 
 def _key_of_parked(task: Task, _: Action, command: Command) -> str:
     """A parked order is dealt with on the partition of its operation."""
-    opened = _open(task, _parked(command))
-    return opened.key if isinstance(opened.record, Ordered) else command.id
+    opened = _open(task, command.parked) if command.parked else None
+    return opened.key if opened and isinstance(opened.record, Ordered) else command.id
 
 
 @topology.general.obeys(actions.Redrive)
@@ -79,6 +80,9 @@ def conclude_redrive(task: Task, token: bytes, parked_again: Parked | None) -> N
 @topology.operations.obeys(actions.Dismiss, key=_key_of_parked)
 def dismiss(task: Task, _: str, action: actions.Dismiss, command: Command) -> Result:
     """Gives up a record, and rejects any order that waits on it. Refuses where money could be left wrong."""
+    if command.selection:
+        # Two operators have agreed. The API, which has the records, now sends a command for each.
+        return {"agreed": command.selection.count}
     parked = _parked(command)
     topic, key, record = _open(task, parked)
     rejection = Rejection("operators", "dismissed", None, action.reason)

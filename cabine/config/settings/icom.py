@@ -7,6 +7,7 @@ from msgspec import Meta, field
 
 from cabine.config.settings.values import Duration, HttpsUrl, KeyPair, Positive, Secret, Section
 from cabine.pix.controls import Hours
+from cabine.spi.bucket import TRANSACTIONS_PER_MESSAGE, Rate, Rates
 from cabine.spi.statement import Columns
 
 _MINUTES_IN_A_DAY = 24 * 60
@@ -37,6 +38,10 @@ class SendRate(Hours, kw_only=True):
 class BucketSettings(Hours, kw_only=True):
     capacity: Positive
     refill_per_second: Positive
+
+    @property
+    def rate(self) -> Rate:
+        return Rate(self, self.capacity, self.refill_per_second)
 
 
 class SecondarySettings(Section):
@@ -71,6 +76,19 @@ class IcomSettings(Section):
         "Não existe lançamento com o identificador da operação solicitado",
     )
     versions: dict[str, str] = {}
+
+    @property
+    def rates(self) -> Rates:
+        secondary = self.secondary
+        return Rates(
+            primary=[Rate(Hours(), self.bucket_capacity, self.bucket_refill_per_second)],
+            secondary=[each.rate for each in secondary.buckets] if secondary else (),
+            reports=[secondary.report_bucket.rate._replace(hours=Hours())] if secondary else (),
+            own=[
+                Rate(each, capacity=max(each.per_second, TRANSACTIONS_PER_MESSAGE), refill_per_second=each.per_second)
+                for each in self.send_rates
+            ],
+        )
 
 
 class StatementSettings(Section):

@@ -25,7 +25,7 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "cabine.selector" . | nindent 6 }}
-  podMetricsEndpoints: [{port: probes, interval: 15s}]
+  podMetricsEndpoints: [{port: probes, interval: 5s}]
 {{- else }}
 apiVersion: v1
 kind: ConfigMap

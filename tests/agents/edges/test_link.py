@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.records import Outgoing
-from cabine.agents.edges.icom.dispatcher import Budget, Dispatcher, Expired
+from cabine.agents.edges.icom.dispatcher import Budget, Channel, Dispatcher, Expired
 from cabine.config import credentials
 from cabine.config.settings import KeyPair, Secret
 from cabine.pix import brasilia
@@ -21,7 +21,7 @@ from cabine.pix.controls import Hours
 from cabine.sandbox.authority import Authority
 from cabine.sandbox.system import Options, Sandbox
 from cabine.sandbox.traffic import Traffic
-from cabine.spi.bucket import Bucket
+from cabine.spi.bucket import Rate, Schedule
 from cabine.spi.envelope import Unsigned
 from cabine.spi.icom import Icom, IcomError
 from cabine.streams.clock import wall_clock
@@ -85,7 +85,9 @@ def test_a_request_that_is_too_large_is_split(traffic):
     traffic.sandbox.switch(max_body_bytes=4_000_000)
 
 
-def test_an_admi_002_by_resource_id_finds_its_payment(traffic):
+@pytest.mark.parametrize("prefix", ["R", ""])
+def test_an_admi_002_by_resource_id_finds_its_payment(traffic, prefix):
+    traffic.sandbox.switch(resource_id_prefix=prefix)
     traffic.sandbox.switch(refuse_next_messages=1, refuse_by="resource_id", lose_every_nth_201=0)
     started = len(traffic.read("events"))
     traffic.pay()
@@ -178,8 +180,10 @@ class RecordingIcom:
 
 
 def dispatch(icom, bucket, script, rates=(), state=RUNNING):
+    budget = Budget(Schedule([Rate(Hours(), *bucket)]), own=Schedule(rates), reports=Schedule(()))
+
     async def run():
-        dispatcher = Dispatcher(icom, Budget([(Hours(), bucket)], rates), lambda: state)
+        dispatcher = Dispatcher(Channel("1", "primary", icom, budget), lambda: state)
 
         def post(rank, name, tokens=1, within_ms=5000):
             message = Outgoing(
@@ -211,7 +215,7 @@ def test_answers_go_first_and_each_outbox_leaves_the_next_its_reserve():
         return [isinstance(result, Expired) for result in results]
 
     icom = RecordingIcom()
-    assert dispatch(icom, Bucket(100, 0.001, time.monotonic()), script) == [True] + [False] * 8 + [True] * 4 + [False]
+    assert dispatch(icom, (100, 0.001), script) == [True] + [False] * 8 + [True] * 4 + [False]
     assert [messages for _, messages in icom.posts] == [["answer", *(f"pay {n}" for n in range(8))], ["late answer"]]
 
 
@@ -221,7 +225,7 @@ def test_retry_after_holds_back_every_message():
         await post(0, "second")
 
     icom = RecordingIcom([IcomError(503, "", retry_after_s=0.5)])
-    dispatch(icom, Bucket(100, 100, time.monotonic()), script)
+    dispatch(icom, (100, 100), script)
     assert icom.posts[1][0] - icom.posts[0][0] >= 0.49
 
 
@@ -234,8 +238,8 @@ def test_the_send_rate_of_this_time_of_day_paces_payments_and_not_answers():
 
     now = brasilia.local(wall_clock())
     later = Hours(start=f"{(now.hour + 2) % 24:02d}:00", end=f"{(now.hour + 3) % 24:02d}:00")
-    rates = [(later, Bucket(1000, 1000, 0)), (Hours(), Bucket(20, 0.001, 0))]
-    assert dispatch(RecordingIcom(), Bucket(1000, 1000, 0), script, rates) == [False, False, True, False]
+    rates = [Rate(later, 1000, 1000), Rate(Hours(), 20, 0.001)]
+    assert dispatch(RecordingIcom(), (1000, 1000), script, rates) == [False, False, True, False]
 
 
 @pytest.mark.parametrize("state", [LaneState(1, True, 5), LaneState(2, False, 5)], ids=["stopped", "since resumed"])
@@ -244,5 +248,5 @@ def test_what_was_in_the_outbox_during_a_stop_stays_unsent_and_the_rest_goes_on(
         await asyncio.gather(post(0, "answer"), post(1, "payment"), post(2, "query"), return_exceptions=True)
 
     icom = RecordingIcom()
-    dispatch(icom, Bucket(1000, 1000, 0), script, state=state)
+    dispatch(icom, (1000, 1000), script, state=state)
     assert [messages for _, messages in icom.posts] == [["answer", "query"]]

@@ -139,7 +139,7 @@ def test_a_stale_order_is_rejected_here_and_costs_no_token(lane, priority, good_
 def test_a_redrive_checks_the_key_and_the_staleness_again(lane):
     def redrive():
         [parked] = lane.parked()
-        return lane.command(Redrive(parked.id), parked=parked)
+        return lane.command(Redrive(parked_id=parked.id), parked=parked)
 
     keys = lane.setup.client_keys
     lane.submit("a", lane.payment())
@@ -157,7 +157,7 @@ def test_a_record_cut_short_cannot_be_redriven(lane):
     lane.put_on_orders(b"x" * 5_000_000, [])
     lane.settle()
     [parked] = lane.parked()
-    assert "only the start" in lane.command(Redrive(parked.id), parked=parked)["reason"]
+    assert "only the start" in lane.command(Redrive(parked_id=parked.id), parked=parked)["reason"]
 
 
 def test_an_aborted_transaction_mints_the_same_id_again():

@@ -5,6 +5,9 @@ import signal
 import subprocess
 from pathlib import Path
 
+import httpx
+
+from cabine.sandbox.servers.children import HOST, free_port
 from cabine.sandbox.system import Options, Sandbox
 from cabine.sandbox.traffic import Traffic
 from tests.conftest import needs
@@ -42,3 +45,18 @@ def test_an_hsm_signs_and_its_outage_delays_messages_and_loses_none(kafka, new_i
         assert [traffic.outcome(name, 20)["state"] for name in names] == ["settled"] * 6, link.last_words()
         assert traffic.finish()["problems"] == []
         assert link.starts == 2
+
+        # A link with a wrong PIN is never ready, says so, and leaves the work to the one that can sign.
+        port = free_port()
+        monkeypatch.setenv("PIN", "9999")
+        monkeypatch.setenv("CABINE_PROBES", str(port))
+        link.stop(signal.SIGTERM)
+        wrong = sandbox.add_link(traffic.ispb)
+        assert traffic.until(lambda: any("PinIncorrect" in each["text"] for each in traffic.read("alerts")), 30)
+        wrong.wait_until_ready()
+        assert httpx.get(f"http://{HOST}:{port}/readyz", trust_env=False).status_code == 503
+        name = traffic.pay(priority="PAGFRD")
+        link.environment = {"PIN": "1234", "CABINE_PROBES": str(free_port())}
+        link.start()
+        assert traffic.outcome(name)["state"] == "settled"
+        assert "in reserve" in wrong.last_said("link has joined")

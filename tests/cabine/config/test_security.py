@@ -172,7 +172,7 @@ def test_a_lane_refuses_topics_that_one_broker_holds_unless_it_asks_for_them(idl
 
 
 def test_every_role_can_do_its_job_before_and_after_scaling(secure_kafka, new_ispb):
-    options = Options(lanes=(new_ispb(),), api=True, antifraud={}, settings={"timing": {"credit_deadline": "30s"}})
+    options = Options(lanes=(new_ispb(),), api=True, antifraud={})
     with Sandbox(options, secure_kafka) as sandbox, Traffic(sandbox) as traffic, Operators(traffic) as desk:
         ispb, operator = traffic.ispb, sandbox.settings_of("operator")
         traffic.client = OrderClient(sandbox.settings_of("core"), ispb, "core")

@@ -115,7 +115,10 @@ def test_antifraud_sees_payments_and_returns_first_and_its_first_verdict_wins(fa
     for check, verdicts in ((approved, (None, fraud)), (refused, (fraud, None))):
         for verdict in verdicts:
             lane.publish(topics.operations, check.operation_key, Screened("antifraud", verdict))
-    lane.advance(2 * SECOND)
+    # No edge reports on the third, as when none is running. It waits for as long as it can still be sent.
+    lane.advance(25 * SECOND)
+    assert (causes(lane), len(lane.sent("pacs.008"))) == ({"refused": "antifraud"}, 1)
+    lane.advance(SECOND)
     assert causes(lane) == {"refused": "antifraud"} | ({} if fails_open else {"silent": "antifraud_unavailable"})
     assert (len(lane.sent("pacs.008")), lane.sent("pacs.004")) == (1 + fails_open, [])
 
@@ -165,18 +168,14 @@ def test_new_controls_take_a_second_person_need_no_restart_and_are_audited(lane)
     ]
 
 
-def test_the_first_validator_that_fits_checks_a_credit_under_its_own_deadline():
+def test_the_first_validator_that_fits_checks_a_credit():
     validators = (
-        Validator("indirect", 9000, ispbs=[INDIRECT]),
-        Validator("savings", 2000, branches=[7], account_types=["SVGS"]),
+        Validator("indirect", ispbs=[INDIRECT]),
+        Validator("savings", branches=[7], account_types=["SVGS"]),
     )
     lane = MemoryLane(policy={"validators": validators})
     savings = {"receiver_branch": "0007", "receiver_account_type": "SVGS"}
     for changes in (savings | {"receiver_ispb": INDIRECT}, savings, {"receiver_branch": "7"}):
         lane.receive(lane.incoming(**changes))
-    assert [(each.validator, each.deadline_at - lane.now) for each in lane.opened(topics.credit_checks)] == [
-        ("indirect", 9000),
-        ("savings", 2000),
-    ]
-    lane.advance(2 * SECOND)
-    assert lane.answers() == [("ACSP", None), ("RJCT", "AB09")]
+    assert [each.validator for each in lane.opened(topics.credit_checks)] == ["indirect", "savings"]
+    assert lane.answers() == [("ACSP", None)]

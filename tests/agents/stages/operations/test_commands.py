@@ -21,7 +21,7 @@ def last_result(lane):
 
 def dismiss(lane):
     [parked] = lane.parked()
-    return lane.command(Dismiss(parked.id, "not wanted"), parked=parked)
+    return lane.command(Dismiss(parked_id=parked.id, reason="not wanted"), parked=parked)
 
 
 def test_a_command_is_obeyed_once_and_only_under_the_lanes_seal(lane):
@@ -83,7 +83,10 @@ def test_a_redrive_does_not_launder_a_forged_record(lane):
     lane.write(replace(lane.lane.output(topics.operations, "x", {}), headers=[]))
     lane.settle()
     [parked] = lane.parked()
-    assert (lane.command(Redrive(parked.id), parked=parked)["state"], lane.causes()) == ("refused", ["broken_seal"])
+    assert (lane.command(Redrive(parked_id=parked.id), parked=parked)["state"], lane.causes()) == (
+        "refused",
+        ["broken_seal"],
+    )
 
 
 def test_redriven_evidence_finds_the_payment_that_has_since_come(lane):
@@ -92,7 +95,7 @@ def test_redriven_evidence_finds_the_payment_that_has_since_come(lane):
     lane.advance(6 * MINUTE)
     lane.receive(payment)
     [parked] = lane.parked()
-    lane.command(Redrive(parked.id), parked=parked)
+    lane.command(Redrive(parked_id=parked.id), parked=parked)
     assert (lane.parked(), lane.outcomes()) == ([], [("settled", None)])
 
 

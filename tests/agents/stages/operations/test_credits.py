@@ -56,9 +56,7 @@ def test_the_first_verdict_wins_and_our_refusal_is_final_at_once(lane):
 def test_a_silent_core_means_ab09_at_the_deadline(lane):
     payment = lane.incoming()
     lane.receive(payment)
-    lane.advance(5 * SECOND - 1)
-    assert lane.answers() == []
-    lane.advance(1)
+    lane.publish(topics.operations, payment.end_to_end_id, CreditChecked("AB09", silence="TimeoutError"))
     verdict(lane, payment.end_to_end_id, None)
     assert (lane.answers(), lane.outcomes(cause="core_silent")) == ([("RJCT", "AB09")], [("rejected", "AB09")])
 
@@ -67,7 +65,7 @@ def test_a_deadline_does_not_overtake_a_verdict_that_is_waiting(lane):
     payment = lane.incoming()
     lane.receive(payment)
     lane.publish(topics.operations, payment.end_to_end_id, CreditChecked(None))
-    lane.now += 10 * SECOND
+    lane.now += MINUTE
     lane.settle()
     assert lane.answers() == [("ACSP", None)]
 
@@ -133,3 +131,37 @@ def test_a_message_for_another_participant_is_parked(lane):
 def test_a_message_that_we_do_not_act_on_is_archived_and_parked(lane):
     lane.from_spi(pibr001.TYPE, lambda *head: pibr001.Echo(*head, "x"))
     assert (lane.causes(), len(lane.read("archive"))) == (["unsupported_message"], 1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "age_s", "refused_after_s"),
+    [({}, 0, 38), ({}, 20, 18), ({}, 300, 4), ({}, -300, 38), ({"priority": "PAGFRD"}, 300, 38)],
+    ids=["new", "late", "from a slow clock", "from a fast clock", "PAGFRD"],
+)
+def test_a_credit_that_the_core_is_never_asked_about_waits_for_all_of_the_spis_time(
+    lane, changes, age_s, refused_after_s
+):
+    lane.receive(lane.incoming(accepted_at=lane.now - age_s * SECOND, **changes))
+    lane.advance((refused_after_s - 1) * SECOND)
+    assert lane.answers() == []
+    lane.advance(SECOND)
+    assert lane.outcomes() == lane.outcomes(cause="out_of_time") == [("rejected", "AB09")]
+    assert [(each["kind"], each["severity"]) for each in lane.read("alerts")] == [("credit_check_failing", "critical")]
+
+
+def test_a_verdict_after_a_takeover_is_in_time(lane):
+    payment = lane.incoming()
+    lane.receive(payment)
+    lane.advance(20 * SECOND)
+    verdict(lane, payment.end_to_end_id, None)
+    assert lane.answers() == [("ACSP", None)]
+
+
+def test_the_receivers_time_starts_when_the_spi_made_the_message(lane):
+    made_at = lane.now
+    data = MemoryLane(start=made_at).receive(lane.incoming())
+    lane.advance(3 * SECOND)
+    lane.deliver(data)
+    lane.settle()
+    [event] = lane.read("events")
+    assert (event["available_at"], event["received_at"]) == (made_at, made_at + 3 * SECOND)

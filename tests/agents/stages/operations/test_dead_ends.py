@@ -45,7 +45,8 @@ def lane(request):
 def work(lane, action, *arguments):
     """Does an action on the one parked record, with a second operator if it takes one."""
     [parked] = lane.parked()
-    return lane.by_two(action(parked.id, *arguments), parked=parked)
+    words = dict(zip(action.__struct_fields__[-1:], arguments, strict=False))
+    return lane.by_two(action(parked_id=parked.id, **words), parked=parked)
 
 
 def let_days_pass(lane, days):
@@ -239,7 +240,7 @@ def test_two_operators_attach_a_parked_order_to_its_orphan_which_gives_one_outco
     [parked] = lane.parked()
     assert work(lane, AttachOrder, "line 7")["published"]
     lane.by_two(AttachOrder(parked.id, "again"), parked=parked)
-    lane.command(Dismiss(parked.id, "too late"), parked=parked)
+    lane.command(Dismiss(parked_id=parked.id, reason="too late"), parked=parked)
     assert (outcomes(lane), lane.parked(), lane.sent("pacs")) == ([(outcome, "a")], [], [])
     let_days_pass(lane, 101)
     assert not [key for key in lane.rows() if key.startswith((b"op:", b"order:"))]

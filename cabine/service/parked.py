@@ -1,0 +1,126 @@
+"""Redrives or dismisses all the parked records of a cause or period, as one command for each."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+
+from msgspec import DecodeError, structs
+
+from cabine.agents.app import discover_handlers
+from cabine.agents.contracts import topics
+from cabine.agents.contracts.actions import Command, OnParked, Selection
+from cabine.agents.contracts.records import Arrived
+from cabine.pix import brasilia
+from cabine.pix.time import Instant, from_datetime
+from cabine.schemas import contract
+from cabine.service.access import Principal, Problem
+from cabine.service.lane import Json, LaneService
+from cabine.spi import envelope
+from cabine.spi.xml import BadMessage
+from cabine.streams.clock import wall_clock
+from cabine.streams.parking import PARKED, Parked
+from cabine.streams.topic import Kind
+
+MAX_RECORDS = 10_000
+_COMMANDS_AT_ONCE = 100
+_REASONS_SHOWN = 10
+_MATCHING = "parked WHERE cause = coalesce(?, cause) AND at >= ? AND at < ?"
+
+
+def _instant(text: str, field: str) -> Instant:
+    try:
+        moment = datetime.fromisoformat(text.strip())
+        return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=brasilia.ZONE))
+    except (ValueError, OverflowError):
+        raise Problem(422, "invalid", f"{field} must be a time such as 2027-01-05 14:30.", field=field) from None
+
+
+def matching(service: LaneService, action: OnParked, before: Instant) -> tuple[list[str], int]:
+    """The ids of the oldest that match, as many as one action takes; and how many more there are."""
+    if service.projector.behind:
+        raise service.absent("every parked record")
+    since = _instant(action.since, "since") if action.since else 0
+    until = min(_instant(action.until, "until"), before) if action.until else before
+    wanted = action.cause, since, until
+    rows = service.rows(f"SELECT id FROM {_MATCHING} ORDER BY at, id LIMIT ?", *wanted, MAX_RECORDS)
+    if not rows:
+        raise Problem(404, "not_found", "No parked record has that cause and period.")
+    return [row["id"] for row in rows], service.count(_MATCHING, *wanted) - len(rows)
+
+
+def _records(service: LaneService, parked_ids: list[str]) -> Iterator[Parked]:
+    for parked_id in parked_ids:
+        if row := service.row("SELECT data FROM parked WHERE id = ?", parked_id):
+            yield PARKED.decode(row["data"])
+
+
+async def selection(service: LaneService, parked_ids: list[str], selected_at: Instant) -> Selection:
+    """How many they are, and for how much."""
+    await asyncio.to_thread(discover_handlers)
+    amounts = []
+    for parked in _records(service, parked_ids):
+        amounts.append(_amount_cents(parked))
+        await asyncio.sleep(0)
+    return Selection(
+        count=len(amounts),
+        # A record can claim any amount at all, and the sum must still fit in one.
+        amount_cents=min(sum(abs(cents or 0) for cents in amounts), 2**63 - 1),
+        without_amount=amounts.count(None),
+        selected_at=selected_at,
+    )
+
+
+def _amount_cents(parked: Parked) -> int | None:
+    """What the record says that it is for, if it is an order, a transfer or a message with transfers."""
+    topic = topics.BY_NAME[parked.topic]
+    value = parked.record.value or b""
+    try:
+        if topic is topics.orders:
+            _, transfer = contract(topic.name).decode(value)["transfer"]
+            return int(transfer["amount_cents"])
+        record = topic.decode(value) if topic.kind is Kind.STAGE else None
+        if isinstance(record, Arrived):
+            items = getattr(envelope.read(record.data).body(), "transactions", [])
+        else:
+            items = getattr(record, "transfers", None) or [getattr(record, "transfer", record)]
+    except (ValueError, DecodeError, BadMessage):
+        return None
+    amounts = [each.amount_cents for each in items if getattr(each, "amount_cents", None) is not None]
+    return sum(amounts) if amounts else None
+
+
+async def command_each(
+    service: LaneService,
+    who: Principal,
+    action: OnParked,
+    parked_ids: list[str],
+    *,
+    proposer: str | None,
+    wait_s: float,
+) -> Json:
+    """Gives the action for each record, and counts what came of them within `wait_s`."""
+    command_ids = []
+    for start in range(0, len(parked_ids), _COMMANDS_AT_ONCE):
+        outputs = []
+        for parked in _records(service, parked_ids[start : start + _COMMANDS_AT_ONCE]):
+            one = structs.replace(action, parked_id=parked.id, cause=None, since=None, until=None)
+            command = Command.of(one, who.name, who.roles[service.ispb], wall_clock(), parked=parked, proposer=proposer)
+            command_ids.append(command.id)
+            outputs.append(service.lane.output(topics.commands, command.id, command))
+        await service.write(outputs)
+
+    ends_at_s = time.monotonic() + wait_s
+    states = Counter({"done": 0, "refused": 0, "pending": 0})
+    reasons: Counter[str] = Counter()
+    for command_id in command_ids:
+        result = await service.command_result(command_id, ends_at_s - time.monotonic()) or {"state": "pending"}
+        states[result["state"]] += 1
+        if result["state"] == "refused":
+            reasons[result["reason"]] += 1
+    if states["refused"] and not states["done"] and not states["pending"]:
+        [(reason, _)] = reasons.most_common(1)
+        raise Problem(409, "refused", f"The lane refused all {states['refused']}, most since {reason}.")
+    state = "pending" if states["pending"] else "partly_done" if states["refused"] else "done"
+    return {"state": state, "count": len(command_ids), **states, "reasons": dict(reasons.most_common(_REASONS_SHOWN))}
