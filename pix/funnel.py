@@ -54,7 +54,7 @@ from cabine.pix.operation import Operation
 from cabine.pix.policy import AGES_MS, CLOCK_SKEW_MS, RETURN_WINDOW_MS, Policy, Timing
 from cabine.pix.step import OperationStep
 from cabine.pix.time import Instant
-from cabine.pix.transfers import Transfer
+from cabine.pix.transfers import Transfer, key_of
 
 _MAY_REPEAT = "it is so old that it may repeat an operation now forgotten"
 
@@ -216,6 +216,8 @@ def _conclude(step: OperationStep) -> None:
     if not step.finished:
         return
     operation = step.operation
+    if operation.gate == "budget":
+        step.budget.forget(key_of(operation.transfer))
     if operation.status is Status.REJECTED:
         step.gives_back += operation.visited
     returns.conclude(step)

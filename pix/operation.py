@@ -63,7 +63,8 @@ class Operation(Stored):
     early_returns: list[str] = []
     # Whether a return is counted in its payment's `returning_cents`.
     reserved: bool = False
-    # While an order is screened: who asked, the gate that it is at, and when to stop waiting there, if early.
+    # While an order is screened: who asked, the gate that it is at, and when that wait changes, if before the deadline:
+    # antifraud is given up on, or an order that waits for the budget becomes urgent.
     context: Context | None = None
     gate: Gate | None = None
     verdict_by: Instant | None = None
@@ -83,6 +84,8 @@ class Operation(Stored):
     break_count: int = 0
     # Incoming: when the SPI made the message that brought it.
     available_at: Instant | None = None
+    # Whether it has passed the gates with the rest of a batch.
+    in_batch: bool = False
 
     @property
     def final(self) -> bool:

@@ -14,15 +14,15 @@ from cabine.pix.lifecycle import Status, Trigger
 from cabine.pix.operation import Operation
 from cabine.pix.policy import Timing
 from cabine.pix.step import OperationStep
-from cabine.pix.time import MINUTE, Instant
+from cabine.pix.time import MINUTE, SECOND, Instant
 from cabine.pix.transfers import Context, Payment, Transfer, key_of
 
 _GATES: tuple[Gate, ...] = ("antifraud", "limits", "treasury")
 # The limits gate judges the deadline of a batch's member, so that its own timer cannot take it out of a batch that is
 # leaving. That timer comes this much later, when any verdict that the gate has given has been committed.
 _BATCH_GRACE_MS = MINUTE
-# An order that waits for the budget goes ahead of the rest once it has this long left. A PAGPRI always has.
-_URGENT_WITHIN_MS = 2 * MINUTE
+# An order that waits for the budget counts as a PAGPRI does once it has no longer left than one of those.
+_URGENT_WITHIN_MS = 30 * SECOND
 STALE = Rejection(by="cabine", cause="stale", code="AB11", detail="the order was too old to send")
 OVERLOADED = Rejection(
     by="cabine", cause="overloaded", code="AB11", detail="the lane had more orders than it may send in their time"
@@ -86,6 +86,9 @@ def on_verdict(step: OperationStep, fact: Screened) -> None:
     elif fact.rejection == STALE:
         _too_late(step)
         return
+    elif fact.rejection == OVERLOADED:
+        _overloaded(step)
+        return
     elif fact.rejection:
         step.move(Trigger.REFUSED_HERE, rejection=fact.rejection)
         return
@@ -111,20 +114,31 @@ def on_held(step: OperationStep, fact: Held) -> None:
 
 
 def on_turn(step: OperationStep) -> None:
-    """Sends an order that has waited for the budget, unless the lane has closed or its time has gone meanwhile."""
+    """Sends an order that has waited for the budget, unless the brake or the clock has caught it meanwhile.
+
+    What waited through a stop stays unsent after it too.
+    """
     operation = step.operation
     if operation.status is not Status.SCREENING or operation.gate != "budget":
         return
-    if step.now >= operation.deadline_at:
+    # A batch has met the rest of the brake whole.
+    brake_in_force = None if operation.in_batch else step.controls.brake
+    # A batch's last orders go even a moment late, and on credit, rather than leave it half paid.
+    last_at = operation.deadline_at + (step.policy.timing.posting_ms if operation.in_batch else 0)
+    if fault := brake.fault(brake_in_force, _has_met_a_stop(step), operation.transfer.amount_cents, step.now):
+        step.move(Trigger.REFUSED_HERE, rejection=fault)
+    elif step.now >= last_at:
         _overloaded(step)
-    elif closed := brake.closure(step.controls.brake, step.stopped, step.now):
-        step.move(Trigger.REFUSED_HERE, rejection=closed)
     else:
         _leave(step)
 
 
-def is_urgent(operation: Operation, now: Instant) -> bool:
-    return operation.deadline_at - now <= _URGENT_WITHIN_MS
+def _has_met_a_stop(step: OperationStep) -> bool:
+    return step.stopped or step.operation.open_since < step.braked_at
+
+
+def is_urgent(transfer: Transfer, deadline_at: Instant, now: Instant) -> bool:
+    return transfer.priority == "PAGPRI" or deadline_at - now <= _URGENT_WITHIN_MS
 
 
 def payer_of(operation: Operation, payment: Operation | None) -> str:
@@ -146,8 +160,12 @@ def on_time(step: OperationStep) -> None:
     operation = step.operation
     if operation.status is not Status.SCREENING or step.now < due_at(operation):
         return
-    if step.now >= operation.deadline_at:
+    if operation.gate == "budget" and step.now >= operation.deadline_at:
+        on_turn(step)
+    elif step.now >= operation.deadline_at:
         _too_late(step)
+    elif operation.gate == "budget" and _has_met_a_stop(step):
+        step.move(Trigger.REFUSED_HERE, rejection=brake.STOPPED)
     elif operation.gate == "budget":
         _go_to_budget(step)
     else:
@@ -201,7 +219,7 @@ def _go_on(step: OperationStep, after: Gate | None) -> None:
     if step.now >= operation.deadline_at:
         _too_late(step)
         return
-    if after is None and step.budget.is_full_for(step) and not _may_be_held(step):
+    if after is None and step.budget.turns_away(step) and not _may_be_held(step):
         # No gate need spend time on it, when time is shortest.
         _overloaded(step)
         return
@@ -227,6 +245,7 @@ def _antifraud_verdict_by(step: OperationStep) -> Instant:
 def _go_to_budget(step: OperationStep) -> None:
     """Sends an order that has passed every other gate, or has it wait for its turn."""
     operation = step.operation
+    operation.in_batch = operation.in_batch or bool(operation.context and operation.context.batch_id)
     operation.context = None
     turn = step.budget.ask(step)
     if turn == "now":
@@ -235,12 +254,13 @@ def _go_to_budget(step: OperationStep) -> None:
         _overloaded(step)
     else:
         operation.gate = "budget"
-        operation.verdict_by = None if is_urgent(operation, step.now) else operation.deadline_at - _URGENT_WITHIN_MS
+        is_urgent_now = is_urgent(operation.transfer, operation.deadline_at, step.now)
+        operation.verdict_by = None if is_urgent_now else operation.deadline_at - _URGENT_WITHIN_MS
         step.move(Trigger.SCREENED)
 
 
 def _too_late(step: OperationStep) -> None:
-    if step.operation.gate == "budget" or step.budget.is_full_for(step):
+    if step.budget.turns_away(step):
         _overloaded(step)
     else:
         step.move(Trigger.REFUSED_HERE, rejection=STALE)
@@ -254,6 +274,8 @@ def _overloaded(step: OperationStep) -> None:
 def _leave(step: OperationStep) -> None:
     """The point of no return."""
     operation = step.operation
+    if operation.gate == "budget":
+        step.budget.forget(key_of(operation.transfer))
     operation.gate = None
     operation.verdict_by = None
     # What has come this far is not left to run out of time on its way to the link.

@@ -31,8 +31,11 @@ class Budget(Protocol):
     def ask(self, step: "OperationStep") -> Turn:
         """When the order may leave. For "later" it is given a place, and `funnel.on_turn` follows."""
 
-    def is_full_for(self, step: "OperationStep") -> bool:
-        """Whether others have taken, or are sure to take, all that there is until the order's deadline."""
+    def turns_away(self, step: "OperationStep") -> bool:
+        """Notes, and says, whether others have taken, or are sure to take, all that there is in the order's time."""
+
+    def forget(self, key: str) -> None:
+        """Takes away an order's place, if it has one."""
 
 
 class OperationStep:
@@ -48,6 +51,7 @@ class OperationStep:
         budget: Budget,
         controls: Controls,
         stopped: bool,
+        braked_at: Instant,
     ) -> None:
         """`payment` is the one that a return gives back, if we know it. Both are changed in place."""
         self.operation = operation
@@ -56,6 +60,8 @@ class OperationStep:
         self.policy = policy
         self.controls = controls
         self.stopped = stopped
+        # When the lane was last stopped or resumed.
+        self.braked_at = braked_at
         self._reserve_message = reserve_message
         self.budget = budget
         self._was_final = operation.final

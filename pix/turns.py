@@ -4,7 +4,7 @@ Waiting orders are dealt into numbered rounds, and the lowest round leaves first
 a payroll spreads over thousands of rounds, and another customer's payment joins the very next one.
 
 A `FairQueue` only deals out the rounds. It lives in memory, while the orders are stored with theirs. One that starts
-anew knows of no order that waits, and so refuses fewer, which is safe: each still has its own deadline.
+anew is told which round is leaving. It does not know how many wait, so they are refused at their deadline if need be.
 """
 
 from collections import Counter
@@ -23,8 +23,8 @@ class _Payer:
 
 
 class FairQueue:
-    def __init__(self) -> None:
-        self._current_round = 0
+    def __init__(self, current_round: int = 0) -> None:
+        self._current_round = current_round
         self._round_by_key: dict[str, int] = {}
         self._round_sizes: Counter[int] = Counter()
         self._payers: dict[str, _Payer] = {}

@@ -160,10 +160,12 @@ class Icom:
         resource_ids = [each.strip()[:64] or None for each in response.headers.get("PI-ResourceId", "").split(",")]
         return resource_ids if len(resource_ids) == len(messages) else [None] * len(messages)
 
-    async def pull(self, url: httpx.URL) -> Delivery:
+    async def pull(self, url: httpx.URL, within_s: float | None = None) -> Delivery:
         """Long-polls a stream for its next messages. This acknowledges those that came with `url`."""
         headers = {"Accept": "multipart/mixed"}
-        response, content = await self._reading.exchange("GET", url, headers=headers, expected=(200, 204))
+        response, content = await self._reading.exchange(
+            "GET", url, headers=headers, expected=(200, 204), within_s=within_s
+        )
         try:
             parts = body.unpack(response.headers, content) if response.status_code == 200 else []
         except BadMessage:

@@ -67,12 +67,12 @@ class Shift:
         self._claimed_fit = self._duty.is_fit
         return self._claimed_fit, self._generation
 
-    @property
-    def wants_rebalance(self) -> bool:
-        """Whether it has the partitions and has become unfit, or is in reserve and has become fit."""
+    def look_for_news(self) -> bool:
+        """Whether the group should choose again: this replica has the partitions and has become unfit, or is in
+        reserve and has become fit. Any other change is only noted, so that the next one is news."""
         is_fit = self._duty.is_fit
-        if is_fit == bool(self._generation):
-            # The group is right as it is, and any later change is news.
+        has_partitions = self._generation > 0
+        if is_fit == has_partitions:
             self._claimed_fit = is_fit
         return is_fit != self._claimed_fit
 

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _COMMIT_EVERY_S = 0.5
 _PRODUCE_TIMEOUT_MS = 3000
+_FROM_THE_START = OffsetAndMetadata(0, "")
 
 # Done once Kafka has the record.
 Receipt = asyncio.Future[RecordMetadata]
@@ -114,9 +115,9 @@ class _Partition:
     # Records in the order of their offsets. An offset is committed once all up to it are done.
     started: deque[tuple[int, "asyncio.Task[None]"]] = field(default_factory=deque)
     unfinished: int = 0
-    # Where the next owner is to begin, and what Kafka has of that.
-    next_offset: int = 0
-    committed: OffsetAndMetadata = field(default_factory=lambda: OffsetAndMetadata(0, ""))
+    # Where the next owner is to begin, once that is known; and what Kafka has of it.
+    next_offset: int | None = None
+    committed: OffsetAndMetadata | None = None
 
 
 @dataclass
@@ -207,14 +208,15 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             return
         found = await self._coordinator.fetch_committed_offsets(self._partitions)
         for place, partition in self._partitions.items():
-            partition.committed = found.get(place, partition.committed)
-            partition.next_offset = partition.committed.offset
+            partition.committed = found.get(place)
             if place not in found and self.first_from is not None:
                 partition.next_offset = await self._offset_at(place, self.first_from)
                 self._consumer.seek(place, partition.next_offset)
+            elif partition.next_offset is None:
+                partition.next_offset = found.get(place, _FROM_THE_START).offset
         if self._shift:
             self._shift.begin(
-                self._coordinator.generation, self._partitions[min(self._partitions)].committed.metadata or ""
+                self._coordinator.generation, found.get(min(self._partitions), _FROM_THE_START).metadata or ""
             )
 
     async def _offset_at(self, place: TopicPartition, instant: int) -> int:
@@ -258,7 +260,7 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
     async def _commit_often(self) -> None:
         while True:
             await asyncio.sleep(_COMMIT_EVERY_S)
-            if self._shift and self._shift.wants_rebalance:
+            if self._shift and self._shift.look_for_news():
                 self._coordinator.request_rejoin()
             await self._commit(self._partitions)
 
@@ -273,6 +275,8 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
                     break
                 started.popleft()
                 partition.next_offset = offset + 1
+            if partition.next_offset is None:
+                continue
             note = self._shift.note if self._shift and place == min(partitions) else ""
             if (latest := OffsetAndMetadata(partition.next_offset, note)) != partition.committed:
                 offsets[place] = latest

@@ -126,6 +126,11 @@ class State:
             self._next_window[table] = window_of(first[0]) if first else NEVER
         return self._next_window[table] * 1000
 
+    def first_due_from(self, table: str, instant: int) -> int | None:
+        """The earliest timer that is not before that instant."""
+        first = next(self._timers(table, instant // 1000), None)
+        return window_of(first[0]) * 1000 if first else None
+
     def close_timers(self, table: str, as_of: int, limit: int) -> list[str]:
         """Removes the earliest timers up to `as_of`, and returns their keys: `limit` at most."""
         keys: list[str] = []

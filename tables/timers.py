@@ -20,12 +20,17 @@ class QueuedQuery(Stored):
 class Place(Stored):
     """An order's place among those that wait for ICOM's budget."""
 
+    is_scheduled: bool
     is_urgent: bool
     round: int
 
     def rank(self, _: Timing) -> Instant:
         """Its due time. That is always long past, so it only says in which order the rows are taken."""
-        return (self.round + (0 if self.is_urgent else _URGENT_ROUNDS)) * SECOND
+        return first_rank(is_urgent=self.is_urgent) + self.round * SECOND
+
+
+def first_rank(*, is_urgent: bool) -> Instant:
+    return 0 if is_urgent else _URGENT_ROUNDS * SECOND
 
 
 class Flood(Stored):

@@ -63,7 +63,7 @@ class OnParked(Action, kw_only=True):
 
 
 class Redrive(OnParked, kw_only=True):
-    """Give a parked record another try, or all those of a cause or period."""
+    """Give a parked record another try, by its id, or else all those of a cause or period."""
 
 
 class Dismiss(OnParked, kw_only=True):
@@ -278,7 +278,7 @@ class Selection(Stored):
     amount_cents: int
     # How many of them show no amount.
     without_amount: int
-    selected_at: Instant
+    parked_before: Instant
 
 
 class Command(Stored, tag=True):

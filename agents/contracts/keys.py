@@ -32,6 +32,11 @@ def flood_key(kind: str, cause: str) -> str:
     return f"{FLOOD_PREFIX}{kind}:{cause}"
 
 
+def reference_key(ispb: str, reference: str) -> str:
+    """Where to find what an admi.002 cites: a MsgId of ours, or a PI-ResourceId with or without an R before it."""
+    return reference if reference.startswith(("M" + ispb, "R")) else "R" + reference
+
+
 def hold_key(account_key: str, operation_key: str) -> str:
     return f"{account_key}/{operation_key}"
 

@@ -122,7 +122,8 @@ def open_proposal(task: Task, key: str, record: ProposalChecked) -> None:
     arguments = command.selected | command.arguments
     task.show("proposal", key, {"action": command.name, "by": command.actor, "arguments": arguments})
     task.alert("approval_needed", f"A proposal to {command.name} waits for a second operator.", key)
-    conclude(task, command, "proposed", {"proposal_id": key} | command.selected)
+    shown = ("count", "amount_cents", "without_amount") if command.selection else ()
+    conclude(task, command, "proposed", {"proposal_id": key} | {name: command.selected[name] for name in shown})
 
 
 @topology.operations.obeys(actions.Confirm, key=lambda task, action, command: action.proposal_id)

@@ -28,6 +28,7 @@ from cabine.errors import UserError
 from cabine.processes import probes
 from cabine.spi.bucket import Schedule
 from cabine.spi.icom import Icom
+from cabine.spi.messages import pibr001
 from cabine.streams import layout
 from cabine.streams.clock import wall_clock
 from cabine.streams.edge import Publisher, cancel, spawn_or_crash
@@ -85,7 +86,8 @@ async def _to_icom(stack: AsyncExitStack, runner: EdgeRunner, lane_settings: Lan
     if icom.secondary:
         budget = Budget(Schedule(rates.secondary), own, reports=Schedule(rates.reports))
         channels.append(Channel(runner.ispb, "secondary", await connect(icom.secondary.url), budget))
-    edges: _Edges = [partial(link.run, runner, channels, credentials.signers(lane_settings.signing))]
+    echo_version = icom.versions.get(pibr001.TYPE.name, pibr001.TYPE.versions[-1])
+    edges: _Edges = [partial(link.run, runner, channels, credentials.signers(lane_settings.signing), echo_version)]
     if statement := lane_settings.conta_pi.statement:
         # A client of its own, so that a slow download never takes a connection from ICOM's streams.
         arq = await connect(icom.url)

@@ -30,7 +30,7 @@ async def issue(service: LaneService, who: Principal, action: Action, wait_s: fl
         return await _confirm_dismissal(service, who, proposal, command, wait_s)
     _attach_subject(service, who, action, command)
     result = await _send(service, command, wait_s)
-    if "agreed" in result:
+    if result["state"] == "agreed":
         raise Problem(503, "behind", "The projection was behind, so nothing was dismissed. Propose it again.")
     return result
 
@@ -39,13 +39,18 @@ async def _for_many(
     service: LaneService, who: Principal, action: actions.OnParked, command: Command, wait_s: float
 ) -> Json:
     """Redrives all the parked records of a cause or period, or proposes to dismiss them."""
-    parked_ids, left_out = parked.matching(service, action, before=command.issued_at)
+    matches = parked.matching(service, action, before=command.issued_at)
+    parked_ids, _, left_out = matches
+    if not parked_ids:
+        raise Problem(404, "not_found", "No parked record has that cause and period.")
     if isinstance(action, actions.Dismiss):
-        command.selection = await parked.selection(service, parked_ids, command.issued_at)
+        command.selection = await parked.selection(service, matches)
         return await _send(service, command, wait_s) | {"left_out": left_out}
     detail = {"command_id": command.id, "arguments": command.arguments, "count": len(parked_ids)}
     await service.audit(who, action.name, subject=None, result="requested", detail=detail)
     result = await parked.command_each(service, who, action, parked_ids, proposer=None, wait_s=wait_s)
+    if left_out and result["state"] == "done":
+        result["state"] = "partly_done"
     return {"command_id": command.id} | result | {"left_out": left_out}
 
 
@@ -55,11 +60,12 @@ async def _confirm_dismissal(
     """Dismisses what is left of a proposal's records, once the lane has accepted its second operator."""
     shown = proposal["arguments"]
     action = convert({name: shown[name] for name in actions.Dismiss.__struct_fields__}, actions.Dismiss)
-    parked_ids, _ = parked.matching(service, action, before=shown["selected_at"])
-    now = await parked.selection(service, parked_ids, shown["selected_at"])
-    if now.count > shown["count"] or now.amount_cents > shown["amount_cents"]:
-        raise Problem(409, "refused", "The records are no longer those that were proposed. Propose it again.")
-    if (await _send(service, command, _AGREEMENT_WITHIN_S))["state"] != "done":
+    matches = parked.matching(service, action, before=shown["parked_before"])
+    parked_ids = matches.parked_ids
+    left = await parked.selection(service, matches)
+    if not 0 < left.count <= shown["count"] or left.amount_cents > shown["amount_cents"]:
+        raise Problem(409, "refused", "The records have been redriven or have changed. Withdraw it, and propose anew.")
+    if (await _send(service, command, _AGREEMENT_WITHIN_S))["state"] != "agreed":
         raise Problem(503, "unanswered", "The lane did not answer, so nothing was dismissed. Propose it again.")
     result = await parked.command_each(service, who, action, parked_ids, proposer=proposal["by"], wait_s=wait_s)
     return {"command_id": command.id, "action": action.name} | result

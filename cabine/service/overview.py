@@ -15,8 +15,6 @@ from cabine.streams.clock import wall_clock
 _MINUTES = 30
 _AGES_MS = {"0s": 0, "40s": 40 * SECOND, "10m": 10 * MINUTE, "30m": 30 * MINUTE, "12h": 12 * HOUR}
 _LINK_SILENCE_MS = NOT_READING_AFTER_S * SECOND
-# One POST that fails is tried again at once, and says little.
-_FAILED_POSTS = 3
 
 
 def overview(service: LaneService, who: Principal) -> Json:
@@ -67,7 +65,7 @@ def link(service: LaneService) -> Json:
     if now - report["at"] > _LINK_SILENCE_MS:
         return report | {"state": "down"}
     is_reading = now - (report.get("read_at") or 0) <= _LINK_SILENCE_MS
-    is_sending = report.get("is_fit", True) and report.get("failed_posts", 0) < _FAILED_POSTS
+    is_sending = report.get("is_fit", True) and report.get("is_posting", True)
     return report | {"state": "up" if is_reading and is_sending else "failing"}
 
 

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import DecodeError, structs
 
@@ -37,17 +38,27 @@ def _instant(text: str, field: str) -> Instant:
         raise Problem(422, "invalid", f"{field} must be a time such as 2027-01-05 14:30.", field=field) from None
 
 
-def matching(service: LaneService, action: OnParked, before: Instant) -> tuple[list[str], int]:
-    """The ids of the oldest that match, as many as one action takes; and how many more there are."""
+class Matches(NamedTuple):
+    parked_ids: list[str]
+    # They are all those that were parked before this instant. So many later ones are left for another action.
+    parked_before: Instant
+    left_out: int
+
+
+def matching(service: LaneService, action: OnParked, before: Instant) -> Matches:
+    """The oldest records of the action's cause and period, as many as one action takes."""
     if service.projector.behind:
         raise service.absent("every parked record")
     since = _instant(action.since, "since") if action.since else 0
     until = min(_instant(action.until, "until"), before) if action.until else before
-    wanted = action.cause, since, until
-    rows = service.rows(f"SELECT id FROM {_MATCHING} ORDER BY at, id LIMIT ?", *wanted, MAX_RECORDS)
-    if not rows:
-        raise Problem(404, "not_found", "No parked record has that cause and period.")
-    return [row["id"] for row in rows], service.count(_MATCHING, *wanted) - len(rows)
+    total = service.count(_MATCHING, action.cause, since, until)
+    if total > MAX_RECORDS:
+        query = f"SELECT at FROM {_MATCHING} ORDER BY at LIMIT 1 OFFSET ?"
+        [last] = service.rows(query, action.cause, since, until, MAX_RECORDS - 1)
+        # Records that were parked together go together.
+        until = last["at"] + 1
+    rows = service.rows(f"SELECT id FROM {_MATCHING} ORDER BY at", action.cause, since, until)
+    return Matches([row["id"] for row in rows], parked_before=until, left_out=total - len(rows))
 
 
 def _records(service: LaneService, parked_ids: list[str]) -> Iterator[Parked]:
@@ -56,11 +67,11 @@ def _records(service: LaneService, parked_ids: list[str]) -> Iterator[Parked]:
             yield PARKED.decode(row["data"])
 
 
-async def selection(service: LaneService, parked_ids: list[str], selected_at: Instant) -> Selection:
+async def selection(service: LaneService, matches: Matches) -> Selection:
     """How many they are, and for how much."""
     await asyncio.to_thread(discover_handlers)
     amounts = []
-    for parked in _records(service, parked_ids):
+    for parked in _records(service, matches.parked_ids):
         amounts.append(_amount_cents(parked))
         await asyncio.sleep(0)
     return Selection(
@@ -68,7 +79,7 @@ async def selection(service: LaneService, parked_ids: list[str], selected_at: In
         # A record can claim any amount at all, and the sum must still fit in one.
         amount_cents=min(sum(abs(cents or 0) for cents in amounts), 2**63 - 1),
         without_amount=amounts.count(None),
-        selected_at=selected_at,
+        parked_before=matches.parked_before,
     )
 
 
@@ -121,6 +132,7 @@ async def command_each(
             reasons[result["reason"]] += 1
     if states["refused"] and not states["done"] and not states["pending"]:
         [(reason, _)] = reasons.most_common(1)
-        raise Problem(409, "refused", f"The lane refused all {states['refused']}, most since {reason}.")
+        raise Problem(409, "refused", f"The lane refused all {states['refused']}. The commonest reason: {reason}.")
     state = "pending" if states["pending"] else "partly_done" if states["refused"] else "done"
-    return {"state": state, "count": len(command_ids), **states, "reasons": dict(reasons.most_common(_REASONS_SHOWN))}
+    why = {"reasons": dict(reasons.most_common(_REASONS_SHOWN))} if reasons else {}
+    return {"state": state, "count": len(command_ids), **states, **why}

@@ -9,6 +9,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from cabine.sandbox.servers.children import wait_for
 from cabine.sandbox.servers.kafka import Kafka
+from cabine.streams import reading
 from cabine.streams.clock import wall_clock
 from cabine.streams.edge import Edge, Publisher
 from cabine.streams.lane import Lane
@@ -116,13 +117,16 @@ def test_an_edge_in_reserve_takes_over_a_partition_whose_leader_has_moved(rig):
     assert rig.handled == [1]
 
 
-def test_an_edge_passes_old_records_only_the_first_time_that_it_runs(rig):
+@pytest.mark.parametrize("old_records", [0, 1])
+def test_an_edge_passes_old_records_only_the_first_time_that_it_runs(rig, old_records):
+    group, places = rig.lane.group("edge"), [(rig.name, 0)]
+
     async def run():
         async with Publisher(rig.lane) as publisher:
-            await publisher.publish((WORK, "key", 0))
+            await publisher.publish(*[(WORK, "key", 0)] * old_records)
             await asyncio.sleep(0.01)
-            async with rig.edge(publisher, first_from=wall_clock()) as edge:
-                await until(lambda: all(each.next_offset for each in edge._partitions.values()))
+            async with rig.edge(publisher, first_from=wall_clock()):
+                await until(lambda: min(reading.group_offsets(rig.lane.cluster, group, places).values()) >= 0)
             await publisher.publish((WORK, "key", 1))
             async with rig.edge(publisher, first_from=wall_clock() + 1000):
                 await until(lambda: rig.handled)

@@ -6,8 +6,8 @@ its turn to make one: in a burst, opening thousands at once would use up everyon
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from itertools import count
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -36,7 +36,7 @@ def tracing() -> aiohttp.TraceConfig:
     """What a caller's session needs, to tell it when a request has its connection."""
 
     async def on_connected(session: aiohttp.ClientSession, context: SimpleNamespace, parameters: object) -> None:
-        context.trace_request_ctx["connecting"].close()
+        context.trace_request_ctx["on_connected"]()
 
     config = aiohttp.TraceConfig()
     config.on_request_headers_sent.append(on_connected)
@@ -53,6 +53,7 @@ class HttpCaller:
         self._deadline_s = deadline_ms / SECOND
         self._connections = asyncio.Semaphore(connections)
         self._connecting = asyncio.Semaphore(_CONNECTING_AT_ONCE)
+        self._is_unreachable = False
 
     async def call(
         self,
@@ -76,19 +77,17 @@ class HttpCaller:
     async def _ask(self, body: bytes, answer_type: type[T], on_failure: Callable[[str], Awaitable[bool]]) -> T | None:
         ends_at_s = None
         for failures in count():
-            await self._connecting.acquire()
-            started_s = time.monotonic()
-            ends_at_s = ends_at_s or started_s + self._deadline_s
-            why = None
-            try:
-                with ExitStack() as connecting:
-                    connecting.callback(self._connecting.release)
+            async with self._turn_to_connect() as on_connected:
+                started_s = time.monotonic()
+                ends_at_s = ends_at_s or started_s + self._deadline_s
+                why = None
+                try:
                     async with asyncio.timeout(ends_at_s - started_s):
-                        answer = msgspec.json.decode(await self._post(body, connecting), type=answer_type)
-            except aiohttp.ClientResponseError as error:
-                why = f"HTTP {error.status}"
-            except (aiohttp.ClientError, OSError, ValueError) as error:
-                why = type(error).__name__
+                        answer = msgspec.json.decode(await self._post(body, on_connected), type=answer_type)
+                except aiohttp.ClientResponseError as error:
+                    why = f"HTTP {error.status}"
+                except (aiohttp.ClientError, OSError, ValueError) as error:
+                    why = type(error).__name__
             now_s = time.monotonic()
             metrics.BANK_CALL_SECONDS.labels(*self._labels, "failed" if why else "answered").observe(now_s - started_s)
             if why is None:
@@ -102,9 +101,32 @@ class HttpCaller:
                 break
         return None
 
-    async def _post(self, body: bytes, connecting: ExitStack) -> bytes:
+    @asynccontextmanager
+    async def _turn_to_connect(self) -> AsyncIterator[Callable[[], None]]:
+        """Waits for a turn, and gives what ends it. While connecting fails nobody waits, so each has its own time."""
+        await self._connecting.acquire()
+        is_connected = False
+        with ExitStack() as turn:
+            turn.callback(self._connecting.release)
+            if self._is_unreachable:
+                turn.close()
+
+            def on_connected() -> None:
+                nonlocal is_connected
+                is_connected = True
+                self._is_unreachable = False
+                turn.close()
+
+            yield on_connected
+            self._is_unreachable = self._is_unreachable or not is_connected
+
+    async def _post(self, body: bytes, on_connected: Callable[[], None]) -> bytes:
         async with self._session.post(
-            self._url, data=body, headers=_HEADERS, allow_redirects=False, trace_request_ctx={"connecting": connecting}
+            self._url,
+            data=body,
+            headers=_HEADERS,
+            allow_redirects=False,
+            trace_request_ctx={"on_connected": on_connected},
         ) as response:
             response.raise_for_status()
             answer = b""

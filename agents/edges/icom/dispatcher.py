@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
+from math import inf
 from typing import NamedTuple
 
 from cabine.agents.contracts.records import Outgoing
@@ -24,6 +25,7 @@ from cabine.streams.edge import cancel, spawn_or_crash
 _RESERVE_BY_RANK = (0, 0.1, 0.5)
 # While messages wait for tokens, how often they are checked for having expired.
 _LONGEST_WAIT_S = 1
+_NOT_POSTING_AFTER_S = 8
 
 
 class Expired(Exception):
@@ -108,10 +110,21 @@ class Dispatcher:
         self._arrival = asyncio.Event()
         self._not_before_s = 0.0
         self._failures = 0
+        # Of the POSTs since the last that went through, other than for want of tokens.
+        self._failing_since_s = inf
+        self._failed_at_s = -inf
         self._posted_at: int | None = None
 
     def state(self) -> dict[str, int | None]:
-        return {"waiting": len(self._waiting), "failed_posts": self._failures, "posted_at": self._posted_at}
+        now_s = time.monotonic()
+        if not self._waiting and now_s - self._failed_at_s > _NOT_POSTING_AFTER_S:
+            self._failing_since_s = inf
+        return {
+            "waiting": len(self._waiting),
+            "failed_posts": self._failures,
+            "posted_at": self._posted_at,
+            "is_posting": now_s - self._failing_since_s < _NOT_POSTING_AFTER_S,
+        }
 
     def why_expired(self, message: Outgoing) -> str | None:
         """Why a message may not be sent. Money that was in the outbox during a stop stays unsent after it too."""
@@ -185,6 +198,7 @@ class Dispatcher:
         else:
             self._post_seconds.observe(time.monotonic() - started_s)
             self._failures = 0
+            self._failing_since_s = inf
             self._posted_at = wall_clock()
             for attempt, resource_id in zip(group, resource_ids, strict=True):
                 if not attempt.resource_id.done():
@@ -195,6 +209,9 @@ class Dispatcher:
         now_s = time.monotonic()
         if error.status == HTTPStatus.TOO_MANY_REQUESTS:
             self._budget.empty()
+        elif not error.malformed:
+            self._failing_since_s = min(self._failing_since_s, now_s)
+            self._failed_at_s = now_s
         if not error.malformed:
             delay_s = error.retry_after_s or backoff_s(self._failures)
             self._not_before_s = max(self._not_before_s, now_s + delay_s)

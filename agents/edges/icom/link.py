@@ -10,12 +10,13 @@ from msgspec import json
 from cabine.agents.contracts import topics
 from cabine.agents.edges import metrics
 from cabine.agents.edges.icom.dispatcher import Channel, Dispatcher
+from cabine.agents.edges.icom.echoes import Echoes
 from cabine.agents.edges.icom.fitness import Check
 from cabine.agents.edges.icom.poller import Poller
 from cabine.agents.edges.icom.sender import Route, Sender
 from cabine.agents.edges.icom.signing import Signing
 from cabine.agents.edges.icom.slots import Slots
-from cabine.agents.edges.icom.watchdog import Echoes, Watchdog
+from cabine.agents.edges.icom.watchdog import Watchdog
 from cabine.agents.edges.runner import EdgeRunner
 from cabine.pix.brake import LaneState
 from cabine.spi.signature import Signer
@@ -36,16 +37,21 @@ class _Link:
     """What only the active replica does. It is the edge's `Duty`."""
 
     def __init__(
-        self, runner: EdgeRunner, channels: Sequence[Channel], signing: Signing, lane_state: Callable[[], LaneState]
+        self,
+        runner: EdgeRunner,
+        channels: Sequence[Channel],
+        signing: Signing,
+        echoes: Echoes,
+        lane_state: Callable[[], LaneState],
     ) -> None:
         self._runner = runner
         self._channels = channels
-        self._echoes = Echoes(runner.ispb, signing)
+        self._echoes = echoes
         self._pollers: dict[str, Poller] = {}
         self.dispatchers = {channel.name: Dispatcher(channel, lane_state) for channel in channels}
         icom = self._primary = channels[0].icom
         self.checks = [
-            Check(runner, "signing_failing", "sign", self._echoes.signed, lambda: signing.signed_at_s),
+            Check(runner, "signing_failing", "sign", echoes.sign, lambda: signing.signed_at_s),
             Check(runner, "icom_unreachable", "reach ICOM", icom.ping, lambda: icom.answered_at_s),
         ]
 
@@ -62,7 +68,7 @@ class _Link:
         async with AsyncExitStack() as stack:
             for channel in self._channels:
                 slots = left_behind.get(channel.name, Slots()).inherited()
-                poller = Poller(self._runner, channel, _INPUT_BY_CHANNEL[channel.name], slots, self._echoes.is_reply)
+                poller = Poller(self._runner, channel, _INPUT_BY_CHANNEL[channel.name], slots, self._echoes)
                 self._pollers[channel.name] = poller
                 await stack.enter_async_context(poller)
             watchdog = Watchdog(self._primary, self._pollers["primary"], self._echoes)
@@ -97,7 +103,9 @@ class _Link:
             await asyncio.sleep(_SHOW_EVERY_S)
 
 
-async def run(runner: EdgeRunner, channels: Sequence[Channel], signers: Mapping[str, Signer]) -> None:
+async def run(
+    runner: EdgeRunner, channels: Sequence[Channel], signers: Mapping[str, Signer], echo_version: str
+) -> None:
     """Runs the link until the process is told to stop. The primary channel is first."""
     # Before anything is sent, the link knows whether the lane is stopped.
     lane_state = Follower(runner.publisher.lane, topics.lane_state, LaneState())
@@ -108,7 +116,7 @@ async def run(runner: EdgeRunner, channels: Sequence[Channel], signers: Mapping[
             await asyncio.to_thread(lane_state.follow)
 
     signing = Signing(signers)
-    link = _Link(runner, channels, signing, lambda: lane_state.latest)
+    link = _Link(runner, channels, signing, Echoes(runner.ispb, signing, echo_version), lambda: lane_state.latest)
     routes = {}
     for channel in channels:
         metrics.TOKENS.labels(channel.ispb, channel.name).set_function(channel.budget.tokens)

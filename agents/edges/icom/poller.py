@@ -2,22 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
+from math import inf
 
 import httpx
 
+from cabine.agents.contracts import topics
 from cabine.agents.contracts.records import Arrived
 from cabine.agents.edges import metrics
 from cabine.agents.edges.icom.dispatcher import Channel
+from cabine.agents.edges.icom.echoes import Echoes
 from cabine.agents.edges.icom.sender import alert_if_serious
 from cabine.agents.edges.icom.slots import Slots
 from cabine.agents.edges.runner import EdgeRunner, backoff_s
 from cabine.pix.time import SECOND, Instant
 from cabine.spi.body import MAX_PARTS, Part
 from cabine.spi.envelope import glimpse_created_at, glimpse_message_id
-from cabine.spi.icom import IcomError
+from cabine.spi.icom import Delivery, IcomError
 from cabine.spi.xml import MAX_MESSAGE_BYTES
 from cabine.streams.clock import wall_clock
 from cabine.streams.edge import cancel, spawn_or_crash
@@ -26,6 +28,7 @@ from cabine.streams.processor import AnyTopic
 # An extra stream is opened when a read comes back full, and closed once none has for this long.
 _EXTRA_STREAM_LINGER_S = 5
 _CLOSING_TIMEOUT_S = 10
+_LONG_POLL_SLACK_S = 10
 _MAX_RESOURCE_ID_LENGTH = 64
 
 
@@ -40,18 +43,19 @@ class _Stream:
 class Poller:
     """Reads one channel into `topic`, for as long as it is entered. It is entered once."""
 
-    def __init__(
-        self, runner: EdgeRunner, channel: Channel, topic: AnyTopic, slots: Slots, is_own_echo: Callable[[bytes], bool]
-    ) -> None:
+    def __init__(self, runner: EdgeRunner, channel: Channel, topic: AnyTopic, slots: Slots, echoes: Echoes) -> None:
         self._runner = runner
         self._channel = channel
         self._icom = channel.icom
         self._topic = topic
         self.slots = slots
-        self._is_own_echo = is_own_echo
+        self._echoes = echoes
         self._streams: dict[_Stream, asyncio.Task[None]] = {}
         self._closing = False
+        self._closed_by_s = inf
         self._no_slot_until_s = 0.0
+        # The longest that ICOM has been seen to wait before an empty response.
+        self._long_poll_s = 0.0
         self._heard_at_s = time.monotonic()
         self.read_at: Instant | None = None
         # Why the latest read failed, if it did.
@@ -78,12 +82,13 @@ class Poller:
     def begin_closing(self) -> None:
         """Starts no more reads."""
         self._closing = True
+        self._closed_by_s = min(self._closed_by_s, time.monotonic() + _CLOSING_TIMEOUT_S)
 
     async def __aexit__(self, *exception: object) -> None:
         """Lets each long poll return. Closing a stream under one could acknowledge a response that we never read."""
         self.begin_closing()
         if self._streams:
-            await asyncio.wait(self._streams.values(), timeout=_CLOSING_TIMEOUT_S)
+            await asyncio.wait(self._streams.values(), timeout=max(0, self._closed_by_s - time.monotonic()))
         self.slots.abandon(len(self._streams))
         await cancel(self._streams.values())
 
@@ -115,7 +120,7 @@ class Poller:
             if url == start_url and len(self._streams) > (self.slots.most if stream.is_extra else self.slots.steady):
                 break
             try:
-                delivery = await self._icom.pull(url)
+                delivery = await self._pull(url)
             except IcomError as error:
                 stream.is_working = False
                 self._note_failure(error, is_start=url == start_url)
@@ -142,6 +147,20 @@ class Poller:
         if url != start_url and (failures or not await self._close(url)):
             self.slots.abandon()
 
+    async def _pull(self, url: httpx.URL) -> Delivery:
+        """Gives up on a poll that far outlasts ICOM's, as one does whose connection alone has gone silent."""
+        started_s = time.monotonic()
+        is_timed = self._long_poll_s and url != self._icom.start_url
+        try:
+            delivery = await self._icom.pull(url, 2 * self._long_poll_s + _LONG_POLL_SLACK_S if is_timed else None)
+        except IcomError:
+            # It may be that ICOM now waits longer.
+            self._long_poll_s = 0
+            raise
+        if not delivery.parts:
+            self._long_poll_s = max(self._long_poll_s, time.monotonic() - started_s)
+        return delivery
+
     async def _close(self, url: httpx.URL) -> bool:
         try:
             await self._icom.close_stream(url)
@@ -161,10 +180,12 @@ class Poller:
         now = self.read_at = wall_clock()
         started_s = time.monotonic()
         self.failure = None
-        records = []
+        records: list[tuple[AnyTopic, str, object]] = []
         for data, resource_id in parts:
-            if self._is_own_echo(data):
+            if self._echoes.is_reply(data):
                 continue
+            if refused := self._echoes.refused_by(data):
+                records.append((topics.inbox, *refused))
             if created_at := glimpse_created_at(data):
                 self._lag_seconds.observe(max(0, now - created_at) / SECOND)
             arrived = Arrived(

@@ -7,16 +7,11 @@ given up, and each stream repeats its last GET on a new one. That acknowledges o
 
 import asyncio
 import logging
-import secrets
 
+from cabine.agents.edges.icom.echoes import Echoes
 from cabine.agents.edges.icom.poller import Poller
-from cabine.agents.edges.icom.signing import Signing
-from cabine.pix import ids
-from cabine.spi import envelope
 from cabine.spi.icom import Icom, IcomError
-from cabine.spi.messages import pibr001
 from cabine.spi.signature import SigningUnavailable
-from cabine.streams.clock import wall_clock
 from cabine.streams.edge import cancel
 
 log = logging.getLogger(__name__)
@@ -25,32 +20,6 @@ _QUIET_S = 3
 # For the echo. Each time that new connections do not help it is longer, since giving up a poll can cost a slot.
 _WAITS_S = (3, 12, 60)
 _LOOK_EVERY_S = 0.25
-
-
-class Echoes:
-    """The link's own pibr.001. They and their echoes say nothing, and are not archived."""
-
-    def __init__(self, ispb: str, signing: Signing) -> None:
-        self._ispb = ispb
-        self._signing = signing
-        self._token = secrets.token_hex(16)
-
-    async def signed(self) -> bytes:
-        now = wall_clock()
-        message_id = ids.mint_message_id(self._ispb, now, secrets.token_bytes(11))
-        unsigned = envelope.write(
-            pibr001.TYPE,
-            version=pibr001.TYPE.versions[-1],
-            body=pibr001.Echo(message_id, now, self._token),
-            sender=self._ispb,
-            recipient=ids.SPI_ISPB,
-            message_id=message_id,
-            at=now,
-        )
-        return await self._signing.sign(self._signing.first, unsigned)
-
-    def is_reply(self, data: bytes) -> bool:
-        return b"/pibr.002/" in data[:512] and self._token.encode() in data
 
 
 class Watchdog:
@@ -79,27 +48,21 @@ class Watchdog:
         read_at = self._poller.read_at
         try:
             async with asyncio.timeout(_QUIET_S):
-                xml = await self._echoes.signed()
+                message_id, xml = await self._echoes.sign()
         except (SigningUnavailable, TimeoutError):
             await asyncio.sleep(_QUIET_S)
             return False
-        posting = asyncio.create_task(self._post(xml))
+        posting = asyncio.create_task(self._echoes.post(self._icom, message_id, xml))
         try:
             for _ in range(int(wait_s / _LOOK_EVERY_S)):
                 await asyncio.sleep(_LOOK_EVERY_S)
                 if self._poller.read_at != read_at or not self._poller.silent_for_s:
                     return False
-            if posting.done() and (pause_s := posting.result()) is not None:
-                await asyncio.sleep(pause_s)
+            error = posting.exception() if posting.done() else None
+            if isinstance(error, IcomError) and not error.may_have_arrived:
+                # ICOM has refused it, or cannot be connected to, and new connections would do no better.
+                await asyncio.sleep(error.retry_after_s or 0)
                 return False
             return True
         finally:
             await cancel([posting])
-
-    async def _post(self, xml: bytes) -> float | None:
-        """Posts it. If ICOM refuses it, or cannot be connected to, returns how long to wait before the next."""
-        try:
-            await self._icom.post([xml])
-        except IcomError as error:
-            return None if error.may_have_arrived else error.retry_after_s or 0
-        return None

@@ -16,7 +16,7 @@ from cabine.agents.contracts.archive import archived
 from cabine.agents.contracts.records import Announced, Arrived, Delivered, ExchangeItem, Reply, Unread
 from cabine.agents.stages.general import certificates
 from cabine.agents.stages.general.exchange_types import EXCHANGE_TYPES
-from cabine.agents.stages.inbox import sent_messages, translation
+from cabine.agents.stages.inbox import translation
 from cabine.pix import ids
 from cabine.spi import codec
 from cabine.spi.envelope import Header
@@ -104,7 +104,7 @@ def _split(task: Task, header: Header, body: Any, arrived: Arrived) -> None:
         case admi002.Refusal():
             no_such_entry = translation.says_no_such_entry(body, task.setup.no_such_entry)
             refusal = Refusal(message_id, arrived.resource_id, no_such_entry, body.reason)
-            task.emit(topics.inbox, sent_messages.key_of_reference(task, body.reference), refusal)
+            task.emit(topics.inbox, keys.reference_key(task.ispb, body.reference), refusal)
         case pibr002.EchoReply():
             pass  # Whoever asked finds it in the archive.
         case reda016.PartyStatus() | reda017.Deadline():

@@ -2,7 +2,7 @@
 
 from cabine.agents import topology
 from cabine.agents.base.task import Task
-from cabine.agents.contracts import topics
+from cabine.agents.contracts import keys, topics
 from cabine.agents.contracts.records import LinkReport, RequestFailed, Unanswerable
 from cabine.pix.facts import MessageRefused
 from cabine.pix.time import Instant
@@ -14,17 +14,12 @@ _MAX_WAITING_REFUSALS = 100
 _ABOUT_OPERATIONS = ("transfer", "answer", "query")
 
 
-def key_of_reference(task: Task, reference: str) -> str:
-    """Where to find what an admi.002 cites: a MsgId of ours, or a PI-ResourceId with or without an R before it."""
-    return reference if reference.startswith(("M" + task.ispb, "R")) else "R" + reference
-
-
 @topology.inbox.on(LinkReport)
 def pass_on_report(task: Task, _: str, record: LinkReport) -> None:
     report = record.report
     sent = SentMessage(report.message_id, report.role, record.operation_keys)
     if report.resource_id:
-        for key in dict.fromkeys(["R" + report.resource_id, key_of_reference(task, report.resource_id)]):
+        for key in dict.fromkeys(["R" + report.resource_id, keys.reference_key(task.ispb, report.resource_id)]):
             task.emit(topics.inbox, key, sent)
     if report.role in _ABOUT_OPERATIONS:
         for key in record.operation_keys:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from cabine.agents.base.task import Task
 from cabine.agents.contracts import keys, topics
 from cabine.agents.contracts.records import BatchScreening, Draw
+from cabine.agents.stages.operations import pacing
 from cabine.pix import batches, screening
 from cabine.pix.batches import Batch
 from cabine.pix.facts import Held, Screened, Screening
@@ -98,6 +99,11 @@ def _emit_decisions(task: Task, account_key: str, step: HoldStep) -> None:
 def _send_batch_to_treasury(task: Task, members: list[Hold]) -> None:
     """A batch goes there in one record, so that it is counted whole or not at all."""
     orders = [hold.waiting_order for hold in members]
+    deadline_at = min(screening.send_by(order.transfer, task.now, task.timing) for order in orders)
+    if deadline_at > task.now and not pacing.has_room_for_batch(task, orders, deadline_at):
+        for order in orders:
+            task.emit(topics.operations, order.operation_key, Screened("limits", screening.OVERLOADED))
+        return
     record = BatchScreening(
         payer_ispb=orders[0].payer.ispb,
         draws=[
@@ -105,7 +111,7 @@ def _send_batch_to_treasury(task: Task, members: list[Hold]) -> None:
             for hold, order in zip(members, orders, strict=True)
         ],
         released_at=task.now,
-        deadline_at=min(screening.send_by(order.transfer, task.now, task.timing) for order in orders),
+        deadline_at=deadline_at,
     )
     task.emit(topics.treasury, keys.TREASURY, record)
 

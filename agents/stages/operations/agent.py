@@ -79,13 +79,9 @@ def on_time(task: Task, key: str, operation: Operation, as_of: Instant) -> None:
 @topology.operations.on_due(Tables.scheduled_turns, pace=partial(pacing.pace, is_scheduled=True))
 def take_turn(task: Task, key: str, place: Place, as_of: Instant) -> None:
     """Sends an order that has waited for ICOM's budget."""
-    operation = task.tables.operations[key]
-    pacer = pacing.pacer_of(task, operation)
-    pacer.call(key, place)
-    step = begin_step(task, operation)
+    pacing.pacer(task, is_scheduled=place.is_scheduled).call(key, place)
+    step = begin_step(task, task.tables.operations[key])
     funnel.on_turn(step)
-    if step.message_role:
-        pacer.spend_on_order()
     carry_out(task, key, step)
 
 
@@ -115,9 +111,10 @@ def begin_step(task: Task, operation: Operation) -> OperationStep:
         now=task.now,
         policy=task.policy(state),
         reserve_message=partial(messages.reserve, task),
-        budget=pacing.pacer_of(task, operation),
+        budget=pacing.pacer_of(task, transfer),
         controls=task.controls(state),
         stopped=state.stopped,
+        braked_at=state.braked_at,
     )
 
 
@@ -165,8 +162,7 @@ def carry_out(task: Task, key: str, step: OperationStep) -> None:
     if step.message_role:
         # Its message is written to the outbox later in this same transaction.
         messages.place(task, operation, step.message_role)
-    if step.message_role == "answer":
-        pacing.pacer_of(task, operation).spend_on_answer()
+        pacing.pacer_of(task, operation.transfer).spend(step.message_role)
 
 
 def _finish(task: Task, key: str, step: OperationStep) -> None:
@@ -175,8 +171,6 @@ def _finish(task: Task, key: str, step: OperationStep) -> None:
         _publish_outcome(task, step)
         if operation.status is Status.SETTLED:
             gates.book(task, key, operation)
-    if operation.gate == "budget":
-        pacing.pacer_of(task, operation).forget(key)
     if operation.ages_passed:
         task.emit(topics.general, keys.age_key(key), Age(operation.ages_passed, ended=True, at=task.now))
 

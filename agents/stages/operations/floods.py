@@ -34,12 +34,15 @@ def raise_or_count(task: Task, key: str, raised: Raised) -> None:
 
 @topology.operations.on_due(Tables.floods)
 def end_period(task: Task, key: str, flood: Flood, as_of: Instant) -> None:
-    """Raises what was counted. The flood is over after a period with nothing to raise."""
-    if not flood.count:
+    """Raises what was counted. The flood is over after a period that has counted one at most."""
+    if flood.count:
+        task.alert_now(flood.kind, flood.text, flood.subject, flood.count)
+    if flood.count > 1:
+        # That alert is the first of the next period.
+        allowed = alerts.FLOODING[flood.kind] - 1
+        task.tables.floods[key] = Flood(flood.kind, ends_at=task.now + _LATER_PERIODS_MS, allowed=allowed)
+    else:
         del task.tables.floods[key]
-        return
-    task.alert_now(flood.kind, flood.text, flood.subject, flood.count)
-    task.tables.floods[key] = Flood(flood.kind, ends_at=task.now + _LATER_PERIODS_MS, allowed=0)
 
 
 def alert_about_parked(task: Task, parked: Parked) -> None:

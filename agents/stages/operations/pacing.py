@@ -8,22 +8,21 @@ once. Otherwise it gets a row in a table of turns, which the runtime's timers ha
 orders near their deadline before the others, and each of those by its round (pix/turns.py).
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from cabine.agents.base.task import Task
 from cabine.pix import screening
-from cabine.pix.facts import Turn
-from cabine.pix.operation import Operation
+from cabine.pix.facts import Role, Screening, Turn
 from cabine.pix.step import OperationStep
 from cabine.pix.time import SECOND, Instant
-from cabine.pix.transfers import key_of
+from cabine.pix.transfers import Transfer, key_of
 from cabine.pix.turns import FairQueue
 from cabine.spi import bucket
 from cabine.spi.bucket import Schedule
 from cabine.streams.processor import Pace
 from cabine.streams.state import NEVER, State
-from cabine.tables.timers import Place
+from cabine.tables.timers import Place, first_rank
 
 if TYPE_CHECKING:
     from cabine.streams.table import Table
@@ -46,42 +45,49 @@ class Pacer:
         self._table = table
         self._icom = icom
         self._own = own
-        # By whether their orders are urgent.
-        self._queues = {True: FairQueue(), False: FairQueue()}
+        self._urgent = self._restored_queue(is_urgent=True)
+        self._patient = self._restored_queue(is_urgent=False)
         # The latest spell in which orders have had to wait, or been refused for want of room.
         self._busy_from = 0
         self._busy_until = 0
-        if task.processor.state.next_due_at(table.name) < NEVER and (found := icom.at(task.now)):
+        if self._is_busy and (found := icom.at(task.now)):
             # Orders were waiting when the partition came here, so its last owner has spent what there was.
             found.tokens = 0
 
     def ask(self, step: OperationStep) -> Turn:
-        """Spends a token on an order that may leave now. Gives any other a place, if it can still leave in time."""
+        """Lets an order leave now if it can. Otherwise gives it a place, if it can still leave in time."""
         operation = step.operation
         key = key_of(operation.transfer)
         if operation.gate == "budget":
             self.forget(key)
         if not self._is_busy and self._spare(step.now) >= 1:
-            self.spend_on_order()
             return "now"
         self._note_busy()
-        if self._has_no_room_for(step):
+        # Its batch has found room as a whole.
+        if not operation.in_batch and self._lacks_room_for(step):
             return "never"
-        is_urgent = screening.is_urgent(operation, step.now)
-        queue = self._queues[is_urgent]
+        is_urgent = screening.is_urgent(operation.transfer, operation.deadline_at, step.now)
+        queue = self._queue(is_urgent=is_urgent)
         self._task.processor.on_undo(lambda: queue.leave(key))
-        self._table[key] = Place(is_urgent, queue.join(key, screening.payer_of(operation, step.payment)))
+        number = queue.join(key, screening.payer_of(operation, step.payment))
+        self._table[key] = Place(_is_scheduled(operation.transfer), is_urgent, round=number)
         return "later"
 
-    def is_full_for(self, step: OperationStep) -> bool:
+    def turns_away(self, step: OperationStep) -> bool:
         deadline_at = step.operation.deadline_at
         if step.now >= deadline_at:
             is_full = self._busy_from < deadline_at <= self._busy_until
         else:
-            is_full = self._is_busy and self._has_no_room_for(step)
+            is_full = self._is_busy and self._lacks_room_for(step)
         if is_full:
             self._note_busy()
         return is_full
+
+    def room(self, transfer: Transfer, payer_id: str, deadline_at: Instant) -> float:
+        """How many orders like this one, at the most, could leave this partition by their deadline."""
+        now = self._task.now
+        queue = self._queue(is_urgent=screening.is_urgent(transfer, deadline_at, now))
+        return self._spare(now, by=deadline_at) - queue.ahead_of(payer_id)
 
     def turns(self) -> int:
         """How many of the waiting orders may leave now."""
@@ -90,27 +96,36 @@ class Pacer:
     def call(self, key: str, place: Place) -> None:
         """Takes off the queue an order whose turn has come."""
         self._note_busy()
-        self._queues[place.is_urgent].begin_round(place.round)
+        self._queue(is_urgent=place.is_urgent).begin_round(place.round)
         self.forget(key)
 
     def forget(self, key: str) -> None:
         del self._table[key]
-        for queue in self._queues.values():
-            queue.leave(key)
+        self._urgent.leave(key)
+        self._patient.leave(key)
 
-    def spend_on_order(self) -> None:
-        for schedule in (self._icom, self._own):
-            if found := schedule.at(self._task.now):
+    def spend(self, role: Role) -> None:
+        """Counts an operation that has been given a place in a message. An answer never waits, but takes its part."""
+        icom = self._icom.at(self._task.now)
+        if role == "answer" and icom and icom.tokens > 0:
+            icom.tokens -= _ANSWER_TOKENS
+        elif role == "transfer":
+            for found in filter(None, (icom, self._own.at(self._task.now))):
                 found.tokens -= 1
 
-    def spend_on_answer(self) -> None:
-        """An answer never waits, but what it takes is gone for payments."""
-        if found := self._icom.at(self._task.now):
-            found.tokens = max(0, found.tokens - _ANSWER_TOKENS)
+    def _queue(self, *, is_urgent: bool) -> FairQueue:
+        return self._urgent if is_urgent else self._patient
+
+    def _restored_queue(self, *, is_urgent: bool) -> FairQueue:
+        start = first_rank(is_urgent=is_urgent)
+        rank = self._task.processor.state.first_due_from(self._table.name, start)
+        is_of_this_queue = rank is not None and (not is_urgent or rank < first_rank(is_urgent=False))
+        return FairQueue(((rank or 0) - start) // SECOND if is_of_this_queue else 0)
 
     @property
     def _is_busy(self) -> bool:
-        return any(self._queues.values())
+        """Whether any order waits. The disk knows of those from a former owner, and memory of the newest."""
+        return bool(self._urgent or self._patient) or self._task.processor.state.next_due_at(self._table.name) < NEVER
 
     def _note_busy(self) -> None:
         now = self._task.now
@@ -118,40 +133,54 @@ class Pacer:
             self._busy_from = now
         self._busy_until = now + _SPELL_LASTS_MS
 
-    def _has_no_room_for(self, step: OperationStep) -> bool:
+    def _lacks_room_for(self, step: OperationStep) -> bool:
         operation = step.operation
-        queue = self._queues[screening.is_urgent(operation, step.now)]
-        ahead = queue.ahead_of(screening.payer_of(operation, step.payment))
-        return ahead >= self._spare(step.now, by=operation.deadline_at)
+        return self.room(operation.transfer, screening.payer_of(operation, step.payment), operation.deadline_at) <= 0
 
     def _spare(self, now: Instant, by: Instant | None = None) -> float:
         """The most orders that can leave now, or from now until `by`."""
         return min(self._icom.spare(now, by or now, _RESERVE), self._own.spare(now, by or now, reserve=0))
 
 
+class _Pacers(NamedTuple):
+    primary: Pacer
+    secondary: Pacer
+
+
 # A partition's state is made anew whenever a worker takes it, and its pacers go with the old one.
-_pacers: WeakKeyDictionary[State, dict[bool, Pacer]] = WeakKeyDictionary()
+_pacers: WeakKeyDictionary[State, _Pacers] = WeakKeyDictionary()
 
 
-def _pacer(task: Task, *, is_scheduled: bool) -> Pacer:
+def pacer(task: Task, *, is_scheduled: bool) -> Pacer:
     """That of the partition at hand, for the secondary channel or the primary."""
-    state = task.processor.state
-    if state not in _pacers:
+    found = _pacers.get(task.processor.state)
+    if found is None:
         rates = task.setup.rates
         share = 1 / task.processor.lane.partitions
         own = Schedule(rates.own, share)
-        _pacers[state] = {
-            False: Pacer(task, task.tables.turns, Schedule(rates.primary, share), own),
-            True: Pacer(task, task.tables.scheduled_turns, Schedule(rates.secondary, share), own),
-        }
-    return _pacers[state][is_scheduled]
+        found = _pacers[task.processor.state] = _Pacers(
+            primary=Pacer(task, task.tables.turns, Schedule(rates.primary, share), own),
+            secondary=Pacer(task, task.tables.scheduled_turns, Schedule(rates.secondary, share), own),
+        )
+    return found.secondary if is_scheduled else found.primary
+
+
+def pacer_of(task: Task, transfer: Transfer) -> Pacer:
+    return pacer(task, is_scheduled=_is_scheduled(transfer))
+
+
+def has_room_for_batch(task: Task, orders: list[Screening], deadline_at: Instant) -> bool:
+    """Whether they can all leave in time. They spread evenly over the partitions, so this one speaks for all."""
+    first = orders[0]
+    room = pacer_of(task, first.transfer).room(first.transfer, first.payer.document, deadline_at)
+    return room * task.processor.lane.partitions >= len(orders)
 
 
 def pace(task: Task, *, is_scheduled: bool) -> Pace:
     """Scheduled payments are in no hurry, and fill larger messages if they leave less often."""
     every_ms = SECOND if is_scheduled else _TURNS_EVERY_MS
-    return Pace(every_ms, limit=lambda _: _pacer(task, is_scheduled=is_scheduled).turns())
+    return Pace(every_ms, limit=lambda _: pacer(task, is_scheduled=is_scheduled).turns())
 
 
-def pacer_of(task: Task, operation: Operation) -> Pacer:
-    return _pacer(task, is_scheduled=operation.transfer.priority == "PAGAGD")
+def _is_scheduled(transfer: Transfer) -> bool:
+    return transfer.priority == "PAGAGD"

@@ -81,8 +81,9 @@ def conclude_redrive(task: Task, token: bytes, parked_again: Parked | None) -> N
 def dismiss(task: Task, _: str, action: actions.Dismiss, command: Command) -> Result:
     """Gives up a record, and rejects any order that waits on it. Refuses where money could be left wrong."""
     if command.selection:
-        # Two operators have agreed. The API, which has the records, now sends a command for each.
-        return {"agreed": command.selection.count}
+        # The API, which has the records, now sends a command for each.
+        conclude(task, command, "agreed", {"count": command.selection.count})
+        return None
     parked = _parked(command)
     topic, key, record = _open(task, parked)
     rejection = Rejection("operators", "dismissed", None, action.reason)

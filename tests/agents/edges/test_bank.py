@@ -1,6 +1,7 @@
 """The calls to the bank's services, and the notifier, against servers on loopback."""
 
 import asyncio
+import socket
 import time
 from collections import Counter
 from contextlib import asynccontextmanager
@@ -65,6 +66,27 @@ def test_a_silent_service_has_its_deadline_and_no_call_outlasts_its_use():
 
     assert call_all(silent, 1, deadline_ms=100, connections=1) == ([None], ["TimeoutError"])
     assert call_all(silent, 3, deadline_ms=30_000, connections=1, useless_in_ms=100) == ([None] * 3, [])
+
+
+def test_a_service_that_never_finishes_a_handshake_fails_every_call_in_its_own_time():
+    async def on_failure(why):
+        return True
+
+    async def run():
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), trace_configs=[caller.tracing()]
+        ) as session:
+            url = f"https://127.0.0.1:{mute.getsockname()[1]}/"
+            core = caller.HttpCaller(session, url, ispb="1", service="core", deadline_ms=1000, connections=1000)
+            # Thirty-two at a time, they would take ten seconds.
+            useless_at = wall_clock() + 8000
+            await asyncio.gather(
+                *(core.call({}, answer_type=int, useless_at=useless_at, on_failure=on_failure) for _ in range(320))
+            )
+            return wall_clock() < useless_at
+
+    with socket.create_server(("127.0.0.1", 0), backlog=1000) as mute:
+        assert asyncio.run(run())
 
 
 def test_a_deadline_that_passed_while_we_were_frozen_is_not_the_services():

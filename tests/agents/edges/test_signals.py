@@ -9,9 +9,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from cabine.agents.edges.icom import fitness
+from cabine.agents.edges.icom.echoes import Echoes
 from cabine.agents.edges.icom.signing import Signing
 from cabine.agents.edges.icom.slots import Slots
-from cabine.agents.edges.icom.watchdog import Echoes
 from cabine.config import credentials
 from cabine.sandbox.servers.children import HOST, free_port
 from cabine.sandbox.simulator.switches import Switches
@@ -74,6 +74,9 @@ def test_a_link_is_up_only_while_it_reads_and_says_why_it_does_not(kafka, new_is
         assert samples(sandbox.probe_port)["cabine_alerts_total", "link_not_reading", "critical"] == 1
         assert [each["definition"][:8] for each in traffic.read("archive")].count("pibr.002") == 1
 
+        sandbox.switch(refuse_next_messages=1)
+        assert traffic.until(lambda: traffic.run(0.5) or traffic.read("alerts")[-1]["kind"] == "message_refused", 30)
+
 
 def test_an_hsm_that_hangs_makes_its_link_unfit_until_it_answers(monkeypatch):
     for name in ("_TRY_AFTER_S", "_TRIAL_TIMEOUT_S", "_UNFIT_AFTER_S"):
@@ -93,7 +96,7 @@ def test_an_hsm_that_hangs_makes_its_link_unfit_until_it_answers(monkeypatch):
         signing = Signing({"1": Signer(certificate, SimpleNamespace(sign=sign))})
         runner = SimpleNamespace(alert=alert)
         check = fitness.Check(
-            runner, "signing_failing", "sign", Echoes(ISPB, signing).signed, lambda: signing.signed_at_s
+            runner, "signing_failing", "sign", Echoes(ISPB, signing, "1.3").sign, lambda: signing.signed_at_s
         )
         passes = []
         for works in (True, False, True):

@@ -6,6 +6,7 @@ from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import Redrive
 from cabine.agents.contracts.records import Raised
 from cabine.config import credentials
+from cabine.pix.controls import Controls, Rule
 from cabine.pix.time import DAY, MINUTE, SECOND
 from cabine.spi import signature
 from cabine.spi.signature import Signer
@@ -37,6 +38,17 @@ def test_a_flood_is_its_first_alert_and_then_one_with_a_count(partitions):
     lane.put_on_orders(b"after it is over", [])
     lane.settle()
     assert counts(lane) == [1, 1, 199, 1]
+
+
+def test_after_a_flood_of_tasks_each_of_a_trickle_is_raised_at_once():
+    lane = MemoryLane(controls=Controls(rules=[Rule(name="all", maximum_cents=0, approvals=1)]))
+    for number in range(15):
+        lane.order(str(number))
+    for number in range(4):
+        lane.advance(5 * MINUTE)
+        name = lane.order(f"trickle-{number}")
+        assert lane.read("alerts")[-1]["subject"] == name
+    assert counts(lane) == [1] * 10 + [5] + [1] * 4
 
 
 def test_an_alert_is_raised_even_if_counting_it_fails():

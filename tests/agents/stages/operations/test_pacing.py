@@ -6,9 +6,9 @@ from random import Random
 import pytest
 
 from cabine.agents.contracts import topics
-from cabine.agents.contracts.actions import RemainingLimits, Stop
+from cabine.agents.contracts.actions import RemainingLimits, Resume, SetControls, Stop
 from cabine.pix import documents
-from cabine.pix.controls import Controls, Hours, Rule
+from cabine.pix.controls import Brake, Controls, Hours, Rule
 from cabine.pix.time import MINUTE, SECOND
 from cabine.pix.transfers import Context
 from cabine.pix.turns import FairQueue
@@ -88,11 +88,11 @@ def test_the_nearer_deadline_goes_first_and_a_far_one_draws_near():
     lane = paced()
     burst(lane, "patient", 100, whose=None, priority="PAGFRD")
     # From here on, one payer's urgent orders could take the whole budget.
-    for number in range(20):
+    for number in range(21):
         burst(lane, f"urgent-{number}", 300, whose=500)
         lane.advance(29 * SECOND)
     assert len(left(lane, "patient")) == 100
-    assert 8 * MINUTE <= sorted(left(lane, "patient"))[-60] <= max(left(lane, "patient")) < 9 * MINUTE
+    assert 9.5 * MINUTE <= max(left(lane, "patient")) < 10 * MINUTE
 
 
 def test_answers_never_wait_and_payments_make_room_for_them():
@@ -124,6 +124,62 @@ def test_a_stop_rejects_what_waits_for_the_budget():
     lane.command(Stop("a suspicion"))
     lane.advance(10 * SECOND)
     assert (len(left(lane)), causes(lane)) == (40, {"stopped": 160})
+
+
+def test_what_waited_through_a_stop_stays_unsent_after_it():
+    lane = paced(rates=Rates(secondary=BUCKET), policy={"has_secondary": True})
+    burst(lane, "burst", 400, priority="PAGAGD")
+    lane.command(Stop("a leaked key"))
+    lane.advance(2 * SECOND)
+    lane.by_two(Resume("the key is revoked"))
+    lane.advance(MINUTE)
+    assert (len(left(lane)), causes(lane)) == (40, {"stopped": 360})
+
+
+def test_an_order_that_waits_meets_a_brake_that_was_set_meanwhile():
+    lane = paced()
+    burst(lane, "burst", 60, amount_cents=500)
+    lane.by_two(SetControls(Controls(brake=Brake(largest_cents=499))))
+    lane.advance(10 * SECOND)
+    assert causes(lane) == {"brake": 20}
+
+
+def test_a_restart_does_not_put_newcomers_before_those_that_were_waiting():
+    lane = paced()
+    burst(lane, "payroll", 300, priority="PAGFRD")
+    lane.advance(25 * SECOND)
+    burst(lane, "earlier", 100, whose=None, priority="PAGFRD")
+    lane.restart()
+    for second in range(14):
+        burst(lane, f"later-{second}", 12, whose=500, priority="PAGFRD")
+        lane.advance(SECOND)
+    assert len(left(lane, "earlier")) == 100
+
+
+def test_orders_with_time_to_spare_do_not_crowd_out_a_pagpri():
+    lane = paced(rates=Rates(primary=[Rate(Hours(), 10, 2)]))
+    burst(lane, "patient", 1100, whose=None, priority="PAGFRD")
+    lane.advance(8 * MINUTE + 5 * SECOND)
+    for number in range(8):
+        lane.order(f"urgent-{number}", lane.payment(**payer(2000 + number)))
+        lane.advance(5 * SECOND)
+    lane.advance(2 * MINUTE)
+    assert (len(left(lane)), causes(lane)) == (1108, {})
+
+
+@pytest.mark.parametrize(("ahead", "size", "sent"), [(0, 400, 0), (320, 50, 0), (280, 50, 50)])
+def test_a_batch_leaves_whole_or_not_at_all(ahead, size, sent):
+    lane = paced()
+    burst(lane, "ahead", ahead, whose=None)
+    for number in range(size):
+        lane.submit(f"batch-{number}", lane.payment(**payer(900)), context=Context(batch_id="all", batch_size=size))
+    lane.advance(SECOND)
+    # These would take the turns of its last orders.
+    burst(lane, "later", 100, whose=None)
+    lane.advance(35 * SECOND)
+    assert len(left(lane, "batch")) == sent
+    rejected = [each["cause"] for each in lane.read("rejected") if each["order_id"].startswith("batch")]
+    assert (rejected, waiting_rows(lane)) == (["overloaded"] * (size - sent), [])
 
 
 def test_an_order_that_gets_no_turn_gives_back_its_limit():
