@@ -298,7 +298,7 @@ def due_at(operation: Operation, timing: Timing) -> Instant | None:
     if operation.status in lifecycle.UNANSWERED:
         return operation.deadline_at
     if operation.status is Status.SCREENING:
-        return screening.due_at(operation)
+        return screening.due_at(operation, timing)
     times = [inquiry.due_at(operation, timing), expires_at(operation, timing)]
     if _may_be_stuck(operation) and operation.ages_passed < len(AGES_MS):
         times.append(operation.open_since + AGES_MS[operation.ages_passed])

@@ -33,6 +33,11 @@ class Timing:
         """What is set aside, before a time limit, for a message to reach ICOM. It is 2 s, but for the sandbox."""
         return self.spi_limit_ms // 20
 
+    @property
+    def late_turn_ms(self) -> int:
+        """How long past its deadline a waiting order may take its turn. The SPI takes a PAGPRI for 4 s past that."""
+        return self.posting_ms * 3 // 4
+
     def limit_ms(self, priority: str) -> int:
         """The SPI's time limit on the channel that operations of this priority take."""
         return self.secondary_limit_ms if priority == "PAGAGD" else self.spi_limit_ms

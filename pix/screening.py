@@ -123,11 +123,9 @@ def on_turn(step: OperationStep) -> None:
         return
     # A batch has met the rest of the brake whole.
     brake_in_force = None if operation.in_batch else step.controls.brake
-    # A batch's last orders go even a moment late, and on credit, rather than leave it half paid.
-    last_at = operation.deadline_at + (step.policy.timing.posting_ms if operation.in_batch else 0)
     if fault := brake.fault(brake_in_force, _has_met_a_stop(step), operation.transfer.amount_cents, step.now):
         step.move(Trigger.REFUSED_HERE, rejection=fault)
-    elif step.now >= last_at:
+    elif step.now >= operation.deadline_at + step.policy.timing.late_turn_ms:
         _overloaded(step)
     else:
         _leave(step)
@@ -148,8 +146,11 @@ def payer_of(operation: Operation, payment: Operation | None) -> str:
     return original.receiver_document if payment else original.payer_document
 
 
-def due_at(operation: Operation) -> Instant:
+def due_at(operation: Operation, timing: Timing) -> Instant:
     """When to stop waiting at the gate that the order is at."""
+    if operation.gate == "budget":
+        # A batch's last orders take a turn at their deadline, on credit, rather than leave it half paid.
+        return operation.verdict_by or operation.deadline_at + (0 if operation.in_batch else timing.late_turn_ms)
     if operation.gate == "limits" and operation.context and operation.context.batch_id:
         return operation.deadline_at + _BATCH_GRACE_MS
     return min(operation.deadline_at, operation.verdict_by or operation.deadline_at)
@@ -158,10 +159,13 @@ def due_at(operation: Operation) -> Instant:
 def on_time(step: OperationStep) -> None:
     """Rejects an order that is past its deadline. Shortly before that, it waits no more for antifraud, or is urgent."""
     operation = step.operation
-    if operation.status is not Status.SCREENING or step.now < due_at(operation):
+    if operation.status is not Status.SCREENING or step.now < due_at(operation, step.policy.timing):
         return
     if operation.gate == "budget" and step.now >= operation.deadline_at:
-        on_turn(step)
+        if operation.in_batch:
+            on_turn(step)
+        else:
+            _overloaded(step)
     elif step.now >= operation.deadline_at:
         _too_late(step)
     elif operation.gate == "budget" and _has_met_a_stop(step):

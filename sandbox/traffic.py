@@ -48,6 +48,7 @@ class Traffic:
         # By order id or, for what came in, by operation id.
         self.outcomes: dict[str, Json] = {}
         self.latencies_ms: list[int] = []
+        self.latency_ms_of: dict[str, int] = {}
         self.longest_pause_ms = 0
         self.last_outcome_at = 0
         self.problems: list[str] = []
@@ -296,6 +297,6 @@ class Traffic:
             # Time in which no outcome was owed is not a pause.
             owed_since = max(self.last_outcome_at, next(iter(self._due_at.values())))
             self.longest_pause_ms = max(self.longest_pause_ms, now - owed_since)
-            self.outcomes[name]["latency_ms"] = now - self._due_at.pop(name)
-            self.latencies_ms.append(self.outcomes[name]["latency_ms"])
+            self.latency_ms_of[name] = now - self._due_at.pop(name)
+            self.latencies_ms.append(self.latency_ms_of[name])
             self.last_outcome_at = now

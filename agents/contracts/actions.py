@@ -57,10 +57,6 @@ class OnParked(Action, kw_only=True):
     since: Moment | None = None
     until: Moment | None = None
 
-    def __post_init__(self) -> None:
-        if bool(self.parked_id) == bool(self.cause or self.since or self.until):
-            raise ValueError("Give either `parked_id`, or some of `cause`, `since` and `until`")
-
 
 class Redrive(OnParked, kw_only=True):
     """Give a parked record another try, by its id, or else all those of a cause or period."""

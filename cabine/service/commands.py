@@ -23,8 +23,11 @@ async def issue(service: LaneService, who: Principal, action: Action, wait_s: fl
         await service.audit(who, action.name, subject=None, result="denied", detail={"arguments": to_builtins(action)})
         raise
     command = Command.of(action, actor=who.name, roles=who.roles[service.ispb], now=wall_clock())
-    if isinstance(action, actions.OnParked) and action.parked_id is None:
-        return await _for_many(service, who, action, command, wait_s)
+    if isinstance(action, actions.OnParked):
+        if bool(action.parked_id) == bool(action.cause or action.since or action.until):
+            raise Problem(409, "refused", "Give either `parked_id`, or some of `cause`, `since` and `until`.")
+        if action.parked_id is None:
+            return await _for_many(service, who, action, command, wait_s)
     proposal = service.view("proposal", action.proposal_id) if isinstance(action, actions.Confirm) else None
     if proposal and proposal["action"] == actions.Dismiss.name:
         return await _confirm_dismissal(service, who, proposal, command, wait_s)

@@ -35,7 +35,7 @@ def _instant(text: str, field: str) -> Instant:
         moment = datetime.fromisoformat(text.strip())
         return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=brasilia.ZONE))
     except (ValueError, OverflowError):
-        raise Problem(422, "invalid", f"{field} must be a time such as 2027-01-05 14:30.", field=field) from None
+        raise Problem(409, "refused", f"{field} must be a time such as 2027-01-05 14:30.", field=field) from None
 
 
 class Matches(NamedTuple):

@@ -107,7 +107,7 @@ def _orders_by_api(traffic: Traffic, count: int) -> list[str]:
 
 
 def _slowest_s(traffic: Traffic, names: list[str]) -> float:
-    return max(int(traffic.outcomes.get(name, {}).get("latency_ms", 0)) for name in names) / SECOND
+    return max(traffic.latency_ms_of.get(name, 0) for name in names) / SECOND
 
 
 def _wait_until_read(traffic: Traffic) -> None:
@@ -180,7 +180,7 @@ def payroll(traffic: Traffic, small: bool) -> Json:
             figures[priority] = {"read_in_s": read_in_s, "slowest_s": _slowest_s(traffic, names), **causes}
     causes = count_causes(traffic, ordinary)
     traffic.expect(causes.keys() == {"settled"}, f"each of the customer's payments to settle, not {dict(causes)}")
-    p99_ms = percentile([traffic.outcome(name).get("latency_ms", 0) for name in after_reading], 0.99)
+    p99_ms = percentile([traffic.latency_ms_of.get(name, 0) for name in after_reading], 0.99)
     traffic.expect(p99_ms and (small or p99_ms <= SECOND), f"the customer's p99 to be at most 1 s, not {p99_ms} ms")
     return figures | {"ordinary": len(ordinary), "ordinary_p99_ms": p99_ms}
 

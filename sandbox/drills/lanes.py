@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from cabine.agents.contracts.actions import Approve
 from cabine.config import lanes
@@ -97,8 +97,9 @@ def rescale_million(traffic: Traffic, small: bool) -> Json:
 def rescale_crash(traffic: Traffic, small: bool) -> None:
     """kill -9 of the scaler after each of its steps. Running it again finishes the job."""
     sandbox = traffic.sandbox
-    with _nothing_is_forgotten(traffic):
-        # The short form dies at each step of one change, and the long one finishes a change after each death.
+    # The short form dies at each step of one change, which leaves the lane paused from one death to the next. The long
+    # one finishes a change after each death.
+    with _nothing_is_forgotten(traffic), traffic.outage() if small else nullcontext():
         for number, step in enumerate(rescale.STEPS):
             partitions = 3 if small else 3 + number % 3
             status, _ = traffic.command("cabine.sandbox.rigged_scaler", sandbox.config, traffic.ispb, partitions, step)

@@ -12,7 +12,7 @@ from cabine.sandbox.system import Options, Sandbox
 FIGURES = dict.fromkeys(
     ("orders", "incoming", "settled", "rejected", "lost", "duplicated", "balance_difference_cents", "longest_pause_s"),
     0,
-)
+) | {"needlessly_rejected": 0}
 
 
 @pytest.fixture

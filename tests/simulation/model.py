@@ -136,6 +136,8 @@ class Model:
         self._published_balance_cents = 0
         self._alerts = set()
         self._alerts_owed = set()
+        # By kind: how many subjects the alerts of a flood have counted, beside those that they name.
+        self._counted_unnamed = Counter()
 
     def read(self, kind, record):
         self._line += 1
@@ -148,7 +150,9 @@ class Model:
         if self._published_balance_cents != expected_cents:
             self._fault(f"the position ends at {self._published_balance_cents}, and not at {expected_cents}")
         for kind, subject in sorted(self._alerts_owed - self._alerts):
-            self._fault(f"{subject} waited with no `{kind}` alert")
+            self._counted_unnamed[kind] -= 1
+            if self._counted_unnamed[kind] < 0:
+                self._fault(f"{subject} waited with no `{kind}` alert")
         return self.problems
 
     def _fault(self, text):
@@ -180,6 +184,7 @@ class Model:
 
     def _on_alerts(self, alert):
         self._alerts.add((alert["kind"], alert["subject"]))
+        self._counted_unnamed[alert["kind"]] += alert["count"] - 1
         if alert["kind"] == "lane_stopped":
             if "passed the cap" in alert["text"]:
                 self._check_cap_was_reached()

@@ -273,11 +273,12 @@ def test_a_body_that_is_cut_short_or_expands_too_far_is_refused():
 
 
 def test_the_bucket_keeps_a_reserve():
-    bucket = Bucket(100, 10, 0)
-    bucket.take(50)
-    assert bucket.wait_s(10, 0.5, 0) == 1
-    assert bucket.wait_s(50, 0, 0) == 0
-    assert bucket.wait_s(10, 0.5, 1) == 0
+    bucket = Bucket(100, 10)
+    bucket.tokens -= 50
+    assert bucket.wait_s(10, reserve=0.5) == 1
+    assert bucket.wait_s(50, reserve=0) == 0
+    bucket.refill(now=1000)
+    assert bucket.wait_s(10, reserve=0.5) == 0
     assert cost("pacs.008", 10) == 10
     assert cost("pacs.002", 10) == 2
     assert cost("pacs.004", 10) == 1

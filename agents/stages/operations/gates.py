@@ -19,7 +19,7 @@ def visit(task: Task, key: str, gate: Gate, step: OperationStep) -> None:
     """Sends an order to a gate, which answers with `Screened`."""
     order = screening.describe(step.operation, step.payment)
     if gate == "antifraud":
-        order.deadline_at = screening.due_at(step.operation)
+        order.deadline_at = screening.due_at(step.operation, task.timing)
     if gate == "limits" and order.context.batch_id:
         _answer_roll_call(task, key, step, order)
     else:

@@ -87,7 +87,9 @@ class Pacer:
         """How many orders like this one, at the most, could leave this partition by their deadline."""
         now = self._task.now
         queue = self._queue(is_urgent=screening.is_urgent(transfer, deadline_at, now))
-        return self._spare(now, by=deadline_at) - queue.ahead_of(payer_id)
+        # The other half is for a turn that a busy worker gives late.
+        by = deadline_at + self._task.timing.late_turn_ms // 2
+        return self._spare(now, by) - queue.ahead_of(payer_id)
 
     def turns(self) -> int:
         """How many of the waiting orders may leave now."""

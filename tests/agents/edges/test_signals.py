@@ -106,7 +106,7 @@ def test_an_hsm_that_hangs_makes_its_link_unfit_until_it_answers(monkeypatch):
         return passes
 
     assert asyncio.run(run()) == [True, False, True]
-    assert raised == [("signing_failing", "sign: no answer in 0.5 s")]
+    assert raised == [("signing_failing", "sign: no answer in 0.5 s.")]
 
 
 @pytest.mark.parametrize("is_busy", [False, True])

@@ -211,12 +211,13 @@ def test_the_statement_and_the_balance_are_compared_with_ours(bank, cabine):
     assert bank.core.get(f"/orders/{unheard['order_id']}", params={"wait": 20}).json()["status"] == "settled"
 
 
-def test_alerts_of_one_kind_are_delivered_as_one_message(bank):
+def test_a_flood_of_one_cause_is_delivered_as_one_message(bank):
     for _ in range(8):
         bank.traffic.client.producer.produce(bank.traffic.client.topic, b"garbage")
     bank.traffic.client.flush()
-    assert wait_for(lambda: any("parked (8)" in each["title"] for each in bank.notices), 15)
+    assert wait_for(lambda: any("parked (1)" in each["title"] for each in bank.notices), 15)
     assert len(bank.rows("parked", lambda rows: len(rows) == 8)) == 8
+    assert sum("parked" in each["title"] for each in bank.notices) == 1
 
 
 def test_a_formula_stays_text_in_csv(bank):

@@ -103,7 +103,9 @@ def test_every_page_opens_full(sign_in, bank):
 
 def act(page, listing, action, **fields):
     page.get_by_role("link", name=listing, exact=True).click()
-    page.get_by_role("link", name=action, exact=True).first.click()
+    # The parked records' page also offers its rows' actions for many at once.
+    scope = page.get_by_role("table") if listing == "Parked records" else page
+    scope.get_by_role("link", name=action, exact=True).first.click()
     for label, value in fields.items():
         page.get_by_label(label).fill(value)
     page.get_by_role("button", name=action).click()

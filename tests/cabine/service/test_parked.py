@@ -76,9 +76,9 @@ def test_a_redrive_of_many_says_how_each_ended(bank):
 def test_a_selection_that_makes_no_sense_is_refused_in_words(bank):
     operator = bank.operator()
     for arguments, status, words in (
-        ({}, 422, "either `parked_id`"),
-        ({"parked_id": "0" * 20, "cause": "error"}, 422, "either `parked_id`"),
-        ({"since": "05/01/2027"}, 422, "such as 2027-01-05 14:30"),
+        ({}, 409, "either `parked_id`"),
+        ({"parked_id": "0" * 20, "cause": "error"}, 409, "either `parked_id`"),
+        ({"since": "05/01/2027"}, 409, "such as 2027-01-05 14:30"),
         ({"until": "2020-01-01 10:00"}, 404, "No parked record"),
     ):
         response = act(operator, "redrive", **arguments)

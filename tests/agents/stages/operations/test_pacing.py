@@ -13,9 +13,9 @@ from cabine.pix.time import MINUTE, SECOND
 from cabine.pix.transfers import Context
 from cabine.pix.turns import FairQueue
 from cabine.spi.bucket import Rate, Rates
-from tests.harness import MemoryLane
+from tests.harness import START, MemoryLane
 
-# Payments may take 40 at once, and then 10 a second: 340 in a PAGPRI's 30 seconds.
+# Payments may take 40 at once, and then 10 a second: 348 in a PAGPRI's 30 seconds and a late turn.
 BUCKET = [Rate(Hours(), capacity=50, refill_per_second=10)]
 
 
@@ -51,12 +51,14 @@ def waiting_rows(lane):
 def test_what_cannot_leave_in_time_is_rejected_at_once_and_the_rest_uses_the_whole_budget(whose):
     lane = paced()
     burst(lane, "burst", 600, whose=whose)
-    assert causes(lane) == {"overloaded": 260}
+    assert causes(lane) == {"overloaded": 252}
     assert {(each["rejected_by"], each["code"]) for each in lane.read("rejected")} == {("cabine", "AB11")}
-    lane.advance(31 * SECOND)
-    assert 338 <= len(left(lane)) <= 340
+    lane.advance(32 * SECOND)
+    assert len(left(lane)) == 348
     assert causes(lane) == {"overloaded": 600 - len(left(lane))}
-    assert all(message.send_by - message.created_at >= 2 * SECOND for message in lane.sent("pacs.008"))
+    assert all(
+        message.created_at + 2 * SECOND <= message.send_by < START + 34 * SECOND for message in lane.sent("pacs.008")
+    )
     assert lane.alerts() == ["overloaded"]
     assert not waiting_rows(lane)
 
@@ -79,8 +81,8 @@ def test_two_payrolls_share_the_budget_whichever_came_first():
     lane = paced()
     burst(lane, "first", 400)
     burst(lane, "second", 400, whose=1)
-    lane.advance(31 * SECOND)
-    assert abs(len(left(lane, "first")) - 40 - len(left(lane, "second"))) <= 10
+    lane.advance(32 * SECOND)
+    assert abs(len(left(lane, "first")) - 40 - len(left(lane, "second"))) < 20
     assert len(left(lane)) + causes(lane)["overloaded"] == 800
 
 
@@ -97,13 +99,14 @@ def test_the_nearer_deadline_goes_first_and_a_far_one_draws_near():
 
 def test_answers_never_wait_and_payments_make_room_for_them():
     lane = paced()
-    burst(lane, "burst", 340)
+    burst(lane, "burst", 348)
     for _ in range(100):
         lane.receive(lane.incoming())
         lane.advance(250)
     assert len(lane.answers()) == 100
-    lane.advance(6 * SECOND)
-    assert 318 <= len(left(lane)) <= 320
+    lane.advance(7 * SECOND)
+    # Each answer has taken a fifth of a token, of the 355 that there are up to the last late turn.
+    assert 333 <= len(left(lane)) <= 335
 
 
 def test_waiting_orders_outlive_their_worker():
@@ -185,9 +188,9 @@ def test_a_batch_leaves_whole_or_not_at_all(ahead, size, sent):
 def test_an_order_that_gets_no_turn_gives_back_its_limit():
     lane = paced(controls=Controls(rules=[Rule(name="daily", daily_cents=10_000, approvals=1)]))
     burst(lane, "burst", 400, amount_cents=10)
-    lane.advance(31 * SECOND)
+    lane.advance(32 * SECOND)
     remaining = lane.command(RemainingLimits(payer_branch="1", **payer(0)))["remaining_cents"]
-    assert causes(lane)["overloaded"] >= 60
+    assert causes(lane)["overloaded"] == 52
     assert remaining["rule daily"] == 10_000 - 10 * len(left(lane))
 
 
@@ -201,8 +204,8 @@ def test_an_order_that_will_be_held_is_not_refused_for_the_budget_of_today():
 def test_a_late_order_is_overloaded_only_if_the_budget_was_taken_in_its_time():
     lane = paced()
     burst(lane, "burst", 400)
-    lane.advance(31 * SECOND)
-    lane.order("behind the burst", issued_at=lane.now - 31 * SECOND)
+    lane.advance(32 * SECOND)
+    lane.order("behind the burst", issued_at=lane.now - 32 * SECOND)
     lane.order("old", issued_at=lane.now - 10 * MINUTE)
     assert [each["cause"] for each in lane.read("rejected")[-2:]] == ["overloaded", "stale"]
 
