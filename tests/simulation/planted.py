@@ -20,6 +20,8 @@ class Bug(NamedTuple):
     name: Any
     replacement: Any
     symptom: str
+    # A seed that showed it, which is tried first to save time. Any other will do.
+    likely_seed: int = 0
 
     def plant(self, monkeypatch):
         patch = monkeypatch.setitem if isinstance(self.owner, dict) else monkeypatch.setattr
@@ -71,7 +73,7 @@ def _nothing(*arguments, **named):
 
 BUGS = {
     "a paused link is forgotten": Bug(
-        inquiry, "conclusive_from", _forgets_paused_links, "has state rejected, but at the SPI settled"
+        inquiry, "conclusive_from", _forgets_paused_links, "has state rejected, but at the SPI settled", 46
     ),
     "a copy's RJCT is believed": Bug(codes, "needs_confirming", _nothing, "has state rejected, but at the SPI settled"),
     "pending returns are not counted": Bug(returns, "reserve", _nothing, "more than it paid"),
@@ -79,24 +81,24 @@ BUGS = {
     "a limit is not given back": Bug(limits.Account, "add", _only_adds, "stay charged"),
     "no rule holds an order": Bug(alcada, "breach", _nothing, "without approval"),
     "a batch that waited into the night is not judged again": Bug(
-        holds, "_judge", _trusts_orders_that_are("ready"), "the night limit is overspent"
+        holds, "_judge", _trusts_orders_that_are("ready"), "the night limit is overspent", 26
     ),
     "a scheduled order is not judged again": Bug(
         holds, "_judge", _trusts_orders_that_are("scheduled"), "the daily limit is overspent .* after it was scheduled"
     ),
-    "half a batch is paid": Bug(_TREASURY.handlers, BatchScreening, _draws_one_by_one, "half a batch was paid"),
+    "half a batch is paid": Bug(_TREASURY.handlers, BatchScreening, _draws_one_by_one, "half a batch was paid", 39),
     "a stale resume is confirmed": Bug(
-        _TREASURY.actions["resume"], "version", _nothing, "a stale resume was confirmed"
+        _TREASURY.actions["resume"], "version", _nothing, "a stale resume was confirmed", 146
     ),
     "stale controls are confirmed": Bug(
         _TREASURY.actions["set-controls"], "version", _nothing, "a stale set-controls was confirmed"
     ),
     "a proposal lifts a newer suspension": Bug(
-        proposals, "check_version", _nothing, "a stale adjust-participant was confirmed"
+        proposals, "check_version", _nothing, "a stale adjust-participant was confirmed", 24
     ),
     "a cap's new window forgets": Bug(brake.Outflow, "used", _knows_only_its_own_window, "more than the cap has left"),
-    "a cap is not given back": Bug(brake.Outflow, "give_back", _nothing, "a cap that was not reached"),
+    "a cap is not given back": Bug(brake.Outflow, "give_back", _nothing, "a cap that was not reached", 154),
     "a position is not given back": Bug(_TREASURY.handlers, GiveBack, _nothing, "the position ends at"),
-    "the last approval ignores a stop": Bug(holds, "approve", _approves_while_stopped, "last approval while"),
+    "the last approval ignores a stop": Bug(holds, "approve", _approves_while_stopped, "last approval while", 300),
     "a held order has no timer": Bug(holds, "on_time", _never_expires, "stays on the hold list"),
 }

@@ -103,4 +103,5 @@ def test_the_model_imports_only_the_standard_library():
 @pytest.mark.parametrize("bug", BUGS.values(), ids=BUGS)
 def test_it_catches_a_planted_bug(monkeypatch, bug):
     bug.plant(monkeypatch)
-    assert any(re.search(bug.symptom, problem) for seed in range(2000) for problem in History(seed).run())
+    seeds = [bug.likely_seed, *range(2000)]
+    assert any(re.search(bug.symptom, problem) for seed in seeds for problem in History(seed).run())
