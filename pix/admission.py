@@ -9,7 +9,7 @@ from cabine.pix.lifecycle import Status, Trigger
 from cabine.pix.operation import MAX_IDS
 from cabine.pix.policy import Validator
 from cabine.pix.step import OperationStep
-from cabine.pix.time import Instant
+from cabine.pix.time import SECOND, Instant
 from cabine.pix.transfers import Payment, Return, key_of
 
 _OUT_OF_TIME = Rejection(
@@ -18,6 +18,10 @@ _OUT_OF_TIME = Rejection(
 _NOT_OURS = Rejection(
     by="cabine", cause="unknown_participant", code="AC03", detail="this lane does not settle for receiver_ispb"
 )
+
+
+# Past the SPI's limit by more than any clock may be wrong, a credit only waits for the SPI's own rejection.
+_SURELY_LATE_MS = 15 * SECOND
 
 
 def order(step: OperationStep, fact: Ordered) -> None:
@@ -71,6 +75,9 @@ def check(step: OperationStep, message_id: str | None = None, resource_id: str |
     validator = _validator_for(step)
     if validator is None:
         answer(step, rejection=None)
+    elif step.now > _times_out_at(step) + _SURELY_LATE_MS:
+        # After an outage, asking about thousands of these would use up the time of those that can still settle.
+        operation.deadline_at = step.now + step.policy.timing.evidence_wait_ms
     else:
         step.checks_credit = validator.name
         operation.deadline_at = _answer_by(step)
@@ -81,6 +88,12 @@ def _answer_by(step: OperationStep) -> Instant:
 
     The core's own deadline is kept by the edge that asks it, and counts from then.
     """
+    posting_ms = step.policy.timing.posting_ms
+    return max(_times_out_at(step) - posting_ms, step.now + posting_ms)
+
+
+def _times_out_at(step: OperationStep) -> Instant:
+    """When the SPI rejects a credit that it has had no answer to."""
     operation = step.operation
     transfer = operation.transfer
     timing = step.policy.timing
@@ -89,7 +102,7 @@ def _answer_by(step: OperationStep) -> Instant:
         # The SPI counts from AccptncDtTm, and passes nothing on after 34 of its 40 seconds.
         earliest = counts_from - timing.spi_limit_ms * 34 // 40
         counts_from = min(counts_from, max(earliest, transfer.accepted_at))
-    return max(counts_from + timing.limit_ms(transfer.priority) - timing.posting_ms, step.now + timing.posting_ms)
+    return counts_from + timing.limit_ms(transfer.priority)
 
 
 def _validator_for(step: OperationStep) -> Validator | None:

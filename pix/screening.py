@@ -157,23 +157,29 @@ def due_at(operation: Operation, timing: Timing) -> Instant:
 
 
 def on_time(step: OperationStep) -> None:
-    """Rejects an order that is past its deadline. Shortly before that, it waits no more for antifraud, or is urgent."""
+    """Rejects an order that is past its deadline, or gives up on an antifraud service that has not answered."""
     operation = step.operation
     if operation.status is not Status.SCREENING or step.now < due_at(operation, step.policy.timing):
         return
-    if operation.gate == "budget" and step.now >= operation.deadline_at:
-        if operation.in_batch:
-            on_turn(step)
-        else:
-            _overloaded(step)
+    if operation.gate == "budget":
+        _on_time_at_budget(step)
     elif step.now >= operation.deadline_at:
         _too_late(step)
-    elif operation.gate == "budget" and _has_met_a_stop(step):
-        step.move(Trigger.REFUSED_HERE, rejection=brake.STOPPED)
-    elif operation.gate == "budget":
-        _go_to_budget(step)
     else:
         on_verdict(step, Screened(gate="antifraud", rejection=NO_VERDICT))
+
+
+def _on_time_at_budget(step: OperationStep) -> None:
+    """An order that still waits for its turn has become urgent, or has reached its deadline."""
+    operation = step.operation
+    if _has_met_a_stop(step):
+        step.move(Trigger.REFUSED_HERE, rejection=brake.STOPPED)
+    elif step.now < operation.deadline_at:
+        _go_to_budget(step)
+    elif operation.in_batch:
+        on_turn(step)
+    else:
+        _overloaded(step)
 
 
 def send_by(transfer: Transfer, since: Instant, timing: Timing) -> Instant:

@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from itertools import count
+from math import inf
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -53,7 +54,8 @@ class HttpCaller:
         self._deadline_s = deadline_ms / SECOND
         self._connections = asyncio.Semaphore(connections)
         self._connecting = asyncio.Semaphore(_CONNECTING_AT_ONCE)
-        self._is_unreachable = False
+        # When a request last got its connection, or this process was last found to have stalled.
+        self._connected_at_s = -inf
 
     async def call(
         self,
@@ -76,9 +78,14 @@ class HttpCaller:
 
     async def _ask(self, body: bytes, answer_type: type[T], on_failure: Callable[[str], Awaitable[bool]]) -> T | None:
         ends_at_s = None
+        queued_at_s = time.monotonic()
         for failures in count():
             async with self._turn_to_connect() as on_connected:
                 started_s = time.monotonic()
+                # Behind others, none of which has got a connection in a whole deadline, it has had its time.
+                if ends_at_s is None and started_s - max(queued_at_s, self._connected_at_s) >= self._deadline_s:
+                    await on_failure("no connection could be made")
+                    return None
                 ends_at_s = ends_at_s or started_s + self._deadline_s
                 why = None
                 try:
@@ -94,6 +101,7 @@ class HttpCaller:
                 return answer
             if now_s > max(ends_at_s, started_s) + _STALL_S:
                 ends_at_s = None
+                self._connected_at_s = now_s
             elif await on_failure(why) and now_s + backoff_s(0) < ends_at_s:
                 # Never so long that the rest of the service's time goes unused.
                 await asyncio.sleep(min(backoff_s(failures), max(backoff_s(0), (ends_at_s - now_s) / 2)))
@@ -103,22 +111,16 @@ class HttpCaller:
 
     @asynccontextmanager
     async def _turn_to_connect(self) -> AsyncIterator[Callable[[], None]]:
-        """Waits for a turn, and gives what ends it. While connecting fails nobody waits, so each has its own time."""
+        """Waits for a turn, and gives the function that ends it once the request has its connection."""
         await self._connecting.acquire()
-        is_connected = False
         with ExitStack() as turn:
             turn.callback(self._connecting.release)
-            if self._is_unreachable:
-                turn.close()
 
             def on_connected() -> None:
-                nonlocal is_connected
-                is_connected = True
-                self._is_unreachable = False
+                self._connected_at_s = time.monotonic()
                 turn.close()
 
             yield on_connected
-            self._is_unreachable = self._is_unreachable or not is_connected
 
     async def _post(self, body: bytes, on_connected: Callable[[], None]) -> bytes:
         async with self._session.post(

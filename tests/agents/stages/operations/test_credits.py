@@ -165,3 +165,15 @@ def test_the_receivers_time_starts_when_the_spi_made_the_message(lane):
     lane.settle()
     [event] = lane.read("events")
     assert (event["available_at"], event["received_at"]) == (made_at, made_at + 3 * SECOND)
+
+
+@pytest.mark.parametrize(("late_s", "checks"), [(50, 1), (60, 0)])
+def test_the_core_is_not_asked_about_a_credit_that_the_spi_has_surely_given_up(lane, late_s, checks):
+    payment = lane.incoming()
+    data = MemoryLane(start=lane.now).receive(payment)
+    lane.advance(late_s * SECOND)
+    lane.deliver(data)
+    lane.settle()
+    lane.status(payment.end_to_end_id, "RJCT", "AB03")
+    assert len(lane.opened(topics.credit_checks)) == checks
+    assert (lane.outcomes(), lane.answers(), lane.alerts()) == ([("rejected", "AB03")], [], [])
