@@ -77,7 +77,7 @@ def check(step: OperationStep, message_id: str | None = None, resource_id: str |
         answer(step, rejection=None)
     elif step.now > _times_out_at(step) + _SURELY_LATE_MS:
         # After an outage, asking about thousands of these would use up the time of those that can still settle.
-        operation.deadline_at = step.now + step.policy.timing.evidence_wait_ms
+        operation.deadline_at = step.now + step.policy.timing.spi_limit_ms
     else:
         step.checks_credit = validator.name
         operation.deadline_at = _answer_by(step)

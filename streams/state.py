@@ -8,7 +8,7 @@ is gone does nothing.
 
 import struct
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import msgpack
 
@@ -72,6 +72,8 @@ class State:
         # The next offset to read, for each input. Kept with the rows, so that no reset of the group replays history.
         stored = disk.get(POSITIONS)
         self.positions: dict[str, int] = msgpack.decode(stored) if stored else {}
+        # What handlers keep, by its type, for as long as this worker has the partition. None of it is stored.
+        self.memory: dict[type, Any] = {}
         # What the open transaction has written, and what the record at hand has, until `keep` or `undo`.
         self.written: Rows = {}
         self._savepoint: Rows = {}

@@ -9,7 +9,6 @@ orders near their deadline before the others, and each of those by its round (pi
 """
 
 from typing import TYPE_CHECKING, NamedTuple
-from weakref import WeakKeyDictionary
 
 from cabine.agents.base.task import Task
 from cabine.pix import screening
@@ -21,7 +20,7 @@ from cabine.pix.turns import FairQueue
 from cabine.spi import bucket
 from cabine.spi.bucket import Schedule
 from cabine.streams.processor import Pace
-from cabine.streams.state import NEVER, State
+from cabine.streams.state import NEVER
 from cabine.tables.timers import Place, first_rank
 
 if TYPE_CHECKING:
@@ -149,18 +148,15 @@ class _Pacers(NamedTuple):
     secondary: Pacer
 
 
-# A partition's state is made anew whenever a worker takes it, and its pacers go with the old one.
-_pacers: WeakKeyDictionary[State, _Pacers] = WeakKeyDictionary()
-
-
 def pacer(task: Task, *, is_scheduled: bool) -> Pacer:
     """That of the partition at hand, for the secondary channel or the primary."""
-    found = _pacers.get(task.processor.state)
+    memory = task.processor.state.memory
+    found: _Pacers | None = memory.get(_Pacers)
     if found is None:
         rates = task.setup.rates
         share = 1 / task.processor.lane.partitions
         own = Schedule(rates.own, share)
-        found = _pacers[task.processor.state] = _Pacers(
+        found = memory[_Pacers] = _Pacers(
             primary=Pacer(task, task.tables.turns, Schedule(rates.primary, share), own),
             secondary=Pacer(task, task.tables.scheduled_turns, Schedule(rates.secondary, share), own),
         )

@@ -1,5 +1,7 @@
 """More orders than ICOM's budget lets out at once."""
 
+import gc
+import weakref
 from collections import Counter
 from random import Random
 
@@ -119,6 +121,15 @@ def test_waiting_orders_outlive_their_worker():
     assert len(left(lane)) - before <= 10
     lane.advance(20 * SECOND)
     assert (len(left(lane)), causes(lane), waiting_rows(lane)) == (200, {}, [])
+
+
+def test_a_pacer_goes_with_its_partition():
+    lane = paced()
+    burst(lane, "burst", 50)
+    state = weakref.ref(lane.processor.state)
+    del lane
+    gc.collect()
+    assert state() is None
 
 
 def test_a_stop_rejects_what_waits_for_the_budget():
