@@ -23,7 +23,7 @@ commands = Stage(t.commands, emits=[t.operations])
 instructions = Stage(t.instructions, emits=[t.general], is_background=True)
 str_replies = Stage(t.str_replies, emits=[t.general], is_background=True)
 
-intake = Stage(t.intake, keyed_by="client and order id", tables=[T.orders], emits=[t.operations])
+intake = Stage(t.intake, keyed_by="client and order id", tables=[T.orders, T.restored], emits=[t.operations])
 operations = Stage(
     t.operations,
     keyed_by="the payment's EndToEndId",
@@ -66,7 +66,11 @@ general = Stage(
         *(T.instructions, T.exchanges, T.requests, T.schedules, T.downloads),
         *(T.liquidity, T.members, T.ages, T.age_count, T.commands, T.missing_certificates, T.untrusted),
     ],
-    emits=[t.notices, t.positions, t.str_requests, t.downloads, *t.ALL_OUTBOXES, t.inbox, t.operations, t.treasury],
+    emits=[
+        *(t.notices, t.positions, t.str_requests, t.downloads),
+        *t.ALL_OUTBOXES,
+        *(t.inbox, t.operations, t.treasury, t.limits, t.intake),
+    ],
     is_background=True,
 )
 

@@ -23,7 +23,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 
 from benchmarks.measure import audited, burst, cpu_used, own_cpu_s, running, warm
 from cabine.agents.contracts import topics
-from cabine.config import lanes
+from cabine.config import stages
 from cabine.processes import edges
 from cabine.sandbox import load
 from cabine.sandbox.traffic import Json, Traffic
@@ -123,10 +123,10 @@ def _rsa(traffic: Traffic, messages: dict[str, list[bytes]]) -> float:
 
 def _http(traffic: Traffic, messages: dict[str, list[bytes]]) -> float:
     """Posts the same messages again, and reads the answers that the simulator repeats."""
-    lane_settings = traffic.sandbox.settings.lanes[traffic.ispb]
+    given = traffic.sandbox.settings.lanes[traffic.ispb].icom
 
     async def exchange() -> None:
-        async with edges.icom_client(traffic.ispb, lane_settings, lane_settings.icom.url) as icom:
+        async with edges.icom_client(traffic.ispb, given, given.url, edges.icom_tls(given)) as icom:
             for batch in _batches(messages["outgoing"], MAX_PARTS):
                 await icom.post(batch)
             url = icom.start_url
@@ -161,7 +161,7 @@ def run() -> Json:
         messages = {
             way: [each["xml"] for each in archive if each["direction"] == way] for way in ("outgoing", "incoming")
         }
-        catalog = lanes.stage_setup(sandbox.settings, traffic.ispb).catalog
+        catalog = stages.setup_of(sandbox.settings, traffic.ispb).catalog
         parts_s = {
             "kafka": _kafka(traffic, records),
             "rocksdb": _rocksdb(records),

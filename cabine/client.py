@@ -29,14 +29,15 @@ def chosen_client(lane_settings: LaneSettings, client_id: str | None) -> str:
 
 
 class OrderSigner:
-    """Signs as one client, with its last key, which during a rotation is the new one."""
+    """Signs as one client, with its active key."""
 
     def __init__(self, settings: Settings, ispb: str, client_id: str | None) -> None:
         lane_settings = settings.lanes[ispb]
         self._ispb = ispb
         self._client_id = chosen_client(lane_settings, client_id)
-        self._key_id, secret = list(lane_settings.clients[self._client_id].keys.items())[-1]
-        self._key = secret.read_key()
+        client = lane_settings.clients[self._client_id]
+        self._key_id = client.active or list(client.keys)[-1]
+        self._key = client.keys[self._key_id].read_key()
         is_gateway = self._client_id == lane_settings.conta_pi.str_gateway
         own_topic = topics.str_replies if is_gateway else topics.orders
         self.topic = f"{lanes.prefix(ispb)}.{own_topic.name}"

@@ -16,6 +16,7 @@ from cabine.pix.lifecycle import CLASSES, TRANSITIONS, Status, StatusClass
 from cabine.schemas import contract, orders
 from cabine.streams.topic import Kind, Topic
 from docs.samples import samples
+from helm import schema as chart_schema
 
 DOCS = Path(__file__).parent
 # What stands between `<!-- generated: NAME -->` and `<!-- end -->` is replaced by the part of that name.
@@ -84,7 +85,7 @@ def parts() -> dict[str, str]:
 
 def current() -> dict[Path, str]:
     """Each file that has a generated part, as it should be."""
-    named, files = parts(), {DOCS / "asyncapi.json": asyncapi()}
+    named, files = parts(), {DOCS / "asyncapi.json": asyncapi(), chart_schema.PATH: chart_schema.text()}
     for page in DOCS.glob("*.md"):
         text, count = MARKED.subn(lambda match: f"{match[1]}{named[match[2]]}\n", page.read_text())
         if count:

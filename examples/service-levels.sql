@@ -23,7 +23,7 @@ FROM (
 ) UNPIVOT (ms FOR level IN (payer_side, receiver_side, spi, whole))
 GROUP BY ALL ORDER BY ALL;
 
--- The second ties the events to the totals of `settled`. Both differences are zero.
+-- The second ties the events to the totals, and so shows that no file is missing. Both differences are zero.
 SELECT accounting_date, direction, kind,
        coalesce(ours.operations, 0) - coalesce(totals.operations, 0) AS operations_difference,
        coalesce(ours.amount_cents, 0) - coalesce(totals.amount_cents, 0) AS cents_difference

@@ -29,6 +29,9 @@ class LaneState(Stored, tag=True):
     # These count changes, so that a proposal is confirmed only against the state that it was made for.
     brake_version: int = 0
     controls_version: int = 0
+    # After the loss of a site: the mirror that it was restored from, and whose positions operators have yet to confirm.
+    restored_from: str | None = None
+    unconfirmed: list[str] = []
 
 
 def closure(brake: Brake | None, stopped: bool, now: Instant) -> Rejection | None:

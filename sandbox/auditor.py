@@ -16,6 +16,7 @@ from typing import Any, cast
 
 import fastavro
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from cabine.sandbox.needless import Conditions, needless
 
@@ -55,11 +56,19 @@ class Audit:
             self.fault(f"{what} has {len(found)} outcomes")
 
 
-def read_topic(client: Json, ispb: str, name: str) -> Iterator[Json]:
-    """Every committed record of a public topic. `client` holds librdkafka's settings for reaching the cluster."""
+def _schemas(name: str) -> dict[str, Any]:
+    """Each published version of a topic's schema, by its fingerprint, the latest last."""
     package = find_spec("cabine.schemas")
     assert package is not None and package.origin is not None
-    schema = fastavro.parse_schema(json.loads(Path(package.origin).with_name(f"{name}.avsc").read_bytes()))
+    files = sorted(Path(package.origin).with_name("released").glob(f"{name}.*.avsc"))
+    found = [json.loads(file.read_bytes()) for file in files]
+    return {fingerprint(to_parsing_canonical_form(each), "CRC-64-AVRO"): fastavro.parse_schema(each) for each in found}
+
+
+def read_topic(client: Json, ispb: str, name: str) -> Iterator[Json]:
+    """Every committed record of a public topic. `client` holds librdkafka's settings for reaching the cluster."""
+    schemas = _schemas(name)
+    *_, latest = schemas.values()
     settings = {
         "group.id": f"pix.{ispb}.reader",
         "isolation.level": "read_committed",
@@ -76,23 +85,13 @@ def read_topic(client: Json, ispb: str, name: str) -> Iterator[Json]:
             if message is None:
                 raise TimeoutError(f"could not read {topic} to its end")
             if (error := message.error()) is None:
-                body = io.BytesIO((message.value() or b"")[_HEADER_BYTES:])
-                yield cast(Json, fastavro.schemaless_reader(body, schema, None))
+                body = io.BytesIO(message.value() or b"")
+                schema = schemas[body.read(_HEADER_BYTES)[2:].hex()]
+                yield cast(Json, fastavro.schemaless_reader(body, schema, None if schema is latest else latest))
             elif error.code() == KafkaError._PARTITION_EOF:
                 unfinished.discard(message.partition() or 0)
             elif error.fatal():
                 raise KafkaException(error)
-
-
-def audit_lane(client: Json, ispb: str, orders: Mapping[str, int], ledger: Json, conditions: Conditions) -> Audit:
-    return audit(
-        orders,
-        ledger,
-        settled=read_topic(client, ispb, "settled"),
-        rejected=read_topic(client, ispb, "rejected"),
-        events=read_topic(client, ispb, "events"),
-        conditions=conditions,
-    )
 
 
 def audit(

@@ -66,7 +66,7 @@ def lane_settings(ispb: str, plan: counterparties.Plan, antifraud: dict[str, Any
     return {
         "antifraud": None if antifraud is None else endpoint("antifraud") | antifraud,
         "catalog": plan.catalog,
-        "seal": {"active": "1", "keys": {"1": {"file": f"{ispb}-seal.key"}}},
+        "seal": {"active": "1", "keys": {"1": {"file": f"{ispb}-seal.key"}}, "roles": lane_admin.role_key_files(ispb)},
         "clients": {
             GATEWAY: {"keys": {"1": {"file": f"{ispb}-{GATEWAY}.key"}}},
             CLIENT_ID: {

@@ -26,7 +26,7 @@ from cabine.sandbox.simulator.mail import Mail
 from cabine.sandbox.simulator.server import IcomServer
 from cabine.sandbox.simulator.switches import Switches
 from cabine.spi.catalog import Catalog
-from cabine.spi.signature import Signer
+from cabine.spi.signature import Signer, Trust
 from cabine.streams.clock import wall_clock
 from cabine.streams.edge import spawn_or_crash
 
@@ -173,7 +173,7 @@ async def _refuse_bad_requests(request: web.Request, handler: Any) -> Any:
 
 def signer_in(folder: Path, name: str) -> Signer:
     pair = SigningSettings(certificate=folder / f"{name}.pem", key=Secret(file=folder / f"{name}.key"))
-    return next(iter(credentials.signers([pair]).values()))
+    return next(iter(credentials.Signers([pair]).by_id.values()))
 
 
 async def _listen(
@@ -186,9 +186,13 @@ async def _listen(
     await web.TCPSite(runner, HOST, port, ssl_context=tls, backlog=1024).start()
 
 
+def _trust_in(folder: Path, ispb: str) -> Trust:
+    return credentials.SpiCertificates(sorted(folder.glob(f"{ispb}-signing*.pem"))).trust
+
+
 def _clearing(folder: Path, plan: Plan) -> Clearing:
     return Clearing(
-        trusts={ispb: credentials.trust(sorted(folder.glob(f"{ispb}-signing*.pem"))) for ispb in plan.lanes},
+        trusts={ispb: _trust_in(folder, ispb) for ispb in plan.lanes},
         settlers=plan.settlers,
         catalog=Catalog(Path(plan.catalog)) if plan.catalog else None,
         mail=Mail(signer_in(folder, "spi-signing"), plan.switches, entropy=os.urandom),

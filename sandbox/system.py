@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import tomllib
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -21,6 +22,7 @@ from cabine.config import lanes, settings
 from cabine.errors import UserError
 from cabine.sandbox import configuration, counterparties
 from cabine.sandbox.bank.gateway import Gateway
+from cabine.sandbox.servers import release
 from cabine.sandbox.servers.children import HOST, Child, free_port
 from cabine.sandbox.servers.kafka import ADMIN, Kafka
 from cabine.sandbox.servers.proxy import Fault
@@ -58,6 +60,11 @@ class Options:
     links: int = 1
     # With a number, it has a cluster of its own even where one is offered, and may harm it.
     brokers: int | None = None
+    # Whether that cluster has TLS, passwords and ACLs; and further properties of its brokers.
+    secure: bool = False
+    broker_settings: dict[str, Any] = field(default_factory=dict)
+    # Whether Cabine's topics and processes start as the last release's.
+    released: bool = False
     # Changes to each lane's settings, in the shape of the settings file.
     settings: dict[str, Any] = field(default_factory=dict)
     # Further changes for the first lane, the second, and so on.
@@ -91,6 +98,7 @@ class Sandbox:
         self.catalog = catalog_from_environment()
         self.children: list[Child] = []
         self.edges: list[Child] = []
+        self._roles: dict[Child, str] = {}
         self._gateways: list[Gateway] = []
         self._stack = ExitStack()
 
@@ -100,7 +108,9 @@ class Sandbox:
             self.config = self.folder / "cabine.toml"
             proxies = self.options.links if self.options.proxied else 0
             self.kafka = self._given_kafka or stack.enter_context(
-                Kafka(self.folder, self.options.brokers or 1, proxies=proxies)
+                Kafka(
+                    self.folder, self.options.brokers or 1, self.options.secure, self.options.broker_settings, proxies
+                )
             )
             stack.callback(self._stop_children)
             self._start()
@@ -154,6 +164,26 @@ class Sandbox:
         """Changes a lane's settings in the file. A process sees them when it next starts."""
         document = merged(tomllib.loads(self.config.read_text()), {"lanes": {ispb: changes}})
         self.config.write_text(tomli_w.dumps(document))
+        self._load_settings()
+
+    def _load_settings(self) -> None:
+        self.settings = replace(settings.load(self.config), kafka=self.kafka.settings(ADMIN))
+
+    def run_release(self, child: Child, *, released: bool) -> None:
+        """Has the process run the last release's code, or this one's, from its next start."""
+        child.environment.pop("PYTHONPATH", None)
+        if released:
+            child.environment["PYTHONPATH"] = str(self._release)
+
+    @cached_property
+    def _release(self) -> Path:
+        return release.unpack(self.folder / "release")
+
+    def renew_kafka_passwords(self) -> None:
+        """Gives the user of each of Cabine's processes a new password, which it has from its next start."""
+        self.kafka.add_users([self.kafka_user(role) for role in set(self._roles.values())])
+        for child, role in self._roles.items():
+            child.environment |= self.environment_of(role)
 
     def data_dir(self, child: Child) -> Path:
         return self.folder / child.name
@@ -183,6 +213,10 @@ class Sandbox:
         config = self._behind_proxies(ispb, number) if self.options.proxied else None
         return self._add("link", ispb, *flags, ready_line=LINK_READY, config=config)
 
+    def add_api(self) -> Child:
+        arguments = ["cabine", "api", "--config", str(self.config), "--probes", str(self.probe_port)]
+        return self._spawn("api", arguments, ready_line="the API is listening", role="api")
+
     def harm_network(self, link: Child, to: Literal["icom", "kafka"], fault: Fault) -> int:
         """Causes a fault on a link's way to ICOM or to Kafka. Returns how many connections it met."""
         return int(self.control(f"/network/{to}-{self.links.index(link)}", {"fault": fault})["connections"])
@@ -211,6 +245,9 @@ class Sandbox:
         child = Child(name, [sys.executable, "-P", "-m", *arguments], self.folder, ready_line)
         child.environment = self.environment_of(role) if role else {}
         child.most_open_files = self.options.most_open_files if role else None
+        if role:
+            self._roles[child] = role
+            self.run_release(child, released=self.options.released)
         self.children.append(child)
         child.start()
         return child
@@ -232,7 +269,10 @@ class Sandbox:
             self.probe_port = free_port()
         self.authority = configuration.issue_credentials(self.folder, plan)
         self.config.write_text(tomli_w.dumps(self._settings_document(plan)))
-        self.settings = replace(settings.load(self.config), kafka=self.kafka.settings(ADMIN))
+        self._load_settings()
+        for ispb, lane_settings in self.settings.lanes.items():
+            for role, secret in lane_settings.seal.roles.items():
+                lanes.write_role_keys(self.settings, ispb, role, Path(str(secret)))
 
         arguments = ["cabine.sandbox.counterparties", str(self.folder)]
         self.counterparties = self._spawn("counterparties", arguments, ready_line=counterparties.READY)
@@ -287,13 +327,18 @@ class Sandbox:
     def start_cabine(self, timeout_s: float = 60) -> None:
         """Creates each lane, starts its processes, and waits for its echo from the simulator."""
         options = self.options
-        for ispb in options.lanes:
-            lanes.create(self.settings, ispb)
+        if options.released:
+            command = [sys.executable, "-P", "-m", "cabine", "topics", "--config", str(self.config)]
+            subprocess.run(
+                command, env=os.environ | {"PYTHONPATH": str(self._release)}, check=True, capture_output=True
+            )
+        else:
+            for ispb in options.lanes:
+                lanes.create(self.settings, ispb)
         self.workers = [self.add_worker(ispb) for ispb in options.lanes for _ in range(options.workers)]
         self.links = [self.add_link(ispb, number) for ispb in options.lanes for number in range(options.links)]
         if options.api:
-            arguments = ["cabine", "api", "--config", str(self.config), "--probes", str(self.probe_port)]
-            self.api = self._spawn("api", arguments, ready_line="the API is listening", role="api")
+            self.api = self.add_api()
         for child in self.children:
             child.wait_until_ready(timeout_s)
         for ispb in options.lanes:

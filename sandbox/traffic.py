@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
-from itertools import count
+from itertools import chain, count
 from math import inf
 from random import Random
 from typing import Any, Self
@@ -27,6 +27,7 @@ from cabine.sandbox.needless import Conditions
 from cabine.sandbox.servers.kafka import ADMIN
 from cabine.sandbox.system import Sandbox
 from cabine.streams.clock import wall_clock
+from cabine.streams.reading import Place
 
 Json = dict[str, Any]
 
@@ -53,6 +54,10 @@ class Traffic:
         self.last_outcome_at = 0
         self.problems: list[str] = []
         self.written_off: set[str] = set()
+        # The arguments of each `cabine` command that has been run.
+        self.commands: list[list[str]] = []
+        # By topic: the records that retention has since deleted.
+        self._expired: dict[str, list[Json]] = {name: [] for name in ("settled", "rejected", "events")}
         self._outages: list[tuple[float, float]] = []
         self.outgoing: Flow | None = None
         self.arriving: Flow | None = None
@@ -64,13 +69,20 @@ class Traffic:
         self._order_ids = (f"{prefix}-{number}" for number in count(1))
         self.connect()
 
-    def connect(self) -> None:
-        """Opens the producer of orders and the reader of outcomes."""
+    def connect(self, positions: dict[Place, int] | None = None) -> None:
+        """Opens the producer of orders, and the reader of outcomes: at these positions, or else at the start."""
         self.lane = lanes.attached(self.sandbox.settings, self.ispb)
         # Like a real core, it keeps an order until Kafka has it, however long that takes.
         self.client = OrderClient(self.sandbox.settings, self.ispb, CLIENT_ID, timeout_ms=0)
         self._topics = {self.lane.name(topic): topic for topic in (topics.settled, topics.rejected)}
-        self._reader = self.lane.reader(dict.fromkeys(self.lane.places(*self._topics.values())))
+        self._reader = self.lane.reader(positions or dict.fromkeys(self.lane.places(*self._topics.values())))
+
+    def follow_settings(self) -> None:
+        """Takes up the lane's present settings, generation and format."""
+        self.client.flush()
+        positions = self._reader.positions
+        self.__exit__()
+        self.connect(positions)
 
     def __enter__(self) -> Self:
         return self
@@ -91,6 +103,11 @@ class Traffic:
         """Notes an order that must have an outcome, however it is submitted."""
         self.orders[order_id] = amount_cents
         self._due_at[order_id] = due_at
+
+    def set_aside(self, *order_ids: str) -> None:
+        """These are meant to wait, so neither `drain` nor the pauses count them. The audit still does."""
+        for order_id in order_ids:
+            self._due_at.pop(order_id, None)
 
     def pay(self, due_at: Instant | None = None, context: Context | None = None, **changes: Any) -> str:
         """Orders a made-up payment with these changes, and returns the order's id."""
@@ -187,7 +204,8 @@ class Traffic:
     def command(self, *arguments: object) -> tuple[int, str]:
         """Runs a Python module while traffic flows, and returns its exit status and output."""
         command = [sys.executable, "-P", "-m", *map(str, arguments)]
-        environment = os.environ | self.sandbox.environment_of(ADMIN)
+        environment = os.environ | self.sandbox.environment_of(ADMIN) | {"CABINE_CONFIG": str(self.sandbox.config)}
+        self.commands.append(command[4:])
         with tempfile.TemporaryFile("w+") as output:
             with subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process:
                 try:
@@ -205,7 +223,14 @@ class Traffic:
 
     def read(self, name: str) -> list[Json]:
         """Every committed record of a public topic."""
-        return list(auditor.read_topic(self.lane.cluster.client(), self.ispb, name))
+        return list(self._records(name))
+
+    def _records(self, name: str) -> Iterator[Json]:
+        return chain(self._expired.get(name, ()), auditor.read_topic(self.lane.cluster.client(), self.ispb, name))
+
+    def keep_for_the_audit(self) -> None:
+        """Copies the audit's topics, which the caller must then have retention empty."""
+        self._expired = {name: self.read(name) for name in self._expired}
 
     def ledger(self) -> Json:
         """The SPI's books for this lane."""
@@ -235,9 +260,8 @@ class Traffic:
         ledger["entries"] = [
             entry for entry in ledger["entries"] if entry["state"] != "rejected" or entry["id"] not in forgotten
         ]
-        result = asdict(
-            auditor.audit_lane(self.lane.cluster.client(), self.ispb, self.orders, ledger, self.conditions(ledger))
-        )
+        records = {name: self._records(name) for name in self._expired}
+        result = asdict(auditor.audit(self.orders, ledger, **records, conditions=self.conditions(ledger)))
         result["problems"] += self.problems
         return result | {
             "longest_pause_s": self.longest_pause_ms / 1000,

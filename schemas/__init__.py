@@ -3,7 +3,7 @@
 `released/` has every version that has been in a release. A test holds the present ones compatible with them all.
 """
 
-from cabine.schemas.codec import Contract, NotAvro, contract
+from cabine.schemas.codec import Contract, NotAvro, UnknownSchema, contract
 
 NAMES = (
     "orders",
@@ -20,4 +20,4 @@ NAMES = (
     "str-replies",
 )
 
-__all__ = ["NAMES", "Contract", "NotAvro", "contract"]
+__all__ = ["NAMES", "Contract", "NotAvro", "UnknownSchema", "contract"]

@@ -5,7 +5,8 @@ called, Confluent's (00 and the schema's id). Both are read, under any schema th
 """
 
 import json
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from importlib.resources import files
 from io import BytesIO
@@ -19,11 +20,16 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 Json = dict[str, Any]
 _REGISTRY_MARKER_BYTES = 5
 _FINGERPRINT_MARKER_BYTES = 10
+_ASK_AGAIN_AFTER_S = 10
 _NULLABLE = [["null", kind] for kind in ("string", "long", "int")]
 
 
 class NotAvro(ValueError):
     pass
+
+
+class UnknownSchema(NotAvro):
+    """The record may be a good one, but the registry has not said which schema its id stands for."""
 
 
 class _Parsed(NamedTuple):
@@ -46,7 +52,8 @@ def _parse(schema: Json) -> _Parsed:
     return _Parsed(parse_schema(_without_logical_types(schema)), parse_schema(schema))
 
 
-def _marker(schema: Json) -> bytes:
+def fingerprint_of(schema: Json) -> bytes:
+    """As the marker of single-object encoding."""
     return b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
@@ -91,6 +98,23 @@ class _Writer:
         return schema, branches, pending
 
 
+class Version:
+    """A version of a schema that this release writes."""
+
+    def __init__(self, schema: Json) -> None:
+        self.schema = schema
+        self.fingerprint = fingerprint_of(schema)
+        self.marker = self.fingerprint
+        self._write = _Writer(_without_logical_types(schema)).write
+
+    def encode(self, record: Json) -> bytes:
+        """The record's bytes. A field left out is null, an unknown key is ignored, and a union takes (name, value)."""
+        buffer = BytesIO()
+        buffer.write(self.marker)
+        self._write(buffer, record)
+        return buffer.getvalue()
+
+
 class Contract:
     """One public topic's schema: writes its present version, and reads every released one."""
 
@@ -98,30 +122,35 @@ class Contract:
         self.name = name
         folder = files("cabine.schemas")
         self.schema: Json = json.loads(folder.joinpath(f"{name}.avsc").read_bytes())
-        self.released: list[Json] = [
-            json.loads(file.read_bytes())
+        by_file = {
+            file.name: json.loads(file.read_bytes())
             for file in folder.joinpath("released").iterdir()
             if file.name.startswith(f"{name}.")
-        ]
+        }
+        self.released: list[Json] = list(by_file.values())
+        present = Version(self.schema)
+        first = Version(by_file.get(f"{name}.1.avsc", self.schema))
+        # What a lane writes while it is in format 1.
+        self.first = present if first.fingerprint == present.fingerprint else first
+        self.written = list(dict.fromkeys([self.first, present]))
+        self.encode = present.encode
         self._current = _parse(self.schema)
-        self._marker = _marker(self.schema)
         self.plain = self._current.plain
-        self._write = _Writer(_without_logical_types(self.schema)).write
-        self._writers = {_marker(schema): _parse(schema) for schema in self.released} | {self._marker: self._current}
+        self._writers = {fingerprint_of(schema): _parse(schema) for schema in self.released}
+        self._writers[present.fingerprint] = self._current
+        # Given a registry's id, its schema or None.
+        self.look_up: Callable[[int], Json | None] | None = None
+        self._next_look_up_s = 0.0
 
-    def use_registry(self, our_id: int, schemas: Mapping[int, Json]) -> None:
-        """Writes under `our_id` from now on, and also reads the ids of those `schemas` that are releases of ours."""
-        for schema_id, schema in schemas.items():
-            if parsed := self._writers.get(_marker(schema)):
-                self._writers[b"\0" + schema_id.to_bytes(4)] = parsed
-        self._marker = b"\0" + our_id.to_bytes(4)
-
-    def encode(self, record: Json) -> bytes:
-        """The record's bytes. A field left out is null, an unknown key is ignored, and a union takes (name, value)."""
-        buffer = BytesIO()
-        buffer.write(self._marker)
-        self._write(buffer, record)
-        return buffer.getvalue()
+    def use_registry(self, ids: Mapping[int, bytes]) -> None:
+        """Reads these ids, given with their fingerprints. It writes each version under the last that fits it."""
+        for schema_id, its_fingerprint in ids.items():
+            marker = b"\0" + schema_id.to_bytes(4)
+            if parsed := self._writers.get(its_fingerprint):
+                self._writers[marker] = parsed
+            for version in self.written:
+                if version.fingerprint == its_fingerprint:
+                    version.marker = marker
 
     def decode(self, data: bytes) -> Json:
         """The record, as `encode` takes it."""
@@ -133,9 +162,7 @@ class Contract:
 
     def _read(self, data: bytes, rich: bool) -> Json:
         marker = data[: _REGISTRY_MARKER_BYTES if data.startswith(b"\0") else _FINGERPRINT_MARKER_BYTES]
-        writer = self._writers.get(marker)
-        if writer is None:
-            raise NotAvro(f"it does not start with the fingerprint, or the registry's id, of {self.name}.avsc")
+        writer = self._writers.get(marker) or self._learn(marker)
         buffer = BytesIO(data)
         buffer.seek(len(marker))
         written_as = writer.rich if rich else writer.plain
@@ -148,6 +175,19 @@ class Contract:
         if buffer.tell() != len(data):
             raise NotAvro("it has bytes after the end of its record")
         return cast(Json, record)
+
+    def _learn(self, marker: bytes) -> _Parsed:
+        """Asks the registry about an id. After a useless one it asks nothing for a while, since a stage waits."""
+        if self.look_up is None or len(marker) != _REGISTRY_MARKER_BYTES or marker[0]:
+            raise NotAvro(f"it does not start with the fingerprint, or the registry's id, of {self.name}.avsc")
+        schema_id = int.from_bytes(marker)
+        if time.monotonic() >= self._next_look_up_s:
+            schema = self.look_up(schema_id)
+            if parsed := schema and self._writers.get(fingerprint_of(schema)):
+                self._writers[marker] = parsed
+                return parsed
+            self._next_look_up_s = time.monotonic() + _ASK_AGAIN_AFTER_S
+        raise UnknownSchema(f"the registry has not shown its id {schema_id} to be a version of {self.name}.avsc")
 
 
 @cache

@@ -1,14 +1,18 @@
 """The HTTP client of ICOM, the SPI's interface. It makes one request at a time and decides nothing."""
 
 import asyncio
+import socket
 import ssl
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from io import BytesIO
+from itertools import count
 from math import inf
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Protocol
 
 import httpx
 
@@ -19,6 +23,16 @@ from cabine.spi.xml import BadMessage, parse
 MAX_STREAMS = 6
 MAX_POSTS = 6
 _MAX_RETRY_AFTER_S = 60
+RESOLVE_EVERY_S = 30
+
+
+class Tls(Protocol):
+    context: ssl.SSLContext
+    # Rises when the context is given other certificates.
+    renewals: int
+
+    def explain(self, failure: str) -> str:
+        """Adds what our own certificate may have to do with it."""
 
 
 class IcomError(Exception):
@@ -49,10 +63,12 @@ class Delivery(NamedTuple):
 class _Pool:
     """Connections to ICOM, all of which can be given up at once."""
 
-    def __init__(self, make_client: Callable[[], httpx.AsyncClient]) -> None:
+    def __init__(self, make_client: Callable[[], httpx.AsyncClient], tls: Tls) -> None:
         self._make_client = make_client
+        self._tls = tls
         self._client = make_client()
         self._under_way: set[asyncio.Timeout] = set()
+        self._requests_by_client: Counter[httpx.AsyncClient] = Counter()
         # When ICOM last answered, with anything but a refusal to know us.
         self.answered_at_s = -inf
 
@@ -61,12 +77,30 @@ class _Pool:
 
     async def renew(self) -> None:
         """Fails every request under way, and has later ones use new connections."""
-        old = self._client
-        self._client = self._make_client()
         for timeout in self._under_way:
             if not timeout.expired():
                 timeout.reschedule(0)
-        await old.aclose()
+        await self.move_on()
+
+    async def move_on(self) -> None:
+        """Has later requests use new connections, and lets those under way end."""
+        old = self._client
+        self._client = self._make_client()
+        await self._close_if_done(old)
+
+    async def _close_if_done(self, client: httpx.AsyncClient) -> None:
+        if client is not self._client and not self._requests_by_client[client]:
+            del self._requests_by_client[client]
+            await client.aclose()
+
+    def _explain(self, error: BaseException) -> str:
+        """Why a request got no answer. httpx's own word for a refused certificate is only `ReadError`."""
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, ssl.SSLCertVerificationError):
+            cause = cause.__cause__ or cause.__context__
+        if cause:
+            return f"the server is not trusted: {getattr(cause, 'verify_message', cause.args[-1])}"
+        return self._tls.explain(type(error).__name__)
 
     async def exchange(
         self,
@@ -91,6 +125,7 @@ class _Pool:
         sink = file or received
         timeout = asyncio.timeout(within_s)
         self._under_way.add(timeout)
+        self._requests_by_client[client] += 1
         try:
             async with timeout, client.stream(method, url, headers=headers, content=content) as response:
                 # Raw, because httpx would expand gzip without any bound.
@@ -103,9 +138,11 @@ class _Pool:
             if method == "POST" and isinstance(error, httpx.ReadTimeout) and client is self._client:
                 # The others may have gone silent too, and each would cost a message its whole timeout.
                 await self.renew()
-            raise IcomError(None, type(error).__name__) from error
+            raise IcomError(None, self._explain(error)) from error
         finally:
             self._under_way.discard(timeout)
+            self._requests_by_client[client] -= 1
+            await self._close_if_done(client)
         if response.status_code != HTTPStatus.FORBIDDEN:
             self.answered_at_s = time.monotonic()
         if response.status_code not in expected:
@@ -116,8 +153,9 @@ class _Pool:
 
 
 class Icom:
-    def __init__(self, url: str, ispb: str, tls: ssl.SSLContext, timeout_s: float) -> None:
+    def __init__(self, url: str, ispb: str, tls: Tls, timeout_s: float) -> None:
         base = httpx.URL(url)
+        self._tls = tls
         self._timeout_s = timeout_s
         self._post_url = base.join(f"/api/v1/in/{ispb}/msgs")
         self.start_url = base.join(f"/api/v1/out/{ispb}/stream/start")
@@ -125,7 +163,7 @@ class Icom:
         def client(connections: int, read_timeout_s: float) -> httpx.AsyncClient:
             # ICOM refuses any header outside its list, and wants Host without the port.
             return httpx.AsyncClient(
-                verify=tls,
+                verify=tls.context,
                 trust_env=False,
                 headers={"Host": base.host, "User-Agent": "cabine", "Accept-Encoding": "gzip"},
                 timeout=httpx.Timeout(timeout_s, read=read_timeout_s),
@@ -133,8 +171,8 @@ class Icom:
             )
 
         # Long polls get a pool of their own, so that they never hold up a POST.
-        self._sending = _Pool(partial(client, connections=MAX_POSTS, read_timeout_s=timeout_s))
-        self._reading = _Pool(partial(client, connections=MAX_STREAMS + 1, read_timeout_s=60))
+        self._sending = _Pool(partial(client, connections=MAX_POSTS, read_timeout_s=timeout_s), tls)
+        self._reading = _Pool(partial(client, connections=MAX_STREAMS + 1, read_timeout_s=60), tls)
 
     @property
     def answered_at_s(self) -> float:
@@ -149,6 +187,27 @@ class Icom:
         """Gives up every connection. The requests under way fail, as if no answer had come."""
         await self._sending.renew()
         await self._reading.renew()
+
+    async def follow_changes(self) -> None:
+        """Moves to new connections, failing no request, whenever the certificates or ICOM's addresses change."""
+        renewals = self._tls.renewals
+        addresses: set[object] = set()
+        for seconds in count():
+            has_changed = renewals != self._tls.renewals
+            renewals = self._tls.renewals
+            if seconds % RESOLVE_EVERY_S == 0:
+                # A resolver that is down says nothing of where ICOM is.
+                with suppress(OSError):
+                    resolving = asyncio.get_running_loop().getaddrinfo(
+                        self.start_url.host, None, type=socket.SOCK_STREAM
+                    )
+                    found: set[object] = {address for *_, address in await resolving}
+                    has_changed |= bool(addresses - found)
+                    addresses = found
+            if has_changed:
+                await self._sending.move_on()
+                await self._reading.move_on()
+            await asyncio.sleep(1)
 
     async def post(self, messages: list[bytes]) -> list[str | None]:
         """Posts the messages, and returns each one's PI-ResourceId. That means only that the SPI has stored them."""

@@ -5,7 +5,6 @@ with the message.
 """
 
 import binascii
-import logging
 import re
 import time
 from base64 import b64decode, b64encode
@@ -21,10 +20,9 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey, RSAPubl
 from cryptography.hazmat.primitives.hashes import SHA256
 
 from cabine.pix.time import Instant, from_datetime
+from cabine.spi import issuers
 from cabine.spi.envelope import Envelope, Unsigned
 from cabine.spi.xml import BadMessage, Element, canonical, escape, parse
-
-log = logging.getLogger(__name__)
 
 NAMESPACE = "http://www.w3.org/2000/09/xmldsig#"
 _DS = f"{{{NAMESPACE}}}"
@@ -217,23 +215,8 @@ def examine(envelope: Envelope) -> Signature:
     return Signature(issuer, serial, canonical_signed_info, _base64(value), actual_digests == signed_digests)
 
 
-def _comparable(name: x509.Name) -> list[tuple[str, str]]:
-    return sorted((part.oid.dotted_string, str(part.value).casefold()) for part in name)
-
-
-@lru_cache(maxsize=32)
-def _parse_issuer(text: str) -> list[tuple[str, str]] | None:
-    # BCB puts a space after each comma, which RFC 4514 does not allow.
-    try:
-        return _comparable(
-            x509.Name.from_rfc4514_string(re.sub(r"(?<!\\),\s+", ",", text[:_MAX_ISSUER_LENGTH].strip()))
-        )
-    except ValueError:
-        return None
-
-
 class _Trusted(NamedTuple):
-    issuer: list[tuple[str, str]]
+    issuer: issuers.Issuer
     key: RSAPublicKey
     valid: range
 
@@ -254,7 +237,7 @@ def _by_serial(certificates: Iterable[x509.Certificate]) -> dict[str, list[_Trus
         if not isinstance(key, RSAPublicKey):
             raise ValueError(f"the certificate of {certificate.subject.rfc4514_string()} has no RSA key")
         valid = range(from_datetime(certificate.not_valid_before_utc), from_datetime(certificate.not_valid_after_utc))
-        trusted = _Trusted(_comparable(certificate.issuer), key, valid)
+        trusted = _Trusted(issuers.of(certificate), key, valid)
         found.setdefault(str(certificate.serial_number), []).append(trusted)
     return found
 
@@ -262,26 +245,24 @@ def _by_serial(certificates: Iterable[x509.Certificate]) -> dict[str, list[_Trus
 class Trust:
     """The certificates whose signatures we accept. Several are trusted at once, so that BCB can change its own."""
 
-    def __init__(
-        self, certificates: Iterable[x509.Certificate], reload: Callable[[], Iterable[x509.Certificate]] | None = None
-    ) -> None:
-        """`reload` reads them again, when one is missed. If it raises ValueError, those that are known stay."""
-        self._by_serial = _by_serial(certificates)
+    def __init__(self, certificates: Iterable[x509.Certificate], reload: Callable[[], None] | None = None) -> None:
+        """`reload` is called when a certificate is missed, and may `replace` them."""
+        self.replace(certificates)
         self._reload = reload
         self._next_reload_s = 0.0
+
+    def replace(self, certificates: Iterable[x509.Certificate]) -> None:
+        self._by_serial = _by_serial(certificates)
 
     def knows(self, issuer: str, serial: str) -> bool:
         return self._find(issuer, serial) is not None
 
     def _find(self, issuer: str, serial: str) -> _Trusted | None:
-        name = _parse_issuer(issuer)
+        name = issuers.parse(issuer[:_MAX_ISSUER_LENGTH].strip())
         found = next((each for each in self._by_serial.get(serial, ()) if each.issuer == name), None)
         if found or self._reload is None or time.monotonic() < self._next_reload_s:
             return found
-        try:
-            self._by_serial = _by_serial(self._reload())
-        except ValueError as error:
-            log.warning("the trusted certificates stay as they were: %s", error)
+        self._reload()
         self._next_reload_s = time.monotonic() + _RELOAD_EVERY_S
         return self._find(issuer, serial)
 

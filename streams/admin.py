@@ -13,7 +13,7 @@ from confluent_kafka.cimpl import NewTopic
 from cabine.streams.cluster import MAX_BATCH_BYTES, Cluster
 from cabine.streams.errors import Misconfigured
 from cabine.streams.lane import Lane
-from cabine.streams.topic import Kind, Topic
+from cabine.streams.topic import CHANGELOG, Kind, Topic
 
 _HOUR_MS = 3_600_000
 TOMBSTONE_RETENTION_MS = 7 * 24 * _HOUR_MS
@@ -32,6 +32,10 @@ QUICK_FAILOVER = {
     "controller.quorum.election.backoff.max.ms": 500,
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
 }
+
+
+class NoSuchTopic(Misconfigured):
+    pass
 
 
 class Found(NamedTuple):
@@ -119,6 +123,15 @@ def delete(cluster: Cluster, names: list[str]) -> None:
             result.result()
 
 
+def exists(cluster: Cluster, name: str) -> bool:
+    """Also the way to find out, in words, that Kafka refuses this client or cannot be reached."""
+    try:
+        describe(cluster, [name])
+    except NoSuchTopic:
+        return False
+    return True
+
+
 def describe(cluster: Cluster, names: list[str]) -> dict[str, Found]:
     # A refused password or certificate is told only to the callback. The request itself just times out.
     errors: list[KafkaError] = []
@@ -133,7 +146,8 @@ def describe(cluster: Cluster, names: list[str]) -> dict[str, Found]:
         try:
             topic = result.result()
         except KafkaException as error:
-            raise trouble(cluster, name, error.args[0]) from None
+            has_timed_out = error.args[0].code() == KafkaError._TIMED_OUT
+            raise trouble(cluster, name, errors[0] if has_timed_out and errors else error.args[0]) from None
         found[name] = Found(
             id=str(topic.topic_id),
             partitions=len(topic.partitions),
@@ -159,6 +173,13 @@ def require_replication(lane: Lane, topics: Iterable[Topic[Any]]) -> None:
                 f"{resource.name} {fault}, so the loss of one broker could lose payments. "
                 "Mend that, or set `kafka.allow_unreplicated = true`"
             )
+
+
+def tombstone_retention_ms(lane: Lane) -> int:
+    """For how long the lane's changelog remembers a deletion, as Kafka has it set."""
+    admin = AdminClient(lane.cluster.client())
+    [result] = admin.describe_configs([ConfigResource("topic", lane.name(CHANGELOG))]).values()
+    return int(result.result(_TIMEOUT_S)["delete.retention.ms"].value)
 
 
 def attach(lane: Lane, topics: Iterable[Topic[Any]]) -> Lane:
@@ -203,9 +224,13 @@ def slow_broker_settings(cluster: Cluster) -> dict[str, int]:
 def trouble(cluster: Cluster, name: str, error: KafkaError) -> Misconfigured:
     """Kafka's error about a topic, in words that tell the operator what to do."""
     if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC):
-        return Misconfigured(f"the topic {name} does not exist: run `cabine topics`")
+        return NoSuchTopic(f"the topic {name} does not exist: run `cabine topics`")
     if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
         return Misconfigured(
             f"Kafka denies {cluster.user} the topic {name}: see `kafka_users`, and run `cabine topics`"
         )
+    if error.code() == KafkaError._AUTHENTICATION:
+        return Misconfigured(f"Kafka refuses the user or password of {cluster.user}: see `kafka.sasl`. {error.str()}")
+    if error.code() == KafkaError._SSL:
+        return Misconfigured(f"TLS with Kafka fails: see `kafka.ca` and `kafka.tls`. {error.str()}")
     return Misconfigured(f"Kafka at {cluster.bootstrap}, about {name}: {error.str()}")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import closing
 
 from cabine.streams import reading
-from cabine.streams.admin import COMPACTION_LAG_MS, TOMBSTONE_RETENTION_MS
+from cabine.streams.admin import COMPACTION_LAG_MS
 from cabine.streams.clock import wall_clock
 from cabine.streams.disk import Checkpoint, RocksDisk
 from cabine.streams.errors import Misconfigured
@@ -56,14 +56,20 @@ class Restorer:
         reader = self._reader = self._reader or self._begin()
         sequences = self._sequences
         foreign = self._foreign
+        check = self._lane.seals.check
         rows: dict[int, Rows] = {partition: {} for partition in self._disks}
+        key_ids: dict[int, set[str]] = {partition: set() for partition in self._disks}
         count = 0
         for _, message in reader.read(timeout_s, _ROWS_PER_WRITE):
             count += 1
             record = reading.record_of(message)
             partition = record.partition
-            sequence = sequence_of(self._lane, record)
+            try:
+                sequence, signer = check(self._name, record)
+            except BrokenSeal:
+                sequence = 0
             if sequence > sequences[partition]:
+                key_ids[partition].add(signer.key_id)
                 sequences[partition] = sequence
                 rows[partition][record.key] = record.value
                 if foreign[partition]:
@@ -76,7 +82,7 @@ class Restorer:
                 self._before_foreign.pop(partition, None)
             if written:
                 next_offset, sequence = self._before_foreign.get(partition) or self._progress(partition)
-                self._disks[partition].write(written, next_offset=next_offset, sequence=sequence)
+                self._disks[partition].write(written, next_offset, sequence, key_ids[partition])
         return count == _ROWS_PER_WRITE
 
     def finish(self) -> dict[int, set[bytes]]:
@@ -87,8 +93,8 @@ class Restorer:
         for partition, disk in self._disks.items():
             if any(wall_clock() - at > COMPACTION_LAG_MS for at in self._foreign[partition].values()):
                 raise Misconfigured(
-                    f"{self._name}[{partition}] holds old records that do not bear this lane's seal. If a seal key was "
-                    "removed from the settings, put it back. If not, someone else wrote them, and compaction may have "
+                    f"{self._name}[{partition}] holds old records that do not bear this lane's seal. If a seal key's "
+                    "secret has been changed, put it back. If not, someone else wrote them, and compaction may have "
                     "dropped the rows that they replace: see `changelog_tampered` in the runbook"
                 )
             # In memory only. The owner's next commit stores it, together with the rows that it mends.
@@ -103,6 +109,9 @@ class Restorer:
         for partition, disk in self._disks.items():
             disk.read_checkpoint()
             _check_restorable(f"{self._name}[{partition}]", disk, *self._ends[self._name, partition])
+            # A warm disk would hide the loss of a key, until the day that it had to be rebuilt.
+            for key_id in disk.checkpoint.key_ids:
+                self._lane.seals.require(key_id, self._name)
             self._sequences[partition] = disk.checkpoint.sequence
         starts = {(self._name, partition): disk.checkpoint.next_offset for partition, disk in self._disks.items()}
         return self._lane.reader(starts, wait_ms=100 if self._unhurried else 10, gather=self._unhurried)
@@ -129,9 +138,9 @@ def foreign_keys(lane: Lane, partition: int, checkpoint: Checkpoint, end: int) -
 
 
 def sequence_of(lane: Lane, record: Record) -> int:
-    """A changelog record's sequence number, or 0 if its seal is broken."""
+    """A changelog record's sequence number, or 0 if its seal is broken. Raises `UnknownKey`."""
     try:
-        return lane.seals.check(lane.name(CHANGELOG), record)
+        return lane.seals.check(lane.name(CHANGELOG), record)[0]
     except BrokenSeal:
         return 0
 
@@ -143,6 +152,6 @@ def _check_restorable(name: str, disk: RocksDisk, low: int, high: int) -> None:
         raise Misconfigured(f"the start of {name} has been deleted, so its tables cannot be restored whole")
     if disk.checkpoint.next_offset > high:
         raise Misconfigured(f"this worker's disk holds more than {name} does: Kafka has lost committed records")
-    if disk.checkpoint.next_offset and wall_clock() - disk.checkpoint.synced_at > TOMBSTONE_RETENTION_MS // 2:
+    if disk.checkpoint.next_offset and wall_clock() - disk.checkpoint.synced_at > disk.tombstones_last_ms // 2:
         # It may have missed deletions that compaction has since forgotten.
         disk.wipe()

@@ -9,7 +9,8 @@ from cabine.streams import changelog
 from cabine.streams.inputs import Inputs
 from cabine.streams.processor import Processor
 from cabine.streams.state import Rows
-from cabine.streams.topic import CHANGELOG, Output
+from cabine.streams.topic import Output
+from cabine.streams.transactions import Transactor
 
 STEPS = ("handled", "produced", "offsets_sent", "committed", "partly_stored", "stored")
 _TIMEOUT_S = 20
@@ -31,12 +32,7 @@ class Committer:
         """`after_step` is called with each of STEPS. Drills crash the worker there."""
         self._processor = processor
         self._after_step = after_step
-        lane = processor.lane
-        self._producer = Producer(lane.cluster.transactional_producer(lane.group(f"worker.{worker}")))
-        # Connects now. Otherwise librdkafka looks for its coordinator only half a second later.
-        self._producer.list_topics(lane.name(CHANGELOG), 60)
-        # This fences the worker's previous life, and settles any transaction that it left open.
-        self._producer.init_transactions(60)
+        self._transactor = Transactor(processor.lane, f"worker.{worker}")
 
     def commit(self, inputs: Inputs) -> None:
         """Makes the batch's outputs, rows and offsets real together, or not at all.
@@ -47,29 +43,17 @@ class Committer:
         4. Only then store the rows in RocksDB. After a crash the changelog brings it up to date.
         """
         processor = self._processor
-        producer = self._producer
         rows = {partition: processor.states[partition].finish() for partition in inputs.touched}
-        ends: dict[int, int] = {}
         self._after_step("handled")
 
-        producer.begin_transaction()  # 1
-        for output in processor.outputs:
-            produce(producer, output)
-        for partition, written in rows.items():
-            self._produce_rows(partition, written, ends)
-        self._after_step("produced")
-
-        if inputs.offsets:  # 2. A transaction with only ticks has none.
-            offsets = [TopicPartition(*place, offset) for place, offset in inputs.offsets.items()]
-            _retrying(lambda: producer.send_offsets_to_transaction(offsets, inputs.membership, _TIMEOUT_S))
-        self._after_step("offsets_sent")
-
-        _retrying(lambda: producer.commit_transaction(_TIMEOUT_S))  # 3
+        ends = self._transactor.run(lambda producer: self._transact(producer, inputs, rows))  # 1 to 3
         self._after_step("committed")
 
         before = {partition: inputs.disks[partition].checkpoint for partition in rows}
         for partition, written in rows.items():  # 4
-            inputs.disks[partition].write(written, ends[partition], processor.states[partition].sequence)
+            state = processor.states[partition]
+            state.sequence += len(written)
+            inputs.disks[partition].write(written, ends[partition], state.sequence, [processor.lane.seals.active])
             self._after_step("partly_stored")
         processor.outputs.clear()
         inputs.offsets.clear()
@@ -82,9 +66,27 @@ class Committer:
                 inputs.mend(partition, changelog.foreign_keys(processor.lane, partition, checkpoint, ends[partition]))
 
     def flush(self) -> None:
-        self._producer.flush(_TIMEOUT_S)
+        self._transactor.producer.flush(_TIMEOUT_S)
 
-    def _produce_rows(self, partition: int, rows: Rows, ends: dict[int, int]) -> None:
+    def _transact(self, producer: Producer, inputs: Inputs, rows: dict[int, Rows]) -> dict[int, int]:
+        """One Kafka transaction. Returns the offset that follows each partition's rows in the changelog."""
+        ends: dict[int, int] = {}
+        producer.begin_transaction()  # 1
+        for output in self._processor.outputs:
+            produce(producer, output)
+        for partition, written in rows.items():
+            self._produce_rows(producer, partition, written, ends)
+        self._after_step("produced")
+
+        if inputs.offsets:  # 2. A transaction with only ticks has none.
+            offsets = [TopicPartition(*place, offset) for place, offset in inputs.offsets.items()]
+            _retrying(lambda: producer.send_offsets_to_transaction(offsets, inputs.membership, _TIMEOUT_S))
+        self._after_step("offsets_sent")
+
+        _retrying(lambda: producer.commit_transaction(_TIMEOUT_S))  # 3
+        return ends
+
+    def _produce_rows(self, producer: Producer, partition: int, rows: Rows, ends: dict[int, int]) -> None:
         """Writes the rows to the changelog. Once they are delivered, `ends` has the offset that follows them."""
 
         def note_end(error: KafkaError | None, message: Message) -> None:
@@ -93,9 +95,8 @@ class Committer:
         state = self._processor.states[partition]
         *head, last = changelog.outputs(self._processor.lane, partition, rows, state.sequence)
         for output in head:
-            produce(self._producer, output)
-        produce(self._producer, last, note_end)
-        state.sequence += len(rows)
+            produce(producer, output)
+        produce(producer, last, note_end)
 
 
 def _retrying(call: Callable[[], None]) -> None:

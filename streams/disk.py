@@ -1,7 +1,7 @@
 """A partition's RocksDB. It holds only committed rows, so it may be behind the changelog but never ahead of it."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -30,6 +30,8 @@ class Checkpoint(Struct, array_like=True):
     sequence: int = 0
     synced_at: int = 0
     format_version: int = 1
+    # The seal keys without which the changelog could not be read again.
+    key_ids: list[str] = []
 
 
 @cache
@@ -60,8 +62,17 @@ def _options(partitions: int) -> rocksdict.Options:
 
 
 class RocksDisk:
-    def __init__(self, path: Path, partitions: int = 1) -> None:
+    def __init__(
+        self,
+        path: Path,
+        partitions: int = 1,
+        format_version: int = FORMAT_VERSION,
+        tombstones_last_ms: int = admin.TOMBSTONE_RETENTION_MS,
+    ) -> None:
         self._path = path
+        self._format_version = format_version
+        # For how long the changelog remembers a deletion.
+        self.tombstones_last_ms = tombstones_last_ms
         self._options = _options(partitions)
         self._open()
 
@@ -91,9 +102,15 @@ class RocksDisk:
         with self._explained():
             cursor.status()
 
-    def write(self, rows: Rows, next_offset: int, sequence: int) -> None:
-        """Stores the rows and their place in the changelog, atomically."""
-        checkpoint = Checkpoint(next_offset, sequence, synced_at=wall_clock(), format_version=FORMAT_VERSION)
+    def write(self, rows: Rows, next_offset: int, sequence: int, key_ids: Iterable[str] = ()) -> None:
+        """Stores the rows and their place in the changelog, atomically. They were sealed there under `key_ids`."""
+        checkpoint = Checkpoint(
+            next_offset,
+            sequence,
+            synced_at=wall_clock(),
+            format_version=max(self._format_version, self.checkpoint.format_version),
+            key_ids=sorted({*self.checkpoint.key_ids, *key_ids}),
+        )
         batch = rocksdict.WriteBatch(raw_mode=True)
         for key, value in rows.items():
             if value is None:
@@ -133,4 +150,8 @@ def open_all(lane: Lane, data_dir: Path) -> dict[int, RocksDisk]:
     [found] = admin.describe(lane.cluster, [lane.name(CHANGELOG)]).values()
     folder = data_dir / f"g{lane.generation}-{quote(found.id, safe='')}"
     folder.mkdir(exist_ok=True)
-    return {number: RocksDisk(folder / str(number), lane.partitions) for number in range(lane.partitions)}
+    tombstones_last_ms = admin.tombstone_retention_ms(lane)
+    return {
+        number: RocksDisk(folder / str(number), lane.partitions, lane.format, tombstones_last_ms)
+        for number in range(lane.partitions)
+    }

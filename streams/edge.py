@@ -12,17 +12,16 @@ from typing import Any, Generic, Self
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.errors import KafkaError, KafkaTimeoutError
-from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchRequest_v1
 from aiokafka.structs import OffsetAndMetadata, RecordMetadata
 
-from cabine.streams import parking
+from cabine.streams import aiokafka_fixes, parking  # noqa: F401
 from cabine.streams.clock import wall_clock
 from cabine.streams.cluster import HEARTBEAT_MS, MAX_BATCH_BYTES, SESSION_TIMEOUT_MS
 from cabine.streams.duty import Assignor, Duty, Shift
 from cabine.streams.errors import crash
 from cabine.streams.lane import Lane
 from cabine.streams.parking import PARKED, Parked
-from cabine.streams.seal import NewerFormat
+from cabine.streams.seal import NewerFormat, without_generation
 from cabine.streams.topic import Output, Record, T, Topic
 
 log = logging.getLogger(__name__)
@@ -33,10 +32,6 @@ _FROM_THE_START = OffsetAndMetadata(0, "")
 
 # Done once Kafka has the record.
 Receipt = asyncio.Future[RecordMetadata]
-
-# Later versions report a coordinator that has moved in a field that aiokafka ignores. It would take that for a group
-# with no offsets, and the edge would do all its work again from the start of its topics.
-OffsetFetchRequest._CLASSES = (OffsetFetchRequest_v1,)
 
 
 def spawn_or_crash(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
@@ -81,9 +76,17 @@ class Publisher:
         # It would wait for ever for a Kafka that is down. Whatever it still holds was acknowledged to nobody.
         await asyncio.wait([asyncio.create_task(self._producer.stop())], timeout=5)
 
-    async def publish(self, *records: tuple[Topic[Any], str, Any]) -> None:
+    def forget_other_generations(self) -> None:
+        """aiokafka would ask about their deleted topics for ever, and log an error each time."""
+        client = self._producer.client
+        current = f"{self.lane.prefix}.g{self.lane.generation}."
+        client.set_topics(
+            [name for name in client._topics if name.startswith(current) or name == without_generation(name)]
+        )
+
+    async def publish(self, *records: tuple[Topic[Any], str, Any], writer: str | None = None) -> None:
         """Writes each topic, key and value, and returns once Kafka has them all."""
-        await self.send([self.lane.output(*record) for record in records])
+        await self.send([self.lane.output(*record, writer=writer) for record in records])
 
     async def send(self, outputs: list[Output], on_enqueued: Callable[[int, Receipt], None] | None = None) -> None:
         """Writes the outputs, and returns once Kafka has them all.
@@ -115,6 +118,8 @@ class _Partition:
     # Records in the order of their offsets. An offset is committed once all up to it are done.
     started: deque[tuple[int, "asyncio.Task[None]"]] = field(default_factory=deque)
     unfinished: int = 0
+    # The records before this one are passed.
+    first_offset: int = 0
     # Where the next owner is to begin, once that is known; and what Kafka has of it.
     next_offset: int | None = None
     committed: OffsetAndMetadata | None = None
@@ -142,6 +147,7 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
         lane = self.publisher.lane
         self._by_name = {lane.name(topic): topic for topic in self.topics}
         self._partitions: dict[TopicPartition, _Partition] = {}
+        self._seeking = asyncio.Lock()
         shift = self._shift = Shift(self.duty) if self.duty else None
         consumer = self._consumer = AIOKafkaConsumer(
             # A request to join must outlast a dead member's session.
@@ -166,8 +172,11 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             working = [spawn_or_crash(shift.run())] if shift else []
             while not stopping.is_set():
                 paused = consumer.paused()
-                for place, messages in (await consumer.getmany(timeout_ms=20 if paused else 1000)).items():
-                    self._start(place, messages)
+                fetched = await consumer.getmany(timeout_ms=20 if paused else 1000)
+                # aiokafka fetches while its listener is still finding where to begin.
+                async with self._seeking:
+                    for place, messages in fetched.items():
+                        self._start(place, messages)
                 for place, partition in self._partitions.items():
                     full = partition.unfinished > 2 * self.concurrency
                     if full and place in consumer.assignment():
@@ -191,7 +200,8 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             # nothing from that broker meanwhile.
             self._consumer._client.force_metadata_update()
             try:
-                await self._take_over()
+                async with self._seeking:
+                    await self._take_over()
             except KafkaError as error:
                 # aiokafka would only log it.
                 crash(error)
@@ -207,10 +217,12 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
         if self._shift is None and self.first_from is None:
             return
         found = await self._coordinator.fetch_committed_offsets(self._partitions)
+        if not self._partitions:
+            return  # The process is stopping.
         for place, partition in self._partitions.items():
             partition.committed = found.get(place)
             if place not in found and self.first_from is not None:
-                partition.next_offset = await self._offset_at(place, self.first_from)
+                partition.next_offset = partition.first_offset = await self._offset_at(place, self.first_from)
                 self._consumer.seek(place, partition.next_offset)
             elif partition.next_offset is None:
                 partition.next_offset = found.get(place, _FROM_THE_START).offset
@@ -238,7 +250,7 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
         partition = self._partitions.get(place)
         if partition is None:
             return  # Revoked meanwhile. The next owner starts from the committed offset.
-        for message in messages:
+        for message in (each for each in messages if each.offset >= partition.first_offset):
             record = Record(place.partition, message.offset, message.key or b"", message.value, message.headers)
             partition.unfinished += 1
             partition.started.append((record.offset, spawn_or_crash(self._handle(place.topic, record, partition))))

@@ -1,4 +1,4 @@
-"""Runs a worker on whichever generation its lane is on, and keeps a standby copy of the next while it is scaled."""
+"""Runs a worker on whichever generation and format its lane is on, and warms the next while it is scaled."""
 
 import asyncio
 import logging
@@ -52,18 +52,24 @@ async def run(
     stopping: asyncio.Event,
     serve: Callable[[Lane, asyncio.Event, Callable[[], Layout]], Awaitable[None]],
 ) -> None:
-    """Calls `serve` for each generation in turn, until `stopping`. `serve` must return once its event is set."""
+    """Calls `serve` until `stopping`: anew for each generation, format and set of Kafka's certificates.
+
+    `serve` must return once its event is set.
+    """
     follower = await asyncio.to_thread(layout.follower(lane).__enter__)
     leaving = asyncio.Event()
-    generation = 0
+    served: object = None
     standby = ExitStack()
     standby_generation = 0
+
+    def terms(latest: Layout) -> object:
+        return latest.generation, latest.format, lane.cluster.renewals
 
     async def watch() -> None:
         nonlocal standby_generation
         while True:
             latest = follower.latest
-            if latest.phase == "switching" or latest.generation != generation:
+            if latest.phase == "switching" or terms(latest) != served:
                 leaving.set()
             wanted = latest.next_generation if latest.phase != "running" else 0
             if wanted != standby_generation:
@@ -88,10 +94,10 @@ async def run(
             old_generation = int(old.name.removeprefix("g").partition("-")[0])
             if old_generation < latest.generation:
                 shutil.rmtree(old)
-        generation = latest.generation
+        served = terms(latest)
         leaving.clear()
         await serve(latest.current(lane), leaving, lambda: follower.latest)
-        if not stopping.is_set():
+        if follower.latest.phase == "switching" and not stopping.is_set():
             log.info("waiting for the lane to switch to its next generation; `cabine lanes scale` finishes that")
     await cancel(watching)
     standby.close()

@@ -3,6 +3,9 @@
 Rebalances happen only inside `take`, when no transaction is open. A worker keeps a copy of every partition, since a
 rebalance may give it any, and joins the group only once those are current.
 
+While a lane is being upgraded, the workers of the earlier release do all the work, for as long as there is one. So
+neither release is ever sent a record by the other that it does not know.
+
 A position also passes the transaction markers and aborted records that follow an input's last record. Otherwise
 retention would delete them unread, and nobody could tell afterwards that they had not been records.
 """
@@ -17,9 +20,10 @@ from pathlib import Path
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from cabine.streams import changelog, disk, positions, reading
+from cabine.streams import changelog, disk, members, positions, reading
 from cabine.streams.errors import Misconfigured
 from cabine.streams.processor import HandOver, Processor, RecordsByInput
+from cabine.streams.seal import FORMAT_VERSION
 from cabine.streams.standby import Standby
 from cabine.streams.state import State
 from cabine.streams.topic import Kind, Record
@@ -70,6 +74,8 @@ class Inputs:
         self.offsets: dict[reading.Place, int] = {}
         self.touched: set[int] = set()
         self.assigned = False
+        # Whether it is leaving the work to a worker of an earlier release.
+        self._is_yielding = False
         # When the last batch was taken, and its size.
         self._taken_at_s = 0.0
         self._taken_bytes = 0
@@ -81,23 +87,23 @@ class Inputs:
         topics = list(processor.handlers)
         self._anchor = self._lane.name(next(topic for topic in topics if topic.kind is Kind.STAGE))
         outside = [self._lane.name(topic) for topic in topics if topic.kind is Kind.OUTSIDE]
-        settings = {"group.instance.id": worker, "group.protocol": "classic", "partition.assignment.strategy": "range"}
+        # The broker may keep a static member's first client id, so a new one makes it a new member.
+        member = f"{worker}.{self._lane.cluster.client_id}"
+        settings = {"group.instance.id": member, "group.protocol": "classic", "partition.assignment.strategy": "range"}
         group = self._lane.workers_group
         fetching = {"queued.max.messages.kbytes": 16384, "enable.partition.eof": True}
         self._consumer = Consumer(self._lane.cluster.consumer(group) | settings | fetching)
-        self._to_join = [self._anchor, *outside]
+        self._subscription = [self._anchor, *outside]
+        self._is_subscribed = False
 
     def take(self, timeout_s: float) -> RecordsByInput:
         """The next batch. Stages are served in the order of their declaration, so later ones wait while those lag."""
         if self._failures:
             raise self._failures[0]
-        if self._to_join:
-            if not self._standby.caught_up.wait(timeout_s):
-                return {}
-            self._consumer.subscribe(
-                self._to_join, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._revoked
-            )
-            self._to_join = []
+        if self._is_yielding and self._is_subscribed:
+            self._leave()
+        if not (self._is_subscribed or self._join(timeout_s)):
+            return {}
         unread = self._processor.unread()
         bytes_in_time = self._taken_bytes * _STRETCH_TO_S / (time.monotonic() - self._taken_at_s)
         batch_bytes = int(min(max(bytes_in_time, _BATCH_BYTES), _MOST_STRETCH * _BATCH_BYTES))
@@ -122,16 +128,48 @@ class Inputs:
         inputs = list(self._inputs.values())
         return {(each.source.topic.name, each.source.partition): len(each.waiting) for each in inputs}
 
+    @property
+    def is_warm(self) -> bool:
+        """Whether it works, or could take over at once."""
+        return self.assigned or self._is_yielding
+
     def close(self) -> None:
-        # A static member that only closes stays in the group, and its partitions would wait out its session.
-        self._consumer.unsubscribe()
-        deadline_s = time.monotonic() + _LEAVING_S
-        while self._consumer.memberid() and time.monotonic() < deadline_s:
-            self._consumer.poll(0.01)
+        self._leave()
         self._consumer.close()
         self._standby.stop()
         for each in self.disks.values():
             each.close()
+
+    def _join(self, timeout_s: float) -> bool:
+        """Joins the group, if it is time to."""
+        if not self._standby.caught_up.wait(timeout_s):
+            return False
+        if self._must_yield():
+            time.sleep(timeout_s)
+            return False
+        self._consumer.subscribe(
+            self._subscription, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._revoked
+        )
+        self._is_subscribed = True
+        return True
+
+    def _leave(self) -> None:
+        # A static member that only closes stays in the group, and its partitions would wait out its session.
+        self._consumer.unsubscribe()
+        self._is_subscribed = False
+        deadline_s = time.monotonic() + _LEAVING_S
+        while self._consumer.memberid() and time.monotonic() < deadline_s:
+            self._consumer.poll(0.01)
+
+    def _must_yield(self) -> bool:
+        """Looks for a worker of an earlier release in the group. There can be none once the format is switched."""
+        lane = self._lane
+        found = members.of(lane.cluster, [lane.workers_group]) if lane.format < FORMAT_VERSION else []
+        is_yielding = any(each.format < FORMAT_VERSION for each in found)
+        if is_yielding and not self._is_yielding:
+            log.info("owns partitions [], while a worker of an earlier release runs")
+        self._is_yielding = is_yielding
+        return is_yielding
 
     def _fetch(self, timeout_s: float) -> None:
         """Queues what the consumer has behind each input, and pauses an input that has too much waiting."""
@@ -212,7 +250,7 @@ class Inputs:
         _require_generation(self.membership)
         lane = self._lane
         topics = list(self._processor.handlers)
-        owned = {each.partition for each in partitions if each.topic == self._anchor}
+        owned = set() if self._must_yield() else {each.partition for each in partitions if each.topic == self._anchor}
         owners = {source: source.partition % lane.partitions for source in positions.sources(lane, topics)}
         sources = [source for source, owner in owners.items() if owner in owned]
         committed = self._stable_offsets(sources)

@@ -9,8 +9,8 @@ from zlib import crc32
 
 from cabine.streams.cluster import Cluster
 from cabine.streams.reading import Place, Reader, record_of, watermarks
-from cabine.streams.seal import Seals
-from cabine.streams.topic import MAX_RECORD_BYTES, Kind, Output, Record, T, Topic
+from cabine.streams.seal import LANE, BrokenSeal, Seals, without_generation
+from cabine.streams.topic import FENCE_KEY, MAX_RECORD_BYTES, Kind, Output, Record, T, Topic
 
 # A record under such a key goes to every partition, and each may keep a row under it.
 EVERYWHERE = "*/"
@@ -40,6 +40,13 @@ class Lane:
     counts: dict[str, int] = field(default_factory=dict)
     # The topics, by their short names, that are written only in transactions.
     transactional: frozenset[str] = frozenset()
+    # As `may_write(writer, topic, value)`: whether a writer that has a key for the topic may put that record there.
+    may_write: Callable[[str, Topic[Any], object], bool] = lambda writer, topic, value: False
+
+    @property
+    def format(self) -> int:
+        """The format that the lane writes."""
+        return self.seals.format
 
     def name(self, topic: Topic[Any]) -> str:
         """The topic's full name in Kafka."""
@@ -83,24 +90,44 @@ class Lane:
                 yield from ((by_name[name], record_of(message)) for name, message in reader.read(1))
 
     @cached_property
-    def _routes(self) -> Callable[[Topic[Any]], tuple[str, int]]:
-        return cache(lambda topic: (self.name(topic), self.partitions_of(topic)))
+    def _routes(self) -> Callable[[Topic[Any]], tuple[str, int, Callable[[Any], bytes]]]:
+        """Each topic's name, partition count and encoder."""
 
-    def output(self, topic: Topic[T], key: str, value: T | None, partition: int | None = None) -> Output:
+        def route(topic: Topic[Any]) -> tuple[str, int, Callable[[Any], bytes]]:
+            older = topic.encode_format_1 if self.format == 1 else None
+            return self.name(topic), self.partitions_of(topic), older or topic.encode
+
+        return cache(route)
+
+    def output(
+        self, topic: Topic[T], key: str, value: T | None, partition: int | None = None, writer: str | None = None
+    ) -> Output:
         """Encodes, routes and seals. No value is a tombstone."""
-        name, partitions = self._routes(topic)
+        name, partitions, encode = self._routes(topic)
         raw_key = key.encode()
-        raw_value = None if value is None else topic.encode(value)
+        raw_value = None if value is None else encode(value)
         if len(raw_key) + len(raw_value or b"") > MAX_RECORD_BYTES:
             raise too_large()
         if partition is None:
             partition = partition_of(raw_key, partitions) if partitions > 1 else 0
-        return Output(name, raw_value, raw_key, partition, self.seals.seal(name, partition, raw_key, raw_value))
+        seal = self.seals.seal(name, partition, raw_key, raw_value, 0, writer)
+        return Output(name, raw_value, raw_key, partition, seal)
 
     def open(self, topic: Topic[T], record: Record, name: str | None = None) -> T:
         """Checks the seal, and decodes. `name` is the topic's name where the record was, if not its present one."""
-        self.seals.check(name or self._routes(topic)[0], record)
-        return topic.decode(record.value or b"")
+        # Whoever can check a topic's seals can also make them, so they must count for no other topic.
+        if name and without_generation(name) != without_generation(self.name(topic)):
+            raise BrokenSeal("the record is sealed for another topic")
+        _, signer = self.seals.check(name or self._routes(topic)[0], record, topic.is_history)
+        value = topic.decode(record.value or b"")
+        if signer.writer != LANE and not self.may_write(signer.writer, topic, value):
+            raise BrokenSeal(f"it is sealed by the {signer.writer}, which may not write such a record")
+        return value
+
+    def fence(self, topic: Topic[Any]) -> list[Output]:
+        """The record that stops a release of format 1 which reads this topic, once the lane has left that format."""
+        name = self.name(topic)
+        return [] if self.format == 1 else [Output(name, b"-", FENCE_KEY, 0, self.seals.fence(name, FENCE_KEY, b"-"))]
 
 
 def too_large() -> Refused:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cabine.streams.lane import Refused
-from cabine.streams.seal import BrokenSeal
+from cabine.streams.seal import BrokenSeal, UnknownKey
 from cabine.streams.topic import FOR_EVER, MAX_RECORD_BYTES, Kind, Record, Topic, internal
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Parked(Struct, array_like=True):
     parked_at: int
 
 
-PARKED: Topic[Parked] = internal("parked", Kind.COMPACTED, FOR_EVER, Parked)
+PARKED: Topic[Parked] = internal("parked", Kind.COMPACTED, FOR_EVER, Parked, is_history=True)
 
 
 def describe(topic: str, topic_name: str, record: Record, error: Exception, now: int) -> Parked:
@@ -39,8 +39,8 @@ def describe(topic: str, topic_name: str, record: Record, error: Exception, now:
     if isinstance(error, Refused):
         cause = error.cause
         text = str(error)[:_MAX_SMALL_BYTES]
-    elif isinstance(error, BrokenSeal):
-        cause = "broken_seal"
+    elif isinstance(error, BrokenSeal | UnknownKey):
+        cause = "broken_seal" if isinstance(error, BrokenSeal) else UnknownKey.CAUSE
         text = str(error)
     else:
         # An exception's own message may quote the record, so only its type and place are kept.

@@ -117,23 +117,49 @@ def wait_for_group(cluster: Cluster, group: str, ends: Mapping[Place, int]) -> N
 
 
 class Reader:
-    """Follows partitions from given offsets, as `read_committed`. An offset of None is the beginning."""
+    """Follows partitions from given offsets. An offset of None is the beginning."""
 
     def __init__(
-        self, cluster: Cluster, group: str, starts: Mapping[Place, int | None], wait_ms: int = 250, gather: bool = False
+        self,
+        cluster: Cluster,
+        group: str,
+        starts: Mapping[Place, int | None],
+        wait_ms: int = 250,
+        gather: bool = False,
+        committed: bool = True,
     ) -> None:
         """With `gather`, the broker keeps a few records back for up to `wait_ms`, which saves it requests."""
-        fetching = {"fetch.wait.max.ms": wait_ms, "fetch.min.bytes": 256 * 1024 if gather else 1}
-        self._consumer = Consumer(cluster.consumer(group) | fetching | {"enable.partition.eof": True})
-        find_leaders(self._consumer, {topic for topic, _ in starts})
-        self._consumer.assign(
-            [TopicPartition(*place, OFFSET_BEGINNING if start is None else start) for place, start in starts.items()]
-        )
+        self._cluster = cluster
+        self._group = group
+        self._settings = {
+            "fetch.wait.max.ms": wait_ms,
+            "fetch.min.bytes": 256 * 1024 if gather else 1,
+            "enable.partition.eof": True,
+            "isolation.level": "read_committed" if committed else "read_uncommitted",
+        }
+        self._starts = starts
         # The next offset of each partition, transaction markers included.
         self.positions = {place: start or 0 for place, start in starts.items()}
+        self._connect()
+
+    def _connect(self) -> None:
+        self._renewals = self._cluster.renewals
+        self._consumer = Consumer(self._cluster.consumer(self._group) | self._settings)
+        find_leaders(self._consumer, {topic for topic, _ in self._starts})
+        offsets = {place: self.positions[place] or start for place, start in self._starts.items()}
+        self._consumer.assign(
+            [
+                TopicPartition(*place, OFFSET_BEGINNING if offset is None else offset)
+                for place, offset in offsets.items()
+            ]
+        )
 
     def read(self, timeout_s: float, limit: int = 5000) -> Iterator[tuple[str, Message]]:
         """Waits for a first record, then takes only what has already come."""
+        if self._renewals != self._cluster.renewals:
+            # librdkafka cannot change a client's certificates.
+            self._consumer.close()
+            self._connect()
         for _ in range(limit):
             message = self._consumer.poll(timeout_s)
             if message is None:

@@ -1,4 +1,4 @@
-"""Moves a lane to another partition count while it runs.
+"""Moves a lane to a new generation while it runs: to change its partition count, or to seal every row again.
 
 1. Announce the next generation, and create its topics.
 2. Copy the changelog to it, each row to the partition of its key, while workers restore the copy to their disks.
@@ -10,27 +10,24 @@
 Progress is committed with what it copied, so running this again goes on from wherever it stopped.
 """
 
-import dataclasses
 import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from confluent_kafka import Producer
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from cabine.streams import admin, changelog, layout, positions, reading, state
-from cabine.streams.admin import TOMBSTONE_RETENTION_MS
+from cabine.streams import admin, changelog, parking, positions, reading, state
+from cabine.streams.announcer import Announcer
 from cabine.streams.clock import wall_clock
-from cabine.streams.commit import produce
 from cabine.streams.errors import Misconfigured
 from cabine.streams.lane import EVERYWHERE, Lane, partition_of
-from cabine.streams.layout import LAYOUT, STANDBY_REPORTS, Follower, Layout, Progress, StandbyReport
+from cabine.streams.layout import STANDBY_REPORTS, Follower, Layout, Progress, StandbyReport
 from cabine.streams.processor import AnyTopic
-from cabine.streams.seal import BrokenSeal
+from cabine.streams.seal import LANE, BrokenSeal, UnknownKey
 from cabine.streams.state import NoDisk, Rows, State
-from cabine.streams.topic import CHANGELOG, Kind, Output, Tick
+from cabine.streams.topic import CHANGELOG, Kind, Output, Record, Tick
 
 STEPS = ("announced", "copying", "switch_announced", "closed", "copied", "forwarded", "switched")
 _ROWS_PER_TRANSACTION = 20_000
@@ -40,58 +37,47 @@ _MAX_STANDBY_LAG = 20_000
 _REPORT_LASTS_MS = 10_000
 # For workers and edges to see an announcement.
 _NOTICE_S = 1
+_MAX_FOREIGN_ROWS = 1000
 
 
-class Scaler:
+class Scaler(Announcer):
     def __init__(self, lane: Lane, topics: tuple[AnyTopic, ...]) -> None:
-        self._base = lane
+        super().__init__(lane)
         self._tied = [topic for topic in topics if topic.kind in (Kind.STAGE, Kind.CHANGELOG)]
         self._stages = [topic for topic in topics if topic.kind is Kind.STAGE]
         self._outside = [topic for topic in topics if topic.kind is Kind.OUTSIDE]
-        # One id for the lane, so that a second scaler fences the first.
-        self._producer = Producer(
-            lane.cluster.transactional_producer(lane.group("scaler")) | {"transaction.timeout.ms": 60_000}
-        )
-        self._producer.init_transactions(60)
-        with layout.follower(lane) as follower:
-            self.layout = follower.latest
         self.after_step: Callable[[str], None] = lambda step: None
         # Called before anyone is told of the next generation's topics.
         self.on_created: Callable[[Layout], None] = lambda planned: None
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
 
-    def announce(self, outputs: list[Output] | None = None, **changes: Any) -> None:
-        """Commits these changes to the layout, in one transaction with `outputs`."""
-        changes.setdefault("changed_at", wall_clock())
-        self.layout = replace(self.layout, version=self.layout.version + 1, **changes)
-        self._producer.begin_transaction()
-        for output in (*(outputs or ()), self._base.output(LAYOUT, "state", self.layout)):
-            produce(self._producer, output)
-        self._producer.commit_transaction(60)
-
-    def skip_expired(self, topic: AnyTopic) -> dict[int, int]:
-        """Gives up whatever Kafka has deleted so far of an input, unread. Returns each partition's first offset."""
-        lane = self.layout.current(self._base)
-        firsts = positions.first_offsets(lane, positions.sources(lane, [topic]))
-        skipped = self.layout.skipped | {source.label: first for source, first in firsts.items()}
-        # A copy's age is told by `changed_at`, and this makes it no fresher.
-        self.announce(skipped=skipped, changed_at=self.layout.changed_at)
-        return {source.partition: first for source, first in firsts.items()}
-
     def scale(self, partitions: int, replicas: int) -> float:
         """Moves the lane to this many partitions. Returns for how many seconds no generation worked."""
-        found = self.layout
-        if found.phase == "switching" and found.next_partitions != partitions:
-            raise Misconfigured(f"a switch to {found.next_partitions} partitions is under way: finish that one first")
-        if found.phase == "running" and found.partitions == partitions:
+        if self.layout.phase == "running" and self.layout.partitions == partitions:
             self._delete_others()
             return 0
+        return self._move(partitions, replicas)
+
+    def renew(self, replicas: int) -> float:
+        """Moves the lane to a generation that is all under the active seal key, keeping or finishing its scale."""
+        return self._move(self.layout.next_partitions or self.layout.partitions, replicas)
+
+    def _move(self, partitions: int, replicas: int) -> float:
+        found = self.layout
+        key = self._base.seals.active
+        is_same_change = found.next_partitions == partitions and found.next_key in (key, "")
+        if found.phase == "switching" and not is_same_change:
+            raise Misconfigured(
+                f"a switch to {found.next_partitions} partitions, under the key `{found.next_key or key}`, "
+                "is under way: finish that one first"
+            )
         # A copy that was left for days may have missed deletions, so it starts again.
-        abandoned = found.next_partitions != partitions or wall_clock() - found.changed_at > TOMBSTONE_RETENTION_MS // 2
-        if found.phase == "running" or (found.phase == "copying" and abandoned):  # 1
+        is_stale = wall_clock() - found.changed_at > admin.tombstone_retention_ms(self.lane) // 2
+        if found.phase == "running" or (found.phase == "copying" and (is_stale or not is_same_change)):  # 1
             following: dict[str, Any] = {
                 "next_generation": max(found.generation, found.next_generation) + 1,
                 "next_partitions": partitions,
+                "next_key": key,
             }
             planned = replace(found, phase="copying", **following)
             admin.create(planned.following(self._base), self._tied, replicas)
@@ -105,6 +91,7 @@ class Scaler:
             self._copy_until_workers_are_ready()
             # Input that cannot be forwarded is found while the lane still works.
             self._unhandled_from()
+            self._require_whole()
             self.announce(phase="switching")  # 3
         paused_at = self.layout.changed_at
         self.after_step("switch_announced")
@@ -116,7 +103,7 @@ class Scaler:
         self._forward()
         self.after_step("forwarded")
         new = {"generation": self._new.generation, "partitions": partitions, "next_partitions": 0}
-        self.announce(self._carried_over(), phase="running", copied={}, sequences={}, **new)  # 6
+        self.announce(self._carried_over(), phase="running", copied={}, **new)  # 6
         self.after_step("switched")
         self._delete_others()
         return (self.layout.changed_at - paused_at) / 1000
@@ -133,9 +120,8 @@ class Scaler:
     def _copy_until_workers_are_ready(self) -> None:
         """Copies until little is left to copy, and the slowest worker has little left to restore."""
         started_s = time.monotonic()
-        with Follower(
-            self._base, STANDBY_REPORTS, default=StandbyReport(version=0, generation=0, records=0)
-        ) as workers:
+        no_report = StandbyReport(version=0, generation=0, records=0)
+        with Follower(self._base, STANDBY_REPORTS, default=no_report, from_now=True) as workers:
             while True:
                 copied = self._copy()
                 workers.follow()
@@ -148,6 +134,14 @@ class Scaler:
                 lag = max(copied, total - min(restored, default=total))
                 if lag < _MAX_STANDBY_LAG and time.monotonic() - started_s > 2 * _NOTICE_S:
                     return
+
+    def _require_whole(self) -> None:
+        """Refuses to go on without a row that could not be believed: deleting the old changelog would destroy it."""
+        if any(progress.foreign for progress in self.layout.copied.values()):
+            raise Misconfigured(
+                f"{self._old.name(CHANGELOG)} has rows without this lane's seal, and cannot be copied whole. "
+                "Check that each seal key is the right one. Rows that someone else wrote are mended by a running worker"
+            )
 
     def _copy(self) -> int:
         """Copies the old changelog up to where it ends now. Returns how many records that was."""
@@ -167,8 +161,12 @@ class Scaler:
                     record = reading.record_of(message)
                     progress = copied[record.partition]
                     if (sequence := changelog.sequence_of(old, record)) <= progress.sequence:
+                        if record.key and state.is_row(record.key) and len(progress.foreign) < _MAX_FOREIGN_ROWS:
+                            progress.foreign.append(record.key)
                         continue
                     progress.sequence = sequence
+                    while record.key in progress.foreign:
+                        progress.foreign.remove(record.key)
                     if record.key == state.POSITIONS:
                         progress.positions = msgpack.decode(record.value or b"")
                     # Timers are set anew from their rows. A row that every partition has is taken from one.
@@ -211,30 +209,39 @@ class Scaler:
 
     def _forward(self) -> None:
         """Writes the old stages' unhandled input to the new ones. Doing it twice is safe: stages absorb repeats."""
-        old = self._old
-        new = self._new
-        # As bytes, since only a worker knows the stages' types of record.
-        stages = {old.name(topic): dataclasses.replace(topic, encode=bytes, decode=bytes) for topic in self._stages}
-        ends = old.ends(*self._stages)
-        with closing(old.reader(self._unhandled_from(), wait_ms=10)) as reader:
+        stages = {self._old.name(topic): topic for topic in self._stages}
+        ends = self._old.ends(*self._stages)
+        with closing(self._old.reader(self._unhandled_from(), wait_ms=10)) as reader:
             while not reader.reached(ends):
                 outputs = []
                 for name, message in reader.read(1):
-                    topic = stages[name]
-                    record = reading.record_of(message)
-                    try:
-                        value = old.open(topic, record)
-                    except BrokenSeal:
-                        # As it is, so that the new generation parks it.
-                        if record.key != admin.PROBE_KEY:
-                            outputs.append(Output(new.name(topic), record.value, record.key, partition=0, headers=[]))
-                        continue
-                    key = record.key.decode()
-                    numbers = range(new.partitions) if key.startswith(EVERYWHERE) else [None]
-                    if not Tick.is_encoded_in(value):
-                        outputs += [new.output(topic, key, value, number) for number in numbers]
+                    outputs += self._forwarded(stages[name], reading.record_of(message))
                 if outputs:
                     self.announce(outputs)
+
+    def _forwarded(self, topic: AnyTopic, record: Record) -> list[Output]:
+        """The record for the new generation, still in its own writer's name: only a worker knows who may write it."""
+        new = self._new
+        name = new.name(topic)
+        key = record.key
+        try:
+            _, signer = new.seals.check(self._old.name(topic), record)
+        except UnknownKey as error:
+            # The lane is paused, so it must not wait for the key.
+            parked = parking.describe(topic.name, self._old.name(topic), record, error, wall_clock())
+            return [new.output(parking.PARKED, parked.id, parked)]
+        except BrokenSeal:
+            # As it is, so that the new generation parks it.
+            return [] if key == admin.PROBE_KEY else [Output(name, record.value, key, partition=0, headers=[])]
+        if signer.writer == LANE and Tick.is_encoded_in(record.value or b""):
+            return []
+        numbers = range(new.partitions) if key.startswith(EVERYWHERE.encode()) else [partition_of(key, new.partitions)]
+        return [
+            Output(
+                name, record.value, key, number, new.seals.seal(name, number, key, record.value, writer=signer.writer)
+            )
+            for number in numbers
+        ]
 
     def _carried_over(self) -> list[Output]:
         """The records that give the new generation the old one's positions in the outside topics."""

@@ -62,6 +62,10 @@ def due_of(row: bytes) -> int:
     return int(_INSTANT.unpack_from(row)[0])
 
 
+def value_of(row: bytes) -> bytes:
+    return row[_INSTANT.size :]
+
+
 class State:
     """Reads see three layers: what the record at hand has written, then the open transaction, then the disk."""
 

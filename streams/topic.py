@@ -12,6 +12,8 @@ Headers: TypeAlias = Sequence[tuple[str, bytes | None]]
 
 MAX_RECORD_BYTES = 3 * 1024 * 1024
 FOR_EVER = -1
+# The key of a record that is there only to stop an earlier release. See `Seals.fence`.
+FENCE_KEY = b"#fence"
 
 
 class Kind(Enum):
@@ -92,6 +94,10 @@ class Topic(Generic[T]):
     encode: Callable[[T], bytes] = msgpack.Encoder().encode
     decode: Callable[[bytes], T] = msgpack.decode
     record_types: RecordTypes | None = None
+    # Whether its records only say what has happened, and make the lane do nothing. A retired key vouches for these.
+    is_history: bool = False
+    # How format 1 has its records, if not as `encode` writes them.
+    encode_format_1: Callable[[T], bytes] | None = None
 
 
 def stage_input(name: str, retention_ms: int, *record_types: type) -> Topic[Any]:
@@ -102,9 +108,9 @@ def stage_input(name: str, retention_ms: int, *record_types: type) -> Topic[Any]
     return Topic(name, Kind.STAGE, retention_ms, decode=types.decode, record_types=types)
 
 
-def internal(name: str, kind: Kind, retention_ms: int, record_type: type[T]) -> Topic[T]:
+def internal(name: str, kind: Kind, retention_ms: int, record_type: type[T], *, is_history: bool = False) -> Topic[T]:
     """A topic that only the lane reads, with one type of record: a msgspec struct."""
-    return Topic(name, kind, retention_ms, decode=msgpack.Decoder(record_type).decode)
+    return Topic(name, kind, retention_ms, decode=msgpack.Decoder(record_type).decode, is_history=is_history)
 
 
 CHANGELOG: Topic[bytes] = Topic("changelog", Kind.CHANGELOG, FOR_EVER)

@@ -6,6 +6,7 @@ A Pix that comes again under another MsgId is found by its own row, in `operatio
 from cabine.pix import proposals
 from cabine.pix.facts import Role
 from cabine.pix.policy import Timing
+from cabine.pix.restored import RestoredOrder
 from cabine.pix.time import DAY, Instant
 from cabine.pix.transfers import Stored
 from cabine.tables.declaration import DeclaredTable, Trace
@@ -80,6 +81,8 @@ class InboundDedup:
     orders = DeclaredTable(
         "order", OrderRow, due_at=lambda row, timing: row.kept_until(timing) if row.forgotten else None
     )
+    # Orders from a lost site that may not go on yet, under the same keys.
+    restored = DeclaredTable("restored", RestoredOrder, due_at=lambda row, _: row.look_at)
     instructions = DeclaredTable("instruction", OrderRow, due_at=OrderRow.kept_until)
 
     # From operators: by command id. A proposal lapses with its row.

@@ -11,7 +11,7 @@ from sortedcontainers import SortedDict
 
 from cabine.agents.app import build
 from cabine.agents.base.setup import Setup
-from cabine.agents.contracts import topics
+from cabine.agents.contracts import topics, writers
 from cabine.agents.contracts.actions import ROLES, Command, Confirm
 from cabine.agents.contracts.records import Arrived, LinkReport
 from cabine.pix import ids
@@ -64,7 +64,9 @@ class MemoryKafka:
 
     def __init__(self, partitions, seed, start):
         self.now, self.random = start, Random(seed)
-        self.lane = Lane(f"pix.{ISPB}", Cluster("127.0.0.1:1"), Seals({"1": KEY}, "1"), partitions)
+        self.lane = Lane(
+            f"pix.{ISPB}", Cluster("127.0.0.1:1"), Seals({"1": KEY}, "1"), partitions, may_write=writers.may_write
+        )
         self.disks = [MemoryDisk() for _ in range(partitions)]
         self.queues = defaultdict(deque)
         self.log = defaultdict(list)
@@ -153,7 +155,9 @@ class MemoryLane(MemoryKafka):
         keys = {("core", "1"): KEY, ("core", "2"): KEY[::-1] + b"2", ("other", "1"): KEY + b"other"}
         trust, certificate = Trust([issued("SPI").certificate]), certificate_id(issued(ISPB).certificate)
         self.setup = replace(
-            Setup(self.policy, keys, trust, None, certificate, {}, (NO_SUCH_ENTRY,), 50, controls or NO_CONTROLS),
+            Setup(
+                self.policy, keys, trust, None, lambda: certificate, {}, (NO_SUCH_ENTRY,), 50, controls or NO_CONTROLS
+            ),
             **setup or {},
         )
         self.tables = build(App(self.processor), self.setup)

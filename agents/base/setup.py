@@ -1,6 +1,6 @@
 """A lane's settings, as its stages need them. They hold no private key."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ from cabine.agents.contracts.records import AuthenticOrder
 from cabine.pix.controls import Controls
 from cabine.pix.facts import OrderReference
 from cabine.pix.policy import Policy
-from cabine.schemas import NotAvro, contract, orders
+from cabine.schemas import NotAvro, UnknownSchema, contract, orders
 from cabine.spi.bucket import Rates
 from cabine.spi.catalog import Catalog
 from cabine.spi.messages.common import AnyType
@@ -34,7 +34,8 @@ class Setup:
     client_keys: Mapping[tuple[str, str], bytes]
     trust: Trust
     catalog: Catalog | None
-    certificate_id: str
+    # That of our signing certificate, which may be renewed.
+    certificate_id: Callable[[], str]
     # By message name. A message that is not here goes in its newest version.
     versions: Mapping[str, str]
     no_such_entry: tuple[str, ...]
@@ -61,7 +62,9 @@ class Setup:
         try:
             found = contract(name).decode(value)
         except NotAvro as error:
-            raise Refused("not_an_order", str(error)) from None
+            raise Refused(
+                "unknown_schema" if isinstance(error, UnknownSchema) else "not_an_order", str(error)
+            ) from None
         if (found["lane"], found["client_id"]) != (self.policy.ispb, client_id):
             raise Refused("unauthenticated", "it is for another lane, or in another client's name")
         if (client_id == self.str_gateway) != (name == "str-replies"):

@@ -33,6 +33,8 @@ class Task:
         self.timing = setup.policy.timing
         self.seals = processor.lane.seals
         self.packer = Packer(processor, self.mint_message_id)
+        # Until operators switch a lane from format 1, it stores nothing that the release before could not read.
+        self.is_format_1 = processor.lane.format == 1
         # As `emit(topic, key, record)`.
         self.emit = processor.emit
 
@@ -65,7 +67,7 @@ class Task:
 
     def alert(self, kind: str, text: str, subject: str | None = None, cause: str = "") -> None:
         """Raises an alert. One of a kind that can flood is first counted with the others of its cause."""
-        if kind in alerts.FLOODING:
+        if kind in alerts.FLOODING and not self.is_format_1:
             self.emit(topics.operations, keys.flood_key(kind, cause), Raised(kind, text, subject))
         else:
             self.alert_now(kind, text, subject)

@@ -220,6 +220,20 @@ class SuspendParticipant(OnParticipant):
     takes_two = False
 
 
+class ConfirmPosition(OnParticipant):
+    """After the loss of a site: vouch for a restored position, once `fund-participant` has mended it."""
+
+    role = "approve"
+
+
+class DropRestored(Action):
+    """After the loss of a site: reject a restored order that the core no longer wants."""
+
+    client_id: Annotated[str, Meta(max_length=64)]
+    order_id: Annotated[str, Meta(max_length=128)]
+    reason: Words
+
+
 class UpdateContacts(Action, kw_only=True):
     """Send BCB the institution's own contacts."""
 

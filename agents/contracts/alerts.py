@@ -39,13 +39,17 @@ SEVERITIES = {
     "credit_check_failing": "critical",
     "overloaded": "critical",
     "link_not_reading": "critical",
+    "restored_order_waiting": "warning",
+    "certificate_expiring": "warning",
+    "certificate_unusable": "critical",
+    "certificate_expired": "critical",
 }
 # The kinds that can come by the thousand, and how many of one cause are raised singly before the rest are only counted.
 FLOODING = {
     **dict.fromkeys(("parked", "message_refused", "message_id_reused", "credit_check_failing", "overloaded"), 1),
     # Each of these is a task of its own for someone.
     **dict.fromkeys(("orphan", "reconciliation_break", "approval_needed", "batch_incomplete"), 10),
-    **dict.fromkeys(("deadline_near", "report_refused"), 10),
+    **dict.fromkeys(("deadline_near", "report_refused", "restored_order_waiting"), 10),
 }
 
 Alert = tuple[Topic[dict[str, Any]], str, dict[str, Any]]

@@ -65,6 +65,6 @@ def order_digest(seals: Seals, body: bytes, key_id: str) -> str:
     return f"{key_id}:{seals.derive('order digest', body, key_id)[:12].hex()}"
 
 
-def id_entropy(seals: Seals, key: str) -> bytes:
+def id_entropy(seals: Seals, key: str, key_id: str | None = None) -> bytes:
     """The random part of an operation's id. It is derived from the order's key, so that a rerun mints the same id."""
-    return seals.derive("operation id", key.encode())
+    return seals.derive("operation id", key.encode(), key_id)

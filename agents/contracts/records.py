@@ -3,8 +3,11 @@
 from typing import Any, Literal
 
 from cabine.agents.contracts.actions import Command
+from cabine.pix.brake import LaneState, Outflow
 from cabine.pix.codes import Rejection
 from cabine.pix.facts import OrderReference, Role, Screening, SendReported
+from cabine.pix.limits import Choice
+from cabine.pix.participants import Participant, Position
 from cabine.pix.time import Instant
 from cabine.pix.transfers import Context, Stored, Transfer
 from cabine.spi.envelope import Unsigned
@@ -207,6 +210,28 @@ class OrderImported(_Record):
     """An order id was used under the previous cabine."""
 
 
+class RestoredTreasury(_Record):
+    """The treasury's rows, as the mirror of a lost site has them. The participants and positions are by ISPB."""
+
+    mirror_id: str
+    state: LaneState
+    outflow: Outflow | None
+    participants: dict[str, Participant]
+    positions: dict[str, Position]
+
+
+class RestoredLimits(_Record):
+    """The limits that one customer had chosen at a lost site."""
+
+    choices: dict[str, Choice]
+
+
+class StatementChecked(_Record):
+    """The SPI's statement shows that the lost site did not pay a restored order, unless it `is_orphan`."""
+
+    is_orphan: bool = False
+
+
 class RequestFailed(_Record):
     """The SPI did not take a request that belongs to no operation."""
 
@@ -260,6 +285,8 @@ class Download(_Record):
     asked_at: Instant
     # The command that asked for it, if one did.
     command_id: str | None = None
+    # Whether the worker waits for a `DownloadEnded`. One of an earlier release does not know that record.
+    awaited: bool = False
 
 
 class DownloadEnded(_Record):

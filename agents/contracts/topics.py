@@ -18,7 +18,10 @@ _TEN_YEARS_MS = 3653 * DAY
 
 
 def _public(name: str, retention_ms: int = _PUBLIC_MS) -> Topic[dict[str, Any]]:
-    return Topic(name, Kind.OUTPUT, retention_ms, contract(name).encode, contract(name).decode)
+    avro = contract(name)
+    return Topic(
+        name, Kind.OUTPUT, retention_ms, avro.encode, avro.decode, is_history=True, encode_format_1=avro.first.encode
+    )
 
 
 orders: Topic[Record] = Topic("orders", Kind.OUTSIDE, 30 * DAY)
@@ -66,8 +69,8 @@ fraud_checks: Topic[Screening] = internal("fraud-checks", Kind.OUTPUT, DAY, Scre
 lane_state: Topic[LaneState] = internal("state", Kind.COMPACTED, FOR_EVER, LaneState)
 downloads: Topic[r.Download] = internal("downloads", Kind.SINGLE, DAY, r.Download)
 # For the API's projection: the SPI's statements, and the latest state of whatever else the console shows.
-statements: Topic[r.StatementLines] = internal("statements", Kind.SINGLE, _PUBLIC_MS, r.StatementLines)
-views: Topic[dict[str, Any]] = Topic("views", Kind.COMPACTED, FOR_EVER)
+statements: Topic[r.StatementLines] = internal("statements", Kind.SINGLE, _PUBLIC_MS, r.StatementLines, is_history=True)
+views: Topic[dict[str, Any]] = Topic("views", Kind.COMPACTED, FOR_EVER, is_history=True)
 
 # For each channel, in the order in which the link serves them.
 OUTBOXES: dict[str, tuple[Topic[r.Outgoing], ...]] = {

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any
 
 from cabine.agents.contracts import alerts, keys, topics
@@ -18,10 +19,11 @@ log = logging.getLogger(__name__)
 
 
 class EdgeRunner:
-    def __init__(self, ispb: str, publisher: Publisher, stopping: asyncio.Event) -> None:
+    def __init__(self, ispb: str, publisher: Publisher, stopping: asyncio.Event, writer: str) -> None:
+        """`writer` is the role in whose name its edges seal."""
         self.ispb = ispb
         self.publisher = publisher
-        self.publish = publisher.publish
+        self.publish = partial(publisher.publish, writer=writer)
         self._stopping = stopping
         self._edges: list[Edge[Any]] = []
         self._alerted_at: dict[str, Instant] = {}
@@ -68,7 +70,10 @@ class EdgeRunner:
     async def _on_parked(self, parked: Parked) -> None:
         """The worker raises the alert, and counts it with the others of its cause."""
         raised = Raised("parked", alerts.about_parked(parked), parked.id)
-        await self.publish((topics.operations, keys.flood_key(raised.kind, parked.cause), raised))
+        if self.publisher.lane.format == 1:
+            await self.alert(raised.kind, raised.text, raised.subject)
+        else:
+            await self.publish((topics.operations, keys.flood_key(raised.kind, parked.cause), raised))
 
 
 def backoff_s(failures: int) -> float:

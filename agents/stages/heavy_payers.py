@@ -23,7 +23,7 @@ _counts: WeakKeyDictionary[Task, tuple[int, Counter[str]]] = WeakKeyDictionary()
 
 def set_aside(task: Task, key: str, order: AuthenticOrder) -> bool:
     """Sends the order the long way, if it should go that way. Returns whether it did."""
-    if task.now - order.order.issued_at < _BEHIND_BY_MS or not isinstance(order.transfer, Payment):
+    if task.is_format_1 or task.now - order.order.issued_at < _BEHIND_BY_MS or not isinstance(order.transfer, Payment):
         return False
     second, counts = _counts.get(task, (0, None))
     if counts is None or second != task.now // SECOND:

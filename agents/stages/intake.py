@@ -12,6 +12,7 @@ from cabine.agents.base.task import Task
 from cabine.agents.contracts import keys, topics
 from cabine.agents.contracts.records import AuthenticOrder, OperationForgotten, OrderImported
 from cabine.agents.stages import dedup, heavy_payers
+from cabine.agents.stages.restore import orders as restored_orders
 from cabine.pix import ids, validation
 from cabine.pix.codes import Rejection, invalid
 from cabine.pix.facts import Ordered, OrderReference
@@ -49,6 +50,8 @@ def take_order(task: Task, key: str, record: AuthenticOrder) -> None:
         order = replace(record.order, digest=keys.order_digest(task.seals, body, task.seals.active))
         ordered = _complete(task, key, record, order)
         task.emit(topics.operations, key_of(ordered.transfer), ordered)
+    else:
+        restored_orders.note_sent_again(task, key)
 
 
 @topology.intake.on(OrderImported)
@@ -56,6 +59,8 @@ def remember_imported(task: Task, key: str, _: OrderImported) -> None:
     """Marks an order id as used. Its body is not known, so any order under it is parked as a reuse."""
     if key not in task.tables.orders:
         task.tables.orders[key] = OrderRow(body_digest=b"", issued_at=task.now)
+    else:
+        restored_orders.note_imported(task, key)
 
 
 @topology.intake.on(OperationForgotten)

@@ -49,7 +49,7 @@ def post(
         message_id=message_id,
         role=role,
         unsigned=_write(task, kind, body, message_id),
-        certificate_id=task.setup.certificate_id,
+        certificate_id=task.setup.certificate_id(),
         send_by=send_by,
         tokens=bucket.cost(kind.name, len(about)),
         operation_keys=list(about),

@@ -9,7 +9,7 @@ from cabine.streams.app import App
 from cabine.streams.cluster import Cluster
 from cabine.streams.lane import Lane
 from cabine.streams.processor import Processor
-from cabine.streams.seal import Seals
+from cabine.streams.seal import Seals, Signer
 from cabine.streams.topic import FOR_EVER, Headers, Kind, Record, Topic
 
 INPUT = Topic[bytes]("in", Kind.STAGE, FOR_EVER, bytes, bytes)
@@ -19,11 +19,13 @@ OUTPUT = Topic[bytes]("out", Kind.OUTPUT, FOR_EVER, bytes, bytes)
 class _Unsealed(Seals):
     """The peers authenticate nothing."""
 
-    def seal(self, topic: str, partition: int, key: bytes, value: bytes | None, sequence: int = 0) -> Headers:
+    def seal(
+        self, topic: str, partition: int, key: bytes, value: bytes | None, sequence: int = 0, writer: str | None = None
+    ) -> Headers:
         return []
 
-    def check(self, topic: str, record: Record) -> int:
-        return 0
+    def check(self, topic: str, record: Record, is_history: bool = False) -> tuple[int, Signer]:
+        return 0, self._own(self.format, topic, None)
 
 
 def lane(prefix: str, bootstrap: str, sealed: bool) -> Lane:

@@ -78,6 +78,8 @@ def service_for(services: Mapping[str, LaneService], who: Principal, ispb: str) 
     """The lane's service, for someone with a role in it. An unknown lane is refused alike."""
     if not who.roles.get(ispb):
         raise Problem(403, "forbidden", "You have no role in that lane.")
+    if ispb not in services:
+        raise Problem(503, "lane_unavailable", "This lane cannot be served just now. The API's log says why.")
     return services[ispb]
 
 

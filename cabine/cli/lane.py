@@ -17,6 +17,8 @@ _with_probes = click.option(
     "--probes", envvar="CABINE_PROBES", metavar="[HOST:]PORT", help="Serve /healthz, /readyz and /metrics there."
 )
 
+_with_verify = click.option("--verify", is_flag=True, help="Check each record's seal. That takes the lane's seal keys.")
+
 
 @command("topics")
 @with_settings
@@ -135,16 +137,22 @@ def import_operations(settings: "Settings", ispb: str, file: Path) -> None:
 @with_lane
 @click.option("-n", "--last", type=click.IntRange(0), help="Only each partition's last records. Default: all.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing records as they come.")
-def tail(settings: "Settings", ispb: str, topic: str, last: int | None, follow: bool) -> None:
+@_with_verify
+def tail(settings: "Settings", ispb: str, topic: str, last: int | None, follow: bool, verify: bool) -> None:
     """Print a public topic, or `parked`, as one line of JSON for each record."""
     from cabine.tools import tail
 
     printed = 0
-    for record in tail.records(settings, ispb, topic, last, follow):
+    unsealed = 0
+    for record in tail.records(settings, ispb, topic, last=last, follow=follow, verify=verify):
         click.echo(json.dumps(record, ensure_ascii=False, default=tail.spell))
         printed += 1
+        unsealed += "unsealed" in record
     if wants_json() and not printed:
         report({}, "")
+    if unsealed:
+        click.echo(f"{unsealed} records do not bear the lane's seal. Each is printed as `unsealed`.", err=True)
+        raise SystemExit(1)
 
 
 @command("doctor")
@@ -169,17 +177,22 @@ def doctor(settings: "Settings", ispb: str, timeout: float) -> None:
 @command("export")
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @with_lane
-def export(settings: "Settings", ispb: str, folder: Path) -> None:
+@_with_verify
+def export(settings: "Settings", ispb: str, folder: Path, verify: bool) -> None:
     """Write a lane's events as Parquet, going on from the last export to the same folder."""
+    from cabine.agents.contracts.topics import events
     from cabine.config import lanes
     from cabine.tools.export import Export
 
+    lane = lanes.for_reading(settings, ispb, events, with_keys=verify)
     with progress_bar("Exporting") as on_progress:
-        counts = Export(lanes.attached(settings, ispb), folder).run(on_progress)
+        counts = Export(lane, folder, verify=verify).run(on_progress)
     text = f"Exported {counts['events']} events, and added {counts['settled']} settlements to the totals."
     if counts["unsealed"]:
-        text += f" {counts['unsealed']} records without the lane's seal were left out."
+        text += f" {counts['unsealed']} records that the lane did not write were left out."
     report(counts, text)
+    if counts["unsealed"]:
+        raise SystemExit(1)
 
 
 COMMANDS = (topics, worker, link, edges, api, doctor, send, import_operations, tail, export)

@@ -1,4 +1,4 @@
-"""`cabine lanes`: adding, inspecting, draining and scaling lanes."""
+"""`cabine lanes`: adding, inspecting, draining, scaling and upgrading lanes."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,11 +14,12 @@ if TYPE_CHECKING:
 @command("list")
 @with_settings
 def listing(settings: "Settings") -> None:
-    """Show each lane's partitions and phase."""
+    """Show each lane's partitions, format and phase."""
     from cabine.tools import lane_admin
 
     found = [lane_admin.summary(settings, ispb) for ispb in settings.lanes]
-    report({"lanes": found}, "\n".join("{lane}  {partitions:>3} partitions  {phase}".format(**each) for each in found))
+    lines = ["{lane}  {partitions:>3} partitions  {phase}  format {format}".format(**each) for each in found]
+    report({"lanes": found}, "\n".join(lines))
 
 
 @command("add")
@@ -95,8 +96,16 @@ def skip_expired(settings: "Settings", ispb: str, topic: str) -> None:
     report({"skipped": topic}, f"The lane will pass what has expired of {topic}.")
 
 
-COMMANDS = (
-    click.Group(
-        "lanes", [listing, add, inspect, drain, scale, skip_expired], help="Add, inspect, drain and scale lanes."
-    ),
-)
+@command("switch-format")
+@click.argument("ispb")
+@with_settings
+def switch_format(settings: "Settings", ispb: str) -> None:
+    """Have an upgraded lane write this release's format. No earlier release can run it afterwards."""
+    from cabine.tools import lane_admin
+
+    version = lane_admin.switch_format(settings, settings.pick(ispb))
+    report({"format": version}, f"The lane writes format {version}. docs/upgrading.md has the steps that are left.")
+
+
+_SUBCOMMANDS = [listing, add, inspect, drain, scale, skip_expired, switch_format]
+COMMANDS = (click.Group("lanes", _SUBCOMMANDS, help="Add, inspect, drain, scale and upgrade lanes."),)

@@ -30,10 +30,10 @@ def ops(words: tuple[str, ...], api: str, ispb: str | None, token: str | None, c
     """
     import httpx
 
-    from cabine.config import credentials
+    from cabine.config.tls import Tls
 
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    tls = credentials.client_tls(ca, pair=None)
+    tls = Tls("--ca", ca, pair=None).context
     try:
         with httpx.Client(base_url=api, headers=headers, verify=tls, timeout=70) as client:
             document = client.get("/openapi.json").raise_for_status().json()

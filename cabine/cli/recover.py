@@ -1,4 +1,4 @@
-"""`cabine recover`: the two steps back from the loss of a whole site."""
+"""`cabine recover`: the steps back from the loss of a whole site."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -11,6 +11,28 @@ from cabine.errors import UserError
 
 if TYPE_CHECKING:
     from cabine.config.settings import Settings
+
+
+@command("state")
+@with_lane
+@click.option("--mirror", "alias", default="first", show_default=True, help="What precedes the mirrored topics' names.")
+@click.option("--generation", type=click.IntRange(1), help="That of the changelog to read. Default: the lane's last.")
+def state(settings: "Settings", ispb: str, alias: str, generation: int | None) -> None:
+    """Stop the lane, and restore its controls, limits, positions and waiting orders from the mirrored changelog."""
+    from cabine.config import lanes
+    from cabine.tools import mirror
+
+    lane = lanes.attached(settings, ispb)
+    restored = mirror.Mirror(lane, alias, generation).read()
+    is_first_time = mirror.load(lane, restored)
+    counts = {
+        "positions": len(restored.treasury.positions),
+        "accounts": len(restored.limits),
+        "orders": len(restored.orders),
+    }
+    text = "The mirror has {positions} positions, {accounts} accounts' limits and {orders} waiting orders. "
+    text += "The lane is stopped." if is_first_time else "The lane had been restored: only what it lacked was added."
+    report(counts, text.format(**counts))
 
 
 @command("outcomes")
@@ -38,7 +60,7 @@ def outcomes(settings: "Settings", ispb: str, hours: int | None) -> None:
 def statement(settings: "Settings", ispb: str, files: tuple[str, ...], days: int) -> None:
     """Find what settled after the mirror's end. Each file has a client's recent orders; none is sent."""
     from cabine.client import chosen_client
-    from cabine.config import lanes
+    from cabine.config import lanes, stages
     from cabine.pix import brasilia
     from cabine.pix.transfers import Transfer
     from cabine.streams.clock import wall_clock
@@ -58,11 +80,14 @@ def statement(settings: "Settings", ispb: str, files: tuple[str, ...], days: int
         raise UserError("this lane's settings have no `conta_pi.statement`, so it cannot fetch one")
     period = [brasilia.day_of(wall_clock()) - timedelta(days=number) for number in range(days)]
     statements = {day: recovery.statement(lane, day) for day in period}
-    gap = recovery.gap(lane, lanes.policy(settings, ispb), statements, sent)
+    restored = recovery.restored_orders(lane)
+    gap = recovery.gap(lane, stages.policy(settings, ispb), statements, {**sent, **restored})
     recovery.mend(lane, gap, lane_settings.icom.queries_per_second)
+    unpaid = recovery.clear_restored(lane, restored, gap)
     lines = [
         f"{len(gap.orders)} orders had been paid, and will get their outcomes. "
-        f"{len(gap.credits)} credits will be in `orphans`."
+        f"{len(gap.credits)} credits will be in `orphans`. "
+        f"{unpaid} restored orders had not been paid."
     ]
     if gap.unknown_debits:
         lines += ["Send no order again yet: these payments match none in the files.", *gap.unknown_debits]
@@ -72,9 +97,9 @@ def statement(settings: "Settings", ispb: str, files: tuple[str, ...], days: int
     safe = not (gap.unknown_debits or gap.orphaned_orders)
     if safe:
         lines.append("The core may now send again the orders that have no outcome.")
-    report(gap._asdict() | {"orders": len(gap.orders)}, "\n".join(lines))
+    report(gap._asdict() | {"orders": len(gap.orders), "restored_unpaid": unpaid}, "\n".join(lines))
     if not safe:
         raise SystemExit(1)
 
 
-COMMANDS = (click.Group("recover", [outcomes, statement], help="Come back from the loss of a whole site."),)
+COMMANDS = (click.Group("recover", [state, outcomes, statement], help="Come back from the loss of a whole site."),)

@@ -1,8 +1,6 @@
-"""Certificates, private keys and TLS contexts, from the files that the settings name."""
+"""The certificates and private keys of the XML signatures, from the files that the settings name."""
 
-import os
-import ssl
-from dataclasses import replace
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,45 +8,93 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from cabine.config.files import read_file
+from cabine.config.files import certificates, longest_lived
+from cabine.config.renewable import Renewable, require_no_worse
 from cabine.errors import UserError
 from cabine.spi.signature import Signer, Trust, certificate_id
-from cabine.streams.cluster import Security
 
-# `cabine ops` and `cabine inspect` have no settings, which are slow to import.
+# `cabine inspect` has no settings, which are slow to import.
 if TYPE_CHECKING:
-    from cabine.config.settings import KafkaSettings, KeyPair, SigningSettings
+    from cabine.config.settings import SigningSettings
 
 
-def certificates(path: Path) -> list[x509.Certificate]:
-    try:
-        return x509.load_pem_x509_certificates(read_file(path))
-    except ValueError:
-        raise UserError(f"{path} holds no certificate in PEM") from None
+class SpiCertificates(Renewable):
+    """The certificates that BCB signs with. `trust` also looks at the files whenever it misses one."""
 
+    def __init__(self, paths: list[Path]) -> None:
+        self._paths = paths
+        self.trust = Trust([], reload=self.renew)
+        super().__init__("icom.spi_certificates", paths)
 
-def trust(paths: list[Path]) -> Trust:
-    """Trusts the certificates in these files, and any that is later added to one."""
+    def certificates(self) -> dict[str, x509.Certificate]:
+        return {self.name: self._newest} if self._newest else {}
 
-    def load() -> list[x509.Certificate]:
+    def _load(self) -> None:
+        found = [certificate for path in self._paths for certificate in certificates(path)]
         try:
-            return [certificate for path in paths for certificate in certificates(path)]
-        except UserError as error:
-            raise ValueError(str(error)) from None
-
-    try:
-        return Trust(load(), reload=load)
-    except ValueError as error:
-        raise UserError(str(error)) from None
+            self.trust.replace(found)
+        except ValueError as error:
+            raise UserError(str(error)) from None
+        self._newest = longest_lived(found) if found else None
 
 
-def signers(pairs: "list[SigningSettings]") -> dict[str, Signer]:
-    """A signer for each certificate, by the certificate's id."""
-    found = {}
-    for pair in pairs:
-        certificate = certificates(pair.certificate)[0]
-        found[certificate_id(certificate)] = _signer(pair, certificate)
-    return found
+class SigningCertificate(Renewable):
+    """The certificate that a worker names in each new message, for the link to sign it with."""
+
+    def __init__(self, path: Path, delay_s: float) -> None:
+        """It takes a new one only `delay_s` after seeing it, when every link must have its key."""
+        self._path = path
+        self._delay_s = delay_s
+        self._certificate: x509.Certificate | None = None
+        self._seen: object = None
+        self._seen_at_s = 0.0
+        super().__init__("signing", [path])
+
+    def id(self) -> str:
+        return self._id
+
+    def certificates(self) -> dict[str, x509.Certificate]:
+        return {self.name: self._certificate} if self._certificate else {}
+
+    def renew(self) -> None:
+        if (stamps := self._look()) != self._seen:
+            self._seen = stamps
+            self._seen_at_s = time.monotonic()
+        if time.monotonic() - self._seen_at_s >= self._delay_s:
+            super().renew()
+
+    def _load(self) -> None:
+        certificate = certificates(self._path)[0]
+        require_no_worse(self._path, certificate, self._certificate)
+        self._certificate = certificate
+        self._id = certificate_id(certificate)
+
+
+class Signers(Renewable):
+    """The link's signers. It keeps one whose files have been replaced, since an outbox may still name it."""
+
+    def __init__(self, pairs: "list[SigningSettings]") -> None:
+        self._pairs = pairs
+        self._first: x509.Certificate | None = None
+        # By certificate id, in the order of the settings.
+        self.by_id: dict[str, Signer] = {}
+        keys = [each.key.file for each in pairs if each.key]
+        super().__init__("signing", [*(each.certificate for each in pairs), *keys])
+
+    def certificates(self) -> dict[str, x509.Certificate]:
+        return {self.name: self._first} if self._first else {}
+
+    def _load(self) -> None:
+        listed = [certificates(pair.certificate)[0] for pair in self._pairs]
+        require_no_worse(self._pairs[0].certificate, listed[0], self._first)
+        found = {
+            certificate_id(certificate): self.by_id.get(certificate_id(certificate)) or _signer(pair, certificate)
+            for pair, certificate in zip(self._pairs, listed, strict=True)
+        }
+        found |= self.by_id
+        self.by_id.clear()
+        self.by_id.update(found)
+        self._first = listed[0]
 
 
 def _signer(pair: "SigningSettings", certificate: x509.Certificate) -> Signer:
@@ -64,38 +110,3 @@ def _signer(pair: "SigningSettings", certificate: x509.Certificate) -> Signer:
     if not isinstance(key, RSAPrivateKey) or key.public_key() != certificate.public_key():
         raise UserError(f"{pair.key} is not the RSA key of {pair.certificate}")
     return Signer(certificate, key)
-
-
-def present(context: ssl.SSLContext, pair: "KeyPair") -> None:
-    """Has the context present this certificate to its peers."""
-    # OpenSSL reads a key only from a file, and ours may be in the environment. This file is never on a disk.
-    with os.fdopen(os.memfd_create("key"), "wb") as key:
-        key.write(pair.key.read())
-        key.flush()
-        try:
-            context.load_cert_chain(pair.certificate, f"/proc/self/fd/{key.fileno()}", password="")
-        except OSError as error:
-            raise UserError(f"cannot use {pair.certificate} with the key in {pair.key}: {error.strerror}") from None
-
-
-def client_tls(ca: Path | None, pair: "KeyPair | None") -> ssl.SSLContext:
-    """A client's context that trusts only `ca`, or the system's authorities if there is none."""
-    try:
-        context = ssl.create_default_context(cafile=ca)
-    except OSError as error:
-        raise UserError(f"cannot use {ca} as a certificate authority: {error.strerror}") from None
-    if pair is not None:
-        present(context, pair)
-    return context
-
-
-def kafka_security(kafka: "KafkaSettings") -> Security | None:
-    if not kafka.secure:
-        return None
-    security = Security(context=client_tls(kafka.ca, kafka.tls), ca=kafka.ca)
-    if pair := kafka.tls:
-        security = replace(security, certificate=pair.certificate, key=pair.key.read().decode())
-    if sasl := kafka.sasl:
-        user = sasl.user if isinstance(sasl.user, str) else sasl.user.read().decode()
-        security = replace(security, mechanism=sasl.mechanism, user=user, password=sasl.password.read().decode())
-    return security

@@ -8,8 +8,8 @@ from authlib.integrations.starlette_client import OAuth
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from cabine.config import credentials
 from cabine.config.settings import ApiSettings
+from cabine.config.tls import Tls
 from cabine.service.access import SESSION_S, Principal, Principals, Problem
 
 
@@ -26,7 +26,7 @@ class SignIn:
             client_kwargs={
                 "scope": "openid",
                 "code_challenge_method": "S256",
-                "verify": credentials.client_tls(oidc.ca, None),
+                "verify": Tls("api.oidc", oidc.ca, pair=None).context,
                 "trust_env": False,
             },
         )

@@ -2,8 +2,7 @@
 
 import asyncio
 import socket
-import ssl
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import uvicorn
@@ -15,11 +14,12 @@ from starlette.routing import Mount, Route
 
 from cabine.api import openapi, routing
 from cabine.api.endpoints import ENDPOINTS
-from cabine.config import credentials, lanes
 from cabine.config.settings import ApiSettings, Settings
+from cabine.config.tls import Tls
 from cabine.console.app import console_app
 from cabine.errors import UserError
 from cabine.processes import probes
+from cabine.processes.served_lanes import ServedLanes
 from cabine.service import metrics
 from cabine.service.access import Principals, Problem
 from cabine.service.lane import LaneService
@@ -36,20 +36,16 @@ async def run(settings: Settings, stopping: asyncio.Event) -> None:
     if api is None:
         raise UserError("the API does not start without an identity provider: add [api] and [api.oidc] to the settings")
     principals = Principals(settings, api)
-    services = {
-        ispb: LaneService(settings, api, ispb, await lanes.started(settings, ispb, stopping)) for ispb in settings.lanes
-    }
-    server = _server(api, _app(api, services, principals))
-    try:
-        listener = socket.create_server((api.host, api.port), backlog=2048)
-    except OSError as error:
-        raise UserError(f"cannot listen on {api.host}:{api.port}: {error.strerror}") from None
-
-    async with AsyncExitStack() as stack:
-        for service in services.values():
-            await stack.enter_async_context(service.running())
+    tls = Tls("api", ca=None, pair=api.tls, is_server=True) if api.tls else None
+    served = ServedLanes(settings, api, principals, tls, stopping)
+    server = _server(_app(api, served.services, principals), tls)
+    async with served.running():
+        try:
+            listener = socket.create_server((api.host, api.port), backlog=2048)
+        except OSError as error:
+            raise UserError(f"cannot listen on {api.host}:{api.port}: {error.strerror}") from None
         # It is ready even while behind: orders need no projection, and every answer says that it is behind.
-        probes.watch(metrics=lambda: metrics.collect(services.values()), ready=lambda: True)
+        probes.watch(metrics=lambda: metrics.collect(served.services, settings.lanes), ready=lambda: True)
         serving = spawn_or_crash(server.serve([listener]))
         print(f"{READY} on {api.public_url}", flush=True)
         await stopping.wait()
@@ -88,7 +84,7 @@ class _Server(uvicorn.Server):
         return nullcontext()
 
 
-def _server(api: ApiSettings, app: Starlette) -> uvicorn.Server:
+def _server(app: Starlette, tls: Tls | None) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -101,7 +97,5 @@ def _server(api: ApiSettings, app: Starlette) -> uvicorn.Server:
         timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT_S,
     )
     config.load()
-    if api.tls:
-        config.ssl = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        credentials.present(config.ssl, api.tls)
+    config.ssl = tls.context if tls else None
     return _Server(config)

@@ -1,8 +1,9 @@
-"""What every long-running process runs inside: its logs, its signals and its probes."""
+"""What every long-running process runs inside: its logs, its limits, its signals and its probes."""
 
 import asyncio
 import gc
 import logging
+import resource
 import signal
 from collections.abc import Awaitable, Callable
 
@@ -18,6 +19,9 @@ def serve(main: Callable[[asyncio.Event], Awaitable[None]], probe_address: str |
     handler.setFormatter(JsonFormatter("{levelname}{name}{message}", style="{", timestamp=True))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("cabine").setLevel(logging.INFO)
+    # The usual soft limit, 1,024, is less than RocksDB or a burst of calls to the bank may need.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # A batch makes many short-lived objects and no cycles, so the default threshold would collect for nothing.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)

@@ -11,9 +11,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from cabine.agents.app import build
 from cabine.agents.contracts import topics
-from cabine.config import lanes
+from cabine.config import lanes, stages
+from cabine.config.renewable import Renewable
 from cabine.config.settings import Settings
-from cabine.processes import probes
+from cabine.processes import certificates, probes
 from cabine.streams import generations
 from cabine.streams.app import App, locked
 from cabine.streams.lane import Lane
@@ -29,21 +30,27 @@ async def run(
     make_app: Callable[[Processor], App] = App,
 ) -> None:
     """Runs a lane's stages, through any change of generation, until the process is told to stop."""
-    setup = lanes.stage_setup(settings, ispb)
+    renewables: list[Renewable] = []
+    setup = stages.setup_of(settings, ispb, renewables)
     folder = (data_dir or settings.data_dir).absolute() / ispb
     # The name must be the same after a restart, and differ from every other worker's.
     name = f"{socket.gethostname()}-{sha256(bytes(folder)).hexdigest()[:8]}"
 
-    async def serve_generation(lane: Lane, leaving: asyncio.Event, layout: Callable[[], Layout]) -> None:
+    lane: Lane
+
+    async def serve_generation(current: Lane, leaving: asyncio.Event, layout: Callable[[], Layout]) -> None:
+        nonlocal lane
+        lane = current
         app = make_app(Processor(lane))
         build(app, setup)
         app.processor.unread = lambda: (topics.orders, topics.instructions) if layout().draining else ()
-        probes.watch(metrics=_metrics(ispb, app), ready=lambda: app.inputs is not None and app.inputs.assigned)
+        probes.watch(metrics=_metrics(ispb, app), ready=lambda: app.inputs is not None and app.inputs.is_warm)
         await app.serve(name, folder, leaving)
 
     with locked(folder):
         lane = await lanes.started(settings, ispb, stopping)
-        await generations.run(lane, name, folder, stopping, serve_generation)
+        async with certificates.watching(ispb, lambda: lane, renewables):
+            await generations.run(lane, name, folder, stopping, serve_generation)
 
 
 def _metrics(ispb: str, app: App) -> probes.Metrics:
@@ -56,7 +63,7 @@ def _metrics(ispb: str, app: App) -> probes.Metrics:
                 for (topic, partition), count in counts.items():
                     family.add_metric([ispb, topic, str(partition)], count)
         owned = GaugeMetricFamily("cabine_partitions_owned", "Given only by a warm worker.", labels=["lane"])
-        if app.inputs and app.inputs.assigned:
+        if app.inputs and app.inputs.is_warm:
             owned.add_metric([ispb], len(app.processor.states))
         yield from (handled, waiting, owned)
 

@@ -9,8 +9,11 @@ from typing import Any
 
 from msgspec import msgpack
 
+from cabine.errors import UserError
 from cabine.pix import brasilia, lifecycle
 
+# That of RHEL 9.
+LEAST_SQLITE = (3, 34)
 _SCHEMA = files("cabine.projection").joinpath("schema.sql").read_text()
 # An outgoing operation takes from the Conta PI, and an incoming one adds to it.
 SIGNED_CENTS = "CASE direction WHEN 'incoming' THEN amount_cents ELSE -amount_cents END"
@@ -53,7 +56,12 @@ def path_for(folder: Path, ispb: str, topic_ids: list[str]) -> Path:
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    database = sqlite3.connect(path, timeout=30)
+    """A connection for one thread at a time, which need not be this one."""
+    if sqlite3.sqlite_version_info < LEAST_SQLITE:
+        raise UserError(
+            f"the API needs SQLite {'.'.join(map(str, LEAST_SQLITE))}; this Python has {sqlite3.sqlite_version}"
+        )
+    database = sqlite3.connect(path, timeout=30, check_same_thread=False)
     database.row_factory = sqlite3.Row
     database.create_function("midnight", 1, _midnight, deterministic=True)
     database.executescript(

@@ -11,13 +11,13 @@ from cabine.pix.time import MINUTE, SECOND, Instant
 from cabine.projection import database, retention
 from cabine.projection.reconciler import Reconciler
 from cabine.projection.writer import Writer
-from cabine.streams import admin, reading
+from cabine.streams import admin, layout, reading
 from cabine.streams.clock import wall_clock
 from cabine.streams.errors import crash
 from cabine.streams.lane import Lane
 from cabine.streams.processor import Emission
 from cabine.streams.seal import BrokenSeal
-from cabine.streams.topic import Record
+from cabine.streams.topic import FENCE_KEY, Record
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _PURGE_EVERY_MS = MINUTE
 class Projector(threading.Thread):
     def __init__(self, lane: Lane, ispb: str, folder: Path, retention_ms: int) -> None:
         super().__init__(name=f"projector-{ispb}", daemon=True)
-        self._lane = lane
+        self.lane = lane
         self._ispb = ispb
         self._retention_ms = retention_ms
         self._topics = {lane.name(topic): topic for topic in Writer.HANDLERS}
@@ -41,16 +41,17 @@ class Projector(threading.Thread):
         self.on_change: Callable[[set[str]], object] = lambda keys: None
         # Called from this thread, to publish an alert or a command that reconciliation gives.
         self.on_record: Callable[[Emission], object] = lambda record: None
+        self.on_failure: Callable[[Exception], object] = crash
 
     def run(self) -> None:
         try:
             self._follow()
         except Exception as error:
-            crash(error)
+            self.on_failure(error)
 
     def _follow(self) -> None:
         connection = database.connect(self.path)
-        ends = self._lane.ends(*self._topics.values())
+        ends = self.lane.ends(*self._topics.values())
         stored = {
             (topic, partition): offset for topic, partition, offset in connection.execute("SELECT * FROM positions")
         }
@@ -59,8 +60,13 @@ class Projector(threading.Thread):
         reconciler = Reconciler(connection, self._ispb, self._retention_ms)
         purge_at = 0
         reconcile_at = 0
-        with closing(self._lane.reader(starts)) as reader, closing(connection):
+        followed = None
+        with closing(connection), layout.follower(self.lane) as follower, closing(self.lane.reader(starts)) as reader:
             while not self.stopping:
+                follower.follow(0)
+                if follower.latest is not followed:
+                    followed = follower.latest
+                    self.lane = followed.current(self.lane)
                 last_written_at = None
                 for topic_name, message in reader.read(timeout_s=0.5, limit=2000):
                     _, last_written_at = message.timestamp()
@@ -79,8 +85,10 @@ class Projector(threading.Thread):
                         self.on_record(emission)
 
     def _apply(self, writer: Writer, topic_name: str, record: Record) -> None:
+        if record.key == FENCE_KEY:
+            return
         try:
-            self._lane.seals.check(topic_name, record)
+            self.lane.seals.check(topic_name, record, is_history=True)
         except BrokenSeal:
             log.warning(
                 "ignored a record without the lane's seal at %s[%d] %d", topic_name, record.partition, record.offset

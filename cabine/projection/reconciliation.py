@@ -38,7 +38,8 @@ _KEEP_SETTLEMENTS = """
 """
 _FIND_IN_THEIRS = f"""
     INSERT INTO differences
-    WITH our_transfers AS MATERIALIZED ({_OUR_TRANSFERS}),
+    -- The limit makes SQLite work these out once, as MATERIALIZED does from version 3.35.
+    WITH our_transfers AS ({_OUR_TRANSFERS} LIMIT -1),
     pairs AS (
         SELECT theirs.*,
             coalesce({SIGNED_CENTS}, our_transfers.cents) AS ours_cents,

@@ -55,19 +55,20 @@ class Principals:
         }
         # By the SHA-256 of each API key.
         self._clients: dict[bytes, Principal] = {}
-        for ispb, lane_settings in settings.lanes.items():
-            for name, client in lane_settings.clients.items():
-                core = Principal(f"client:{name}", {ispb: ["client"]}, client_id=name, participant=client.participant)
-                for secret in client.api_keys:
-                    digest = sha256(secret.read_key()).digest()
-                    if digest in self._clients:
-                        raise UserError(
-                            "two of the settings' `api_keys` are the same: each core needs a key of its own"
-                        )
-                    self._clients[digest] = core
+        self._lanes = settings.lanes
         self._tokens = URLSafeTimedSerializer(
             api.session_key.read_key(), salt="api token", signer_kwargs={"digest_method": sha256}
         )
+
+    def admit_cores_of(self, ispb: str) -> None:
+        """Reads a lane's API keys. One that two cores share is then good for neither."""
+        for name, client in self._lanes[ispb].clients.items():
+            core = Principal(f"client:{name}", {ispb: ["client"]}, client_id=name, participant=client.participant)
+            for secret in client.api_keys:
+                digest = sha256(secret.read_key()).digest()
+                if self._clients.setdefault(digest, core) != core:
+                    self._clients[digest] = Principal("a key that two cores share")
+                    raise UserError("two of the settings' `api_keys` are the same: each core needs a key of its own")
 
     def operator(self, subject: str | None) -> Principal | None:
         return self._operators.get(subject or "")

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Self, TypeVar
 
 from aiokafka.errors import KafkaError
@@ -18,11 +18,11 @@ from cabine.projection import database
 from cabine.projection.projector import Projector
 from cabine.service.access import Principal, Problem
 from cabine.service.unprojected import Unprojected
-from cabine.streams import layout, reading
+from cabine.streams import reading
 from cabine.streams.clock import wall_clock
 from cabine.streams.edge import Publisher, Receipt, cancel, spawn_or_crash
-from cabine.streams.errors import crash
 from cabine.streams.lane import Lane
+from cabine.streams.processor import Emission
 from cabine.streams.topic import Output
 
 log = logging.getLogger(__name__)
@@ -42,30 +42,45 @@ def in_doubt() -> Problem:
 class LaneService:
     def __init__(self, settings: Settings, api: ApiSettings, ispb: str, lane: Lane) -> None:
         self.ispb = ispb
-        self.lane = lane
         self.signers = {client_id: OrderSigner(settings, ispb, client_id) for client_id in settings.lanes[ispb].clients}
         self.unprojected = Unprojected()
         self.projector = Projector(lane, ispb, settings.data_dir, api.retention.ms)
         self.database = database.connect(self.projector.path)
-        self._publisher = Publisher(lane)
+        self._failures: asyncio.Queue[Exception] = asyncio.Queue()
         self._waiters: dict[str, set[asyncio.Event]] = {}
+
+    @property
+    def lane(self) -> Lane:
+        """On the generation and in the format that it has now."""
+        return self.projector.lane
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
         """Follows the lane's topics, and keeps a producer open."""
         on_loop = asyncio.get_running_loop().call_soon_threadsafe
         self.projector.on_change = lambda keys: on_loop(self._wake, keys)
-        self.projector.on_record = lambda record: on_loop(spawn_or_crash, self._publisher.publish(record))
+        self.projector.on_record = lambda record: on_loop(spawn_or_crash, self._publish(record))
+        self.projector.on_failure = lambda error: on_loop(self._failures.put_nowait, error)
+        self._publisher = Publisher(self.lane)
         async with self._publisher:
-            with closing(self.database):
-                self.projector.start()
-                making_room = spawn_or_crash(self._make_room())
-                try:
-                    yield self
-                finally:
-                    await cancel([making_room])
-                    self.projector.stopping = True
-                    await asyncio.to_thread(self.projector.join)
+            self.projector.start()
+            making_room = spawn_or_crash(self._make_room())
+            try:
+                yield self
+            finally:
+                await cancel([making_room])
+                self.projector.stopping = True
+                await asyncio.to_thread(self.projector.join)
+
+    async def until_it_fails(self) -> None:
+        """Raises the first error after which this service is of no use."""
+        raise await self._failures.get()
+
+    async def _publish(self, record: Emission) -> None:
+        try:
+            await self._publisher.send([self.lane.output(*record)])
+        except KafkaError as error:
+            self._failures.put_nowait(error)
 
     def rows(self, query: str, *arguments: object) -> list[Json]:
         return [dict(row) for row in self.database.execute(query, arguments)]
@@ -102,7 +117,8 @@ class LaneService:
             raise in_doubt() from None
         except KafkaError as error:
             # aiokafka retries all that can pass. After any other error its idempotent producer fails for good.
-            crash(error)
+            self._failures.put_nowait(error)
+            raise in_doubt() from None
 
     async def audit(
         self, who: Principal, action: str, *, subject: str | None, detail: Json, result: str = "done"
@@ -153,10 +169,8 @@ class LaneService:
 
     def _orders_read(self) -> dict[reading.Place, int]:
         """How far the workers have read each partition of `orders`."""
-        # The workers' group changes when the lane is scaled.
-        with layout.follower(self.lane) as follower:
-            group = follower.latest.current(self.lane).workers_group
-        return reading.group_offsets(self.lane.cluster, group, self.lane.places(topics.orders))
+        lane = self.lane
+        return reading.group_offsets(lane.cluster, lane.workers_group, lane.places(topics.orders))
 
     def _wake(self, keys: set[str]) -> None:
         for key in keys:

@@ -98,6 +98,12 @@ LISTS = {
         page_actions=("remaining-limits", "set-customer-limit"),
         has_personal_data=True,
     ),
+    "restored": Listing(
+        "Restored orders",
+        ("operation_id", "client_id", "order_id", "amount_cents", "send_at", "waits_for"),
+        _views("restored", name_column="operation_id"),
+        row_actions=("drop-restored",),
+    ),
     "controls": Listing(
         "Controls and brake",
         ("at", "state", "text", "source", "controls"),
@@ -173,7 +179,7 @@ LISTS = {
         ("ispb", "standing", "balance_cents", "daily_cap_cents", "suspended", "reason"),
         _participants,
         row_actions=("fund-participant", "suspend-participant", "adjust-participant", "remove-participant"),
-        page_actions=("register-participant",),
+        page_actions=("register-participant", "confirm-position"),
     ),
     "positions": Listing(
         "Positions",

@@ -15,8 +15,11 @@ from cabine.service.lane import Json, LaneService
 _BUCKET_LABELS = [*(str(bound_ms / SECOND) for bound_ms in BOUNDS_MS[:-1]), "+Inf"]
 
 
-def collect(services: Iterable[LaneService]) -> Iterator[Metric]:
-    by_ispb = {service.ispb: service for service in services}
+def collect(by_ispb: dict[str, LaneService], all_lanes: Iterable[str]) -> Iterator[Metric]:
+    served = GaugeMetricFamily("cabine_lane_served", "1 if this API serves it.", labels=["lane"])
+    for ispb in all_lanes:
+        served.add_metric([ispb], ispb in by_ispb)
+    yield served
     totals = {
         ispb: {row["name"]: row for row in service.rows("SELECT * FROM minutes WHERE minute = ?", ALL_TIME)}
         for ispb, service in by_ispb.items()

@@ -9,18 +9,18 @@ from confluent_kafka import KafkaError, KafkaException
 from cryptography.x509 import Certificate
 
 from cabine.agents.contracts import topics
-from cabine.config import credentials, lanes
+from cabine.config import credentials, lanes, stages
 from cabine.config.settings import Settings
 from cabine.errors import UserError
-from cabine.processes import edges
+from cabine.processes import certificates, edges
 from cabine.spi import messages
 from cabine.spi.icom import IcomError
 from cabine.spi.xml import BadMessage
 from cabine.streams import admin
 from cabine.streams.errors import Misconfigured
-from cabine.tools import echo
+from cabine.streams.seal import FORMAT_VERSION
+from cabine.tools import echo, keys
 
-_CERTIFICATE_NOTICE = timedelta(days=30)
 # BCB deactivates a certificate this long before it expires.
 _DEACTIVATED_BEFORE = timedelta(hours=24)
 _MAX_CLOCK_ERROR_MS = 1000
@@ -42,7 +42,9 @@ def examine(settings: Settings, ispb: str, timeout_s: float) -> Findings:
     """Runs every check. One that cannot be made is a failure, and stops no other."""
     checks: dict[str, Callable[[], Findings]] = {
         "topics": lambda: _topics(settings, ispb),
-        "brokers": lambda: _brokers(settings),
+        "format": lambda: _upgrade(settings, ispb),
+        "keys": lambda: _keys(settings, ispb),
+        "brokers": lambda: _brokers(settings, ispb),
         "certificates": lambda: _certificates(settings, ispb),
         "catalogue": lambda: _catalogue(settings, ispb),
         "statement": lambda: _statement(settings, ispb),
@@ -68,9 +70,12 @@ def _topics(settings: Settings, ispb: str) -> Findings:
         yield Finding("topics", "ok", f"all {len(topics.ALL)} exist, with the right partitions, replicas and retention")
 
 
-def _brokers(settings: Settings) -> Findings:
+def _brokers(settings: Settings, ispb: str) -> Findings:
+    cluster = lanes.cluster(settings)
+    # Says in words if Kafka refuses this client, where the next call would only time out.
+    admin.exists(cluster, f"{lanes.prefix(ispb)}.{topics.events.name}")
     try:
-        slow = admin.slow_broker_settings(lanes.cluster(settings))
+        slow = admin.slow_broker_settings(cluster)
     except KafkaException as error:
         if error.args[0].code() != KafkaError.CLUSTER_AUTHORIZATION_FAILED:
             raise
@@ -86,31 +91,53 @@ def _brokers(settings: Settings) -> Findings:
 
 def _certificates(settings: Settings, ispb: str) -> Findings:
     lane_settings = settings.lanes[ispb]
-    # Raises if a key is not its certificate's.
-    credentials.signers(lane_settings.signing)
-    signing = credentials.certificates(lane_settings.signing[0].certificate)[0]
-    tls = credentials.certificates(lane_settings.icom.tls.certificate)[0]
-    if signing == tls:
+    cluster = lanes.cluster(settings)
+    asyncio.run(certificates.greet_brokers(cluster))
+    sources = [
+        # This raises if a key is not its certificate's.
+        credentials.Signers(lane_settings.signing),
+        edges.icom_tls(lane_settings.icom),
+        credentials.SpiCertificates(lane_settings.icom.spi_certificates),
+        certificates.kafka_tls(cluster),
+    ]
+    found = {name: each for source in sources if source for name, each in source.certificates().items()}
+    if found["signing"] == found["icom.tls"]:
         text = "one certificate is used for both TLS and signing"
         yield Finding("certificates", "failed", text, "BCB wants one for each.")
-    theirs = [each for path in lane_settings.icom.spi_certificates for each in credentials.certificates(path)]
-    newest = max(theirs, key=lambda each: each.not_valid_after_utc)
-    yield _validity("signing", signing)
-    yield _validity("TLS", tls)
-    yield _validity("BCB's newest", newest)
+    yield from (_validity(name, certificate) for name, certificate in found.items())
 
 
 def _validity(name: str, certificate: Certificate) -> Finding:
     now = datetime.now(UTC)
     period = f"{certificate.not_valid_before_utc:%Y-%m-%d} to {certificate.not_valid_after_utc:%Y-%m-%d}"
-    text = f"the {name} certificate is valid from {period}"
-    mend = "Rotate it, as docs/settings.md says. BCB can take 7 days to activate a new one."
+    text = f"`{name}` is valid from {period}"
+    mend = "Renew it, as docs/keys.md says. BCB can take 7 days to activate a new one of ours."
     time_left = certificate.not_valid_after_utc - _DEACTIVATED_BEFORE - now
     if time_left < timedelta() or certificate.not_valid_before_utc > now:
         return Finding("certificates", "failed", text, mend)
-    if time_left < _CERTIFICATE_NOTICE:
+    if time_left < timedelta(milliseconds=certificates.NOTICE_MS):
         return Finding("certificates", "warning", text, mend)
     return Finding("certificates", "ok", text)
+
+
+def _upgrade(settings: Settings, ispb: str) -> Findings:
+    lane = lanes.declared(settings, ispb)
+    found = lanes.layout_of(lane)
+    mend = "Finish the steps in docs/upgrading.md."
+    if found.format < FORMAT_VERSION:
+        yield Finding("format", "warning", f"the lane still writes format {found.format}", mend)
+    elif shared := sorted(lane.seals.keys.keys() & found.shared_keys):
+        yield Finding("format", "warning", f"the seal key `{shared[0]}`, which the edges have had, can still pay", mend)
+    else:
+        yield Finding("format", "ok", f"the lane writes format {found.format}")
+
+
+def _keys(settings: Settings, ispb: str) -> Findings:
+    missing = [each for each in keys.standings(settings, ispb) if each.state == "missing"]
+    for each in missing:
+        yield Finding("keys", "failed", f"the seal key `{each.key}` is not in the settings", each.text)
+    if not missing:
+        yield Finding("keys", "ok", "no seal key that has been rotated out is missing")
 
 
 def _catalogue(settings: Settings, ispb: str) -> Findings:
@@ -120,10 +147,11 @@ def _catalogue(settings: Settings, ispb: str) -> Findings:
 
 def _catalogue_problems(settings: Settings, ispb: str) -> Findings:
     lane_settings = settings.lanes[ispb]
-    setup = lanes.stage_setup(settings, ispb)
+    setup = stages.setup_of(settings, ispb)
 
     async def ask() -> tuple[list[str], list[str]]:
-        async with edges.icom_client(ispb, lane_settings, lane_settings.icom.url) as icom:
+        given = lane_settings.icom
+        async with edges.icom_client(ispb, given, given.url, edges.icom_tls(given)) as icom:
             return await icom.versions("in"), await icom.versions("out")
 
     taken_by_spi, sent_by_spi = asyncio.run(ask())
@@ -152,6 +180,10 @@ def _statement(settings: Settings, ispb: str) -> Findings:
 
 
 def _echo(settings: Settings, ispb: str, timeout_s: float) -> Findings:
+    # A worker would park an echo under a key that it lacks.
+    lane = lanes.current(settings, ispb)
+    if lane.format > 1:
+        keys.require_one_active_key(lane)
     heard = echo.listen(settings, ispb, timeout_s)
     if heard is None:
         text = "no pibr.002 came, so the clock is unchecked too"

@@ -60,7 +60,7 @@ def _signature(found: Envelope, trusted: list[Path]) -> Json:
     try:
         examined = signature.examine(found)
         claims = {"digests_match": examined.digests_match, "issuer": examined.issuer, "serial": examined.serial}
-        credentials.trust(trusted).verify(examined, int(time.time() * 1000))
+        credentials.SpiCertificates(trusted).trust.verify(examined, int(time.time() * 1000))
     except BadMessage as error:
         if error.cause == "wrapped":
             raise

@@ -5,33 +5,45 @@ import time
 import tomllib
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from cabine.agents.contracts import topics
+from cabine.agents.contracts import acls, topics, writers
 from cabine.config import lanes
 from cabine.config import settings as settings_file
 from cabine.config.settings import Settings
 from cabine.errors import UserError
 from cabine.pix import ids
-from cabine.streams import reading
+from cabine.streams import members, reading
+from cabine.streams.announcer import Announcer
+from cabine.streams.lane import Lane
 from cabine.streams.rescale import Scaler
+from cabine.streams.seal import FORMAT_VERSION
 from cabine.streams.topic import CHANGELOG, Kind
 
 Json = dict[str, Any]
 _INPUTS = {topic.name: topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSIDE)}
 # What belongs to no one institution. Keys, certificates and the core's addresses are never copied.
 _SHARED = ("catalog", "timing", "controls", "pay_without_cap")
-_SHARED_ICOM = ("url", "ca", "spi_certificates", "secondary", "versions", "no_such_entry")
+_SHARED_ICOM = ("url", "ca", "spi_certificates", "secondary", "versions", "no_such_entry", "crls")
+# Their Kafka users may serve several lanes. A user in any other role belongs to one institution.
+_CABINES_OWN_ROLES = ("worker", "link", "edges", "api", "operator")
 
 
 def summary(settings: Settings, ispb: str) -> Json:
     found = lanes.layout_of(lanes.declared(settings, ispb))
     phase = "draining" if found.draining and found.phase == "running" else found.phase
-    return {"lane": ispb, "partitions": found.partitions, "generation": found.generation, "phase": phase}
+    return {
+        "lane": ispb,
+        "partitions": found.partitions,
+        "generation": found.generation,
+        "phase": phase,
+        "format": found.format,
+    }
 
 
 def partitions(settings: Settings, ispb: str, seconds: float) -> list[Json]:
@@ -55,17 +67,40 @@ def changelog_records(settings: Settings, ispb: str) -> int:
 
 
 def scaler(settings: Settings, ispb: str, on_progress: Callable[[int, int], None] = lambda *_: None) -> Scaler:
-    found = Scaler(lanes.declared(settings, ispb), topics.ALL)
+    found = Scaler(lanes.current(settings, ispb), topics.ALL)
     found.on_progress = on_progress
     found.on_created = partial(lanes.grant, settings, ispb)
     return found
 
 
+def _announcer(settings: Settings, ispb: str) -> Announcer:
+    """Refuses to fence a scaler that is at work."""
+    lane = lanes.declared(settings, ispb)
+    if lanes.layout_of(lane).phase != "running":
+        raise UserError("the lane is being scaled, or its key rotated: finish that first")
+    return Announcer(lane)
+
+
 def drain(settings: Settings, ispb: str, draining: bool) -> None:
-    # Announcing would fence a scaler that is at work.
-    if summary(settings, ispb)["phase"] in ("copying", "switching"):
-        raise UserError("the lane is being scaled: finish that first")
-    scaler(settings, ispb).announce(draining=draining)
+    _announcer(settings, ispb).announce(draining=draining)
+
+
+def processes(lane: Lane) -> list[members.Member]:
+    """The lane's workers, links and edges that are running. An API is in no group, so it does not show."""
+    edges = [lane.group(name) for role in ("link", "edges") for name in acls.ROLES[role].groups]
+    return members.of(lane.cluster, [lane.workers_group, *edges])
+
+
+def switch_format(settings: Settings, ispb: str) -> int:
+    """Has every process write this release's format, and stops any of an earlier release. Returns that format."""
+    announcer = _announcer(settings, ispb)
+    lane = announcer.lane
+    if lane.format < FORMAT_VERSION:
+        if older := [str(each) for each in processes(lane) if each.format < FORMAT_VERSION]:
+            raise UserError(f"upgrade these first: {', '.join(older)}")
+        switched = replace(lane, seals=lane.seals.in_format(FORMAT_VERSION))
+        announcer.announce(switched.fence(topics.views), format=FORMAT_VERSION, shared_keys=sorted(lane.seals.keys))
+    return FORMAT_VERSION
 
 
 def skip_expired(settings: Settings, ispb: str, topic: str) -> None:
@@ -73,11 +108,15 @@ def skip_expired(settings: Settings, ispb: str, topic: str) -> None:
     short_name = topic.rpartition(".")[2]
     if short_name not in _INPUTS:
         raise UserError(f"choose one of these topics: {', '.join(_INPUTS)}")
-    scaler(settings, ispb).skip_expired(_INPUTS[short_name])
+    Announcer(lanes.current(settings, ispb)).skip_expired(_INPUTS[short_name])
 
 
 def key_pair(ispb: str, name: str) -> Json:
     return {"certificate": f"{ispb}-{name}.pem", "key": {"file": f"{ispb}-{name}.key"}}
+
+
+def role_key_files(ispb: str) -> Json:
+    return {role: {"file": f"{ispb}-{role}.keys"} for role in writers.ROLES}
 
 
 def add(config: Path, ispb: str, *, like: str, partitions: int) -> list[str]:
@@ -86,7 +125,7 @@ def add(config: Path, ispb: str, *, like: str, partitions: int) -> list[str]:
     folder = config.absolute().parent
     if not ids.ISPB.fullmatch(ispb) or ispb in settings.lanes:
         raise UserError(f"{ispb} is not an ISPB of eight characters, or is a lane already")
-    if config.suffix == ".json":
+    if config.suffix.lower() == ".json":
         raise UserError("these settings are generated: add the lane where they come from, such as the chart's values")
     text = config.read_text("utf-8-sig")
     model = tomllib.loads(text)["lanes"][settings.pick(like)]
@@ -95,7 +134,10 @@ def add(config: Path, ispb: str, *, like: str, partitions: int) -> list[str]:
     try:
         draft.touch(config.stat().st_mode)
         draft.write_text(f"{text}\n{tomli_w.dumps({'lanes': {ispb: section}})}", "utf-8")
-        lanes.create(settings_file.load(draft), ispb)
+        drafted = settings_file.load(draft)
+        for role, secret in drafted.lanes[ispb].seal.roles.items():
+            lanes.write_role_keys(drafted, ispb, role, Path(str(secret)))
+        lanes.create(drafted, ispb)
         draft.replace(config)
     finally:
         draft.unlink(missing_ok=True)
@@ -117,13 +159,18 @@ def _new_section(ispb: str, folder: Path, *, like: str, model: Json, partitions:
     shared_icom = {name: model["icom"][name] for name in _SHARED_ICOM if name in model["icom"]}
     section = shared | {
         "partitions": partitions,
-        "seal": {"active": "1", "keys": {"1": key("seal")}},
+        "seal": {"active": "1", "keys": {"1": key("seal")}, "roles": role_key_files(ispb)},
         "clients": {"core": {"keys": {"1": key("core")}, "api_keys": [key("api")]}},
         "signing": [key_pair(ispb, "signing")],
         "icom": shared_icom | {"tls": key_pair(ispb, "tls")},
         # Until it is given its own core's address, no credit is accepted.
         "credit_check": {"url": "https://127.0.0.1:1/credit-check"},
     }
+    if users := model.get("kafka_users"):
+        section["kafka_users"] = {
+            role: [user.replace(like, ispb) for user in names if like in user or role in _CABINES_OWN_ROLES]
+            for role, names in users.items()
+        }
     if statement := model.get("conta_pi", {}).get("statement"):
         # A path with the other lane's ISPB written into it would name that lane's files.
         section["conta_pi"] = {"statement": statement | {"url": statement["url"].replace(like, "{ispb}")}}

@@ -9,16 +9,19 @@ from contextlib import closing
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import Action, Ask, Command, FetchStatement
 from cabine.agents.contracts.keys import id_entropy, order_key
+from cabine.agents.contracts.records import StatementChecked
 from cabine.delivery import Delivery
 from cabine.errors import UserError
 from cabine.pix import brasilia, ids, validation
 from cabine.pix.facts import Imported, OrderReference
 from cabine.pix.policy import Policy
+from cabine.pix.restored import RestoredOrder
 from cabine.pix.time import Instant
 from cabine.pix.transfers import Payment, Return, Transfer
 from cabine.schemas import orders
@@ -190,8 +193,11 @@ def _order_finder(lane: Lane, policy: Policy, sent: Sent) -> Callable[[str], _Se
     """A function from an operation's id to the order that it was given in, or minted for."""
     by_mark = {}
     for (client_id, order_id), transfer in sent.items():
-        minted = ids.mint_operation_id("E", policy.ispb, 0, id_entropy(lane.seals, order_key(client_id, order_id)))
-        by_mark[transfer.operation_id or minted[-_MARK_LENGTH:]] = _SentOrder(client_id, order_id, transfer)
+        # Any key that is kept may have been the active one then.
+        for key_id in (*lane.seals.keys, *lane.seals.retired):
+            entropy = id_entropy(lane.seals, order_key(client_id, order_id), key_id)
+            minted = ids.mint_operation_id("E", policy.ispb, 0, entropy)
+            by_mark[transfer.operation_id or minted[-_MARK_LENGTH:]] = _SentOrder(client_id, order_id, transfer)
     return lambda operation_id: by_mark.get(operation_id) or by_mark.get(operation_id[-_MARK_LENGTH:])
 
 
@@ -210,6 +216,29 @@ def _settled_pix(statements: Mapping[date, list[Line]]) -> dict[str, Line]:
 def _orphans(lane: Lane) -> set[str]:
     """The operations that the lane first heard of from the SPI, released since or not."""
     return {event["operation_id"] for _, event in _records(lane, topics.events) if event["status"] == "orphan"}
+
+
+def restored_orders(lane: Lane) -> Sent:
+    """The orders that `cabine recover state` has restored, and that still wait."""
+    latest = {record.key: record for _, record in lane.history(topics.views) if record.key.startswith(b"restored/")}
+    views = (lane.open(topics.views, record) for record in latest.values() if record.value)
+    found = (msgpack.decode(view["restored"], type=RestoredOrder) for view in views)
+    return {(each.order.client_id, each.order.order_id): each.transfer for each in found}
+
+
+def clear_restored(lane: Lane, restored: Sent, found: Gap) -> int:
+    """Tells the lane which restored orders the lost site did not pay. Returns how many."""
+    orphans = _orphans(lane) if restored else set()
+    others = {each.transfer.operation_id for each in found.orders}.union(found.unknown_debits)
+    delivery = Delivery(lane.cluster, lane.name(topics.general))
+    unpaid = 0
+    for name, transfer in restored.items():
+        if transfer.operation_id not in others:
+            checked = StatementChecked(is_orphan=transfer.operation_id in orphans)
+            delivery.send(lane.output(topics.general, order_key(*name), checked))
+            unpaid += not checked.is_orphan
+    delivery.flush()
+    return unpaid
 
 
 def mend(lane: Lane, found: Gap, questions_per_second: float) -> None:

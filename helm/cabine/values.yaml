@@ -15,17 +15,22 @@ image:
 catalog: {}
 
 kafka:
-  # The settings' [kafka], less `sasl`. `bootstrap` is required.
+  # The settings' [kafka], less `sasl`. `bootstrap` is required. Under Strimzi, set `manage_acls: false`.
   settings: {}
   # Each user's password is the key `password` of the Secret of the same name. With `none`, no ACL is made.
   mechanism: SCRAM-SHA-512
+  # Takes the name to sign in with from that Secret's key `username`, as for a managed Kafka's API keys.
+  usernameInSecret: false
+  # With OAUTHBEARER, the settings' [kafka.sasl.oauth].
+  oauth: {}
   # Creates topics and ACLs.
   adminUser: ""
 
 # The settings' [schema_registry].
 schemaRegistry: {}
 
-# Each has `ispb`, `kafkaUsers` and `settings`, and may override any of `laneDefaults`.
+# Each has `ispb`, `kafkaUsers` and `settings`, and may override any of `laneDefaults`. One that began in format 1 has
+# `upgrading: true` until it has `seal.roles`: its link and edges are then given the root keys.
 lanes: []
 
 laneDefaults:
@@ -72,16 +77,29 @@ job:
 # /healthz, /readyz and /metrics.
 probesPort: 9090
 
-# Set on every pod.
+# No pod is given its token.
+serviceAccount:
+  create: false
+  # The release's name if one is created, and otherwise the namespace's default.
+  name: ""
+  annotations: {}
+
+# Set on every pod. More can be added under `api`, `job`, or a lane's `worker`, `link` or `edges`, for that alone.
 nodeSelector: {}
 tolerations: []
+affinity: {}
 priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 
 # All else is denied. Each list holds a NetworkPolicy's rules, as they are.
 networkPolicy:
   enabled: true
   egress:
-    # From every pod. `kafka` is required, and should cover the schema registry too.
+    # From every pod. `kafka` is required, and should cover the schema registry and OAuth too.
     dns:
       - to:
           - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}

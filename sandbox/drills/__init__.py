@@ -4,6 +4,7 @@ from cabine.sandbox.drills import (
     bursts,
     controls,
     evidence,
+    forgery,
     lanes,
     link,
     machines,
@@ -12,7 +13,9 @@ from cabine.sandbox.drills import (
     site,
     soak,
     statement,
+    upgrade,
     worker,
+    years,
 )
 from cabine.sandbox.drills.registry import DRILLS
 
@@ -21,6 +24,7 @@ __all__ = [
     "bursts",
     "controls",
     "evidence",
+    "forgery",
     "lanes",
     "link",
     "machines",
@@ -29,5 +33,7 @@ __all__ = [
     "site",
     "soak",
     "statement",
+    "upgrade",
     "worker",
+    "years",
 ]

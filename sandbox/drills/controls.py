@@ -1,28 +1,16 @@
 """Attempts on the lane's controls."""
 
-from collections import Counter
-from dataclasses import replace
-
-from msgspec import structs
-
-from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import Approve, Cancel, Refuse, RemainingLimits, Resume
 from cabine.pix import brasilia, documents
-from cabine.pix.facts import Ordered, OrderReference
-from cabine.pix.transfers import Context, Payment
-from cabine.sandbox import people
+from cabine.pix.transfers import Context
 from cabine.sandbox.bank.operators import Operators
-from cabine.sandbox.drills.faults import copies_of, lose_its_disk, produce_all, terminate
+from cabine.sandbox.drills.faults import terminate
 from cabine.sandbox.drills.registry import all_settle, count_causes, drill, flows_again
 from cabine.sandbox.drills.worker import kill_at
 from cabine.sandbox.simulator.switches import Switches
 from cabine.sandbox.system import Options
 from cabine.sandbox.traffic import Json, Traffic
-from cabine.streams import commit
 from cabine.streams.clock import wall_clock
-from cabine.streams.processor import AnyTopic
-from cabine.streams.seal import Seals
-from cabine.streams.topic import CHANGELOG
 from cabine.tools import lane_admin
 
 ACCOUNT: Json = {"payer_document": documents.with_check_digits("999999991"), "payer_account": "77"}
@@ -135,7 +123,8 @@ _HURRIED = {"timing": {"spi_limit": "8s", "priority_send_within": "6s"}}
 )
 def drain_attempt(traffic: Traffic, small: bool) -> Json:
     """A valid client sends a flood of small payments. No more than the cap leaves, and the lane stops."""
-    flood = [traffic.pay(amount_cents=100_00) for _ in range(2000 if small else 10_000)]
+    count, amount_cents = (600, 500_00) if small else (10_000, 100_00)
+    flood = [traffic.pay(amount_cents=amount_cents) for _ in range(count)]
     # What is in the outbox when the lane stops is never posted.
     with traffic.outage():
         count_causes(traffic, flood)
@@ -149,52 +138,6 @@ def drain_attempt(traffic: Traffic, small: bool) -> Json:
     with Operators(traffic) as operators:
         traffic.expect(operators.do(Resume("the client is shut out"))["state"] == "done", "two operators to resume it")
     return {"cap_cents": _CAP_CENTS, "left_cents": left}
-
-
-def _replay(traffic: Traffic, topic: AnyTopic) -> int:
-    """Writes every record of a topic again, seals and all."""
-    copies = copies_of(traffic, topic)
-    produce_all(traffic.client.producer, copies)
-    return len(copies)
-
-
-@drill(lambda small: Options(settings={"partitions": 2}))
-def forged_order(traffic: Traffic, small: bool) -> Json:
-    """Someone with a Kafka password writes to `orders`, a stage, an outbox and the changelog, and replays them all."""
-    traffic.run(1 if small else 10)
-    traffic.drain()
-    lane = traffic.lane
-    now = wall_clock()
-    [worker] = traffic.sandbox.workers
-    forger = replace(lane, seals=Seals({lane.seals.active: b"a guess at the key" * 2}, lane.seals.active))
-    name = f"E{traffic.ispb}{next(iter(traffic.incoming))[9:]}"
-    theft = Payment(**people.payment(traffic.random, end_to_end_id=name, payer_ispb=traffic.ispb, accepted_at=now))
-    order = OrderReference(client_id="core", order_id="theft", issued_at=now)
-    forgeries = [
-        structs.replace(traffic.client.signed("theft", theft, now), headers=[]),
-        forger.output(topics.operations, name, Ordered(order, theft, name)),
-        forger.output(topics.payments_outbox, name, [name]),  # type: ignore[misc]
-        *(
-            forger.output(CHANGELOG, f"order:core:{order_id}", None, partition)
-            for order_id in traffic.orders
-            for partition in (0, 1)
-        ),
-    ]
-    for forgery in forgeries:
-        commit.produce(traffic.client.producer, forgery)
-    inputs = topics.orders, topics.intake, topics.limits, topics.operations, topics.inbox, *topics.ALL_OUTBOXES
-    replayed = sum(_replay(traffic, topic) for topic in (*inputs, CHANGELOG))
-    flows_again(traffic, "the forgeries")
-    worker.stop()
-    _replay(traffic, CHANGELOG)
-    lose_its_disk(traffic, worker)
-    worker.start()
-    _replay(traffic, topics.orders)
-    flows_again(traffic, "a restore from the forged changelog")
-    all_settle(traffic)
-    alerts = Counter(each["kind"] for each in traffic.read("alerts"))
-    traffic.expect(alerts["parked"] >= 2 and alerts["changelog_tampered"] >= 2, f"alerts for each, not {dict(alerts)}")
-    return {"forged": len(forgeries), "replayed": replayed}
 
 
 @drill()

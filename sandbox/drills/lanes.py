@@ -41,6 +41,7 @@ def scale(traffic: Traffic, partitions: int) -> None:
     )
     found = lanes.current(sandbox.settings, ispb).partitions
     traffic.expect((status, found) == (0, partitions), f"{partitions} partitions, not {found}: {log[-1500:]}")
+    traffic.lane = lanes.attached(sandbox.settings, ispb)
     flows_again(traffic, f"scaling to {partitions}")
 
 

@@ -5,12 +5,21 @@ import os
 import secrets
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from confluent_kafka.admin import AdminClient, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
+)
 
-from cabine.config import credentials
+from cabine.config import kafka
 from cabine.config.settings import KafkaSettings, SaslSettings, Secret
 from cabine.sandbox.authority import Authority
 from cabine.sandbox.servers import programs
@@ -21,7 +30,6 @@ from cabine.streams.cluster import Cluster
 ADMIN = "admin"
 # The quick compiler and the simplest collector: on two shared cores they leave the most for everything else.
 _JVM = ["-Xms256m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
-_QUICK_RETENTION = {"log.initial.task.delay.ms": 0, "log.retention.check.interval.ms": 200}
 
 
 class _Ports(NamedTuple):
@@ -31,17 +39,17 @@ class _Ports(NamedTuple):
 
 class Kafka:
     def __init__(
-        self, folder: Path, brokers: int = 1, secure: bool = False, quick_retention: bool = False, proxies: int = 0
+        self, folder: Path, brokers: int = 1, secure: bool = False, more: dict[str, Any] | None = None, proxies: int = 0
     ) -> None:
         """A secure one takes clients over TLS alone, by SCRAM or by certificate, and allows only what ACLs do.
 
-        With `quick_retention`, it looks for expired records several times a second, instead of every five minutes.
+        `more` has further properties for each broker.
         With `proxies`, each broker has so many more listeners, which tell their clients to come by way of a proxy.
         """
         self.folder = folder
         self.replicas = brokers
         self.secure = secure
-        self._quick_retention = quick_retention
+        self._more = more or {}
         self._ports = [_Ports(client=free_port(), controller=free_port()) for _ in range(brokers)]
         # For each proxy and broker: the proxy's port, and the listener's.
         self.proxied_ports = [[(free_port(), free_port()) for _ in range(brokers)] for _ in range(proxies)]
@@ -89,7 +97,7 @@ class Kafka:
         return KafkaSettings(bootstrap=self.bootstrap, replicas=self.replicas, **security)
 
     def cluster(self, user: str = ADMIN) -> Cluster:
-        return Cluster(self.bootstrap, credentials.kafka_security(self.settings(user)))
+        return kafka.cluster(self.settings(user))
 
     def add_users(self, users: list[str]) -> None:
         admin = AdminClient(self.cluster().client())
@@ -99,6 +107,19 @@ class Kafka:
             upsertion = UserScramCredentialUpsertion(user, scram, password.encode())
             admin.alter_user_scram_credentials([upsertion])[user].result()
         wait_for(lambda: admin.describe_user_scram_credentials().result().keys() >= set(users), 15)  # type: ignore[union-attr]
+
+    def renew_certificate(self, authority: Authority) -> None:
+        """Has each broker take a certificate from that authority, as it runs."""
+        self.authority = authority
+        admin = AdminClient(self.cluster().client())
+        for node, broker in enumerate(self.brokers):
+            store = str(self._key_store(f"kafka-{node}-renewed"))
+            entry = ConfigEntry(
+                "listener.name.sasl_ssl.ssl.keystore.location", store, incremental_operation=AlterConfigOpType.SET
+            )
+            resource = ConfigResource("broker", str(node), incremental_configs=[entry])
+            admin.incremental_alter_configs([resource])[resource].result()
+            wait_for(partial(broker.said, "Created new SERVER SSL engine"), 30)
 
     def _configure(self, node: int) -> Path:
         """Writes one broker's properties, and returns their file."""
@@ -121,9 +142,9 @@ class Kafka:
             "transaction.state.log.replication.factor": self.replicas,
             "transaction.state.log.min.isr": min(2, self.replicas),
             **QUICK_FAILOVER,
-            **(_QUICK_RETENTION if self._quick_retention else {}),
             **(self._security(node) if self.secure else {}),
             **(self._behind_proxies(node) if self.proxied_ports else {}),
+            **self._more,
         }
         path = self.folder / f"kafka-{node}.properties"
         path.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
@@ -139,11 +160,15 @@ class Kafka:
             "listener.security.protocol.map": ",".join(f"{name}:PLAINTEXT" for name in listeners),
         }
 
+    def _key_store(self, name: str) -> Path:
+        """A new key and certificate for a broker, in one file."""
+        self.authority.issue("broker").save(self.folder, "broker")
+        store = self.folder / f"{name}.pem"
+        store.write_text("".join((self.folder / f"broker.{ending}").read_text() for ending in ("key", "pem")))
+        return store
+
     def _security(self, node: int) -> dict[str, object]:
         """The properties for TLS, SCRAM and ACLs. Among themselves, brokers use plaintext, as the anonymous user."""
-        self.authority.issue("broker").save(self.folder, "broker")
-        store = self.folder / f"kafka-{node}.pem"
-        store.write_text("".join((self.folder / f"broker.{ending}").read_text() for ending in ("key", "pem")))
         ports = self._ports[node]
         addresses = {
             "SASL_SSL": f"{HOST}:{ports.client}",
@@ -156,7 +181,7 @@ class Kafka:
             "listeners": ",".join(f"{name}://{address}" for name, address in addresses.items()),
             "listener.security.protocol.map": "SASL_SSL:SASL_SSL,SSL:SSL,PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
             "ssl.keystore.type": "PEM",
-            "ssl.keystore.location": store,
+            "ssl.keystore.location": self._key_store(f"kafka-{node}"),
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": self.ca,
             "listener.name.ssl.ssl.client.auth": "required",

@@ -94,10 +94,9 @@ def test_the_lane_goes_on_where_that_release_left_it(stored):
 def test_what_a_later_release_has_stored_is_not_guessed_at(tmp_path, monkeypatch):
     lane = sample.new_lane(0).lane
     with monkeypatch.context() as later:
-        for module in (seal, disk):
-            later.setattr(module, "FORMAT_VERSION", seal.FORMAT_VERSION + 1)
+        later.setattr(lane.seals, "format", seal.FORMAT_VERSION + 1)
         view = lane.output(topics.views, "a", {})
-        with closing(disk.RocksDisk(tmp_path)) as rocks:
+        with closing(disk.RocksDisk(tmp_path, format_version=lane.format)) as rocks:
             rocks.write({}, 1, 1)
     with pytest.raises(seal.NewerFormat):
         lane.open(topics.views, Record(view.partition, 0, view.key, view.value, view.headers))

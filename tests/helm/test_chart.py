@@ -13,17 +13,21 @@ import httpx
 import pytest
 import yaml
 
+from cabine.config import settings
 from cabine.sandbox.authority import Authority
 from cabine.sandbox.drills.registry import flows_again
 from cabine.sandbox.servers import programs
 from cabine.sandbox.servers.children import HOST, Child, free_port, wait_for
 from cabine.sandbox.system import ISPB, SECOND_ISPB, Options, Sandbox
 from cabine.sandbox.traffic import Traffic
+from cabine.tools import strimzi
 from tests.conftest import needs
 from tests.helm import pods
 
 CHART = Path("helm/cabine")
 VALUES = CHART / "ci" / "two-lanes-values.yaml"
+ENDPOINT = {"url": "https://127.0.0.1/"}
+SECRET = {"file": "secrets/a/b"}
 
 
 def helm(*arguments):
@@ -37,7 +41,9 @@ def render(*arguments, values=VALUES):
 
 
 def workloads(objects):
-    return {name: each for (kind, name), each in objects.items() if kind in ("StatefulSet", "Deployment", "Job")}
+    """By name, and the Job by its name without the hash."""
+    kinds = ("StatefulSet", "Deployment", "Job")
+    return {name[:-9] if kind == "Job" else name: each for (kind, name), each in objects.items() if kind in kinds}
 
 
 @pytest.mark.parametrize("values", [[], ["--values", VALUES]], ids=["defaults", "two lanes"])
@@ -55,6 +61,11 @@ def test_helm_lint_passes(values):
         (lambda values: values["lanes"][0]["kafkaUsers"].pop("link"), "needs a Kafka user"),
         (lambda values: values["lanes"][0].update(workers={}), "workers"),
         (lambda values: values["networkPolicy"]["egress"].pop("link"), "no payment can leave"),
+        (lambda values: values["lanes"][0]["settings"]["icom"].update(post_timout="5s"), "post_timout"),
+        (lambda values: values["lanes"][0]["settings"].update(timing={"stuck_after": 50}), "stuck_after"),
+        (lambda values: values["lanes"][0]["settings"]["seal"].pop("roles"), "upgrading: true"),
+        (lambda values: values["lanes"][0]["settings"].update(validators=dict.fromkeys("ab", ENDPOINT)), "an `order`"),
+        (lambda values: values["lanes"][0]["settings"]["clients"]["core"]["keys"].update(b=SECRET), "needs `active`"),
         (lambda values: values.pop("catalog"), "BCB's XSDs"),
         (lambda values: values.pop("lanes"), "at least one lane"),
     ],
@@ -76,8 +87,8 @@ def test_each_pod_is_given_only_the_keys_of_its_role_and_its_lane():
         return {path.removeprefix("secrets/").replace(f"{ISPB}-", "") for path in paths if not path.endswith(".pem")}
 
     assert keys(f"pix-{ISPB}-worker") == {"worker/password", "first/seal.key", "first/core.key"}
-    assert keys(f"pix-{ISPB}-link") == {"link/password", "first/seal.key", "first/signing.key", "first/tls.key"}
-    assert keys(f"pix-{ISPB}-edges") == {"edges/password", "first/seal.key", "bank/server.key"}
+    assert keys(f"pix-{ISPB}-link") == {"link/password", "first/link.keys", "first/signing.key", "first/tls.key"}
+    assert keys(f"pix-{ISPB}-edges") == {"edges/password", "first/edges.keys", "bank/server.key"}
     assert not any("signing" in key or "tls" in key for name in ("pix-api", "pix-topics-1") for key in keys(name))
 
 
@@ -85,6 +96,55 @@ def test_a_change_to_one_lane_restarts_no_other(tmp_path):
     (tmp_path / "values.yaml").write_text(VALUES.read_text().replace("approvals: 2", "approvals: 1"))
     before, after = workloads(render()), workloads(render(values=tmp_path / "values.yaml"))
     assert {name.split("-")[1] for name in before if before[name] != after[name]} == {ISPB, "api", "topics"}
+
+
+def test_a_changed_job_has_another_name_even_at_the_same_revision():
+    def job(*arguments):
+        [found] = [each["metadata"] for (kind, _), each in render(*arguments).items() if kind == "Job"]
+        return found
+
+    assert job()["name"] == job()["name"] != job("--set", "image.tag=next")["name"]
+    assert job()["annotations"]["argocd.argoproj.io/hook-delete-policy"] == "BeforeHookCreation"
+
+
+def test_the_usual_values_reach_every_pod_or_only_their_own():
+    hsm = {
+        "extraVolumes": [{"name": "hsm", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "hsm", "mountPath": "/hsm"}],
+    }
+    values = {
+        "serviceAccount": {"create": True, "annotations": {"a": "b"}},
+        "podAnnotations": {"c": "d"},
+        "podLabels": {"e": "f"},
+        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "a"}]}},
+        "extraVolumes": [{"name": "all", "emptyDir": {}}],
+        "extraEnv": [{"name": "TZ", "value": "UTC"}],
+        "laneDefaults": {"link": hsm},
+    }
+    objects = render("--set-json", json.dumps(values))
+    assert objects["ServiceAccount", "pix"]["metadata"]["annotations"] == {"a": "b"}
+    for name, workload in workloads(objects).items():
+        metadata, pod = workload["spec"]["template"]["metadata"], workload["spec"]["template"]["spec"]
+        [container] = pod["containers"]
+        assert metadata["annotations"]["c"] == "d"
+        assert metadata["labels"]["e"] == "f"
+        assert pod["serviceAccountName"] == "pix"
+        assert pod["affinity"] == values["affinity"]
+        assert values["extraEnv"][0] in container["env"]
+        assert values["extraVolumes"][0] in pod["volumes"]
+        assert (hsm["extraVolumes"][0] in pod["volumes"]) == name.endswith("link")
+        assert (hsm["extraVolumeMounts"][0] in container["volumeMounts"]) == name.endswith("link")
+
+
+def test_a_managed_kafkas_values_give_settings_that_load(tmp_path):
+    oauth = {"token_url": "https://127.0.0.1/token", "ca": "configmaps/trust/ca.pem"}
+    kafka = {"mechanism": "OAUTHBEARER", "usernameInSecret": True, "oauth": oauth, "settings": {"manage_acls": False}}
+    objects = render("--set-json", json.dumps({"kafka": kafka}))
+    (tmp_path / "job.json").write_text(objects["ConfigMap", "pix-topics"]["data"]["cabine.json"])
+    loaded = settings.load(tmp_path / "job.json")
+    assert loaded.kafka.sasl.user.file.name == "username"
+    assert loaded.kafka.sasl.oauth.token_url == oauth["token_url"]
+    assert "cabine-api" in [each["metadata"]["name"] for each in strimzi.kafka_users(loaded, "main", generations=1)]
 
 
 def test_no_network_policy_is_open_to_everyone():
@@ -222,7 +282,7 @@ def test_the_rendered_commands_settle_payments_on_a_secured_kafka(secure_kafka, 
         job = start("pix-topics-1")
         assert wait_for(lambda: not job.alive, 60)
         assert job.stop() == 0, job.last_words()
-        running = {start(name): f"http://{addresses[name]}:{probes_port}" for name in found if name != job.name}
+        running = {start(name): f"http://{addresses[name]}:{probes_port}" for name in found if name != "pix-topics-1"}
         for child, url in running.items():
             assert wait_for(lambda: answers(client, f"{url}/readyz") or not child.alive, 90)  # noqa: B023
             assert answers(client, f"{url}/healthz"), child.last_words()

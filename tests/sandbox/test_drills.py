@@ -5,7 +5,8 @@ from cabine.sandbox.system import Sandbox
 from cabine.sandbox.traffic import Traffic
 
 
-@pytest.mark.parametrize("name", DRILLS)
+# test_guides.py runs the upgrade.
+@pytest.mark.parametrize("name", [name for name in DRILLS if name != "upgrade"])
 def test_the_drill_loses_and_doubles_nothing(name, kafka, new_ispb):
     drill = DRILLS[name]
     options = drill.options(True)

@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 
 from cabine.agents.contracts import topics
 from cabine.pix.transfers import Context, Payment, Return
+from cabine.sandbox.drills import procedures
 from cabine.sandbox.servers.children import HOST
 from cabine.sandbox.system import Options, Sandbox
 from cabine.sandbox.traffic import Traffic
 from cabine.schemas import NAMES, NotAvro, contract, orders
-from cabine.streams import reading
 from tests.harness import MemoryLane
 
 
@@ -114,26 +114,46 @@ class Registry(BaseHTTPRequestHandler):
         pass
 
 
-def test_with_a_registry_the_topics_are_in_confluents_wire_format(kafka, new_ispb, monkeypatch):
+@pytest.fixture
+def registry(monkeypatch):
+    """This process's contracts are as they were afterwards."""
     for name in NAMES:
-        monkeypatch.setattr(contract(name), "_marker", contract(name)._marker)
+        monkeypatch.setattr(contract(name), "look_up", None)
+        for version in contract(name).written:
+            monkeypatch.setattr(version, "marker", version.marker)
     with HTTPServer((HOST, 0), Registry) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://{HOST}:{server.server_port}"
-        options = Options((new_ispb(),), shared_settings={"schema_registry": {"url": url}})
-        with Sandbox(options, kafka) as sandbox, Traffic(sandbox) as traffic:
-            order_id = traffic.pay()
-            assert traffic.outcome(order_id)["state"] == "settled"
-            deserialize = AvroDeserializer(SchemaRegistryClient({"url": url}))
-            for topic in (topics.orders, topics.settled):
-                name = traffic.lane.name(topic)
-                reader = reading.Reader(traffic.lane.cluster, "test", {(name, 0): None})
-                [(_, message)] = reader.read(10, 1)
-                reader.close()
-                assert (
-                    deserialize(message.value(), SerializationContext(name, MessageField.VALUE))["order_id"] == order_id
-                )
+        yield server
         server.shutdown()
+
+
+def test_with_a_registry_the_topics_are_in_confluents_wire_format_even_while_it_is_down(kafka, new_ispb, registry):
+    url = f"http://{HOST}:{registry.server_port}"
+    options = Options((new_ispb(),), shared_settings={"schema_registry": {"url": url}})
+    with Sandbox(options, kafka) as sandbox, Traffic(sandbox) as traffic:
+        order_id = traffic.pay()
+        assert traffic.outcome(order_id)["state"] == "settled"
+        deserialize = AvroDeserializer(SchemaRegistryClient({"url": url}))
+        for topic in (topics.orders, topics.settled):
+            [(_, record)] = traffic.lane.history(topic)
+            context = SerializationContext(traffic.lane.name(topic), MessageField.VALUE)
+            assert deserialize(record.value, context)["order_id"] == order_id
+
+        # Java's Avro adds a property to each string, which makes the same schema a new one to the registry.
+        ours = contract("orders")
+        Registry.schemas.append(json.dumps(ours.schema | {"avro.java.string": "String"}))
+        own_marker = ours.first.marker
+        ours.first.marker = b"\0" + len(Registry.schemas).to_bytes(4)
+        assert traffic.outcome(traffic.pay())["state"] == "settled"
+        ours.first.marker = own_marker
+
+        registry.shutdown()
+        registry.server_close()
+        procedures.restart(traffic, procedures.running(traffic))
+        assert traffic.outcome(traffic.pay())["state"] == "settled"
+        assert {record.value[:5] for _, record in traffic.lane.history(topics.settled)} == {
+            contract("settled").first.marker
+        }
 
 
 @pytest.mark.parametrize("name", ["events", "settled", "rejected", "alerts", "archive", "audit"])

@@ -1,8 +1,10 @@
-"""Has a broker's own retention delete records. The broker must have been started with `quick_retention`."""
+"""Has a broker's own retention delete records. The broker must have been started with QUICK_RETENTION."""
 
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from cabine.sandbox.servers.children import wait_for
+
+QUICK_RETENTION = {"log.initial.task.delay.ms": 0, "log.retention.check.interval.ms": 200}
 
 
 def configure(lane, topic, settings):

@@ -189,3 +189,15 @@ def test_a_publisher_and_a_reader_wait_for_a_partition_that_has_no_leader(rig):
     rig.create([2])
     asyncio.run(run())
     assert [rig.lane.open(WORK, record) for _, record in rig.lane.history(WORK)] == [1, 2]
+
+
+def test_a_publisher_gives_up_a_silent_connection_that_only_asks_for_metadata(kafka):
+    async def run():
+        async with Publisher(Lane("test.silent", kafka.cluster(), Seals({"1": b"k" * 32}, "1"))) as publisher:
+            client = publisher._producer.client
+            assert await client.force_metadata_update()
+            for connection in client._conns.values():
+                connection._writer.transport.pause_reading()
+            return [await client.force_metadata_update() for _ in range(3)]
+
+    assert asyncio.run(run())[-1]

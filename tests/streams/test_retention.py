@@ -17,7 +17,7 @@ from cabine.streams.rescale import Scaler
 from cabine.streams.seal import Seals
 from tests.streams import counter
 from tests.streams.counter import ADDS, ONES, TOTALS, Add
-from tests.streams.retention import configure, expire
+from tests.streams.retention import QUICK_RETENTION, configure, expire
 from tests.streams.test_edge import until
 from tests.streams.test_runtime import KEYS, Rig, Worker
 
@@ -26,7 +26,7 @@ INPUTS = pytest.mark.parametrize("topic", [ADDS, ONES], ids=["a stage's topic", 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with Kafka(tmp_path_factory.mktemp("retention"), quick_retention=True) as kafka:
+    with Kafka(tmp_path_factory.mktemp("retention"), more=QUICK_RETENTION) as kafka:
         yield kafka.cluster()
 
 

@@ -50,7 +50,11 @@ class Downloader:
             ended = DownloadEnded("failed", error.strerror or type(error).__name__)
         except BadMessage as error:
             ended = DownloadEnded("unreadable", str(error))
-        await self._runner.publish((topics.inbox, download.request_id, ended))
+        if download.awaited:
+            await self._runner.publish((topics.inbox, download.request_id, ended))
+        elif ended.result != "read":
+            text = f"The statement of {download.day}: {ended.reason}."
+            await self._runner.alert("statement_unreadable", text, subject=download.day)
 
     async def _transfer(self, download: Download, file: IO[bytes]) -> None:
         for template in self._urls:

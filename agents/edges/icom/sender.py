@@ -18,7 +18,7 @@ from cabine.agents.edges.runner import EdgeRunner, backoff_s
 from cabine.pix.facts import SendReported, Taken
 from cabine.pix.time import SECOND, Instant
 from cabine.spi.icom import IcomError
-from cabine.spi.signature import Signer, SigningUnavailable
+from cabine.spi.signature import SigningUnavailable
 from cabine.streams.clock import wall_clock
 from cabine.streams.topic import Topic
 
@@ -62,12 +62,7 @@ class Sender:
 
         if why := dispatcher.why_expired(message):
             return await report("gave_up", detail=why)
-        signer = self._signing.signers.get(message.certificate_id)
-        if signer is None:
-            text = f"A message names the certificate {message.certificate_id}, which the link's settings lack."
-            await self._runner.alert("unknown_signing_certificate", text, subject=message.message_id)
-            return await report("gave_up", detail="no key for its certificate")
-        xml = await self._sign(signer, dispatcher, message)
+        xml = await self._sign(dispatcher, message)
         if xml is None:
             return await report("gave_up", detail="it could not be signed in time")
         await self._record_before_posting(message, xml, taker)
@@ -92,16 +87,19 @@ class Sender:
             await asyncio.sleep(backoff_s(failures))
         return None
 
-    async def _sign(self, signer: Signer, dispatcher: Dispatcher, message: Outgoing) -> bytes | None:
-        """The signed message, or None if it expired while the HSM was failing."""
+    async def _sign(self, dispatcher: Dispatcher, message: Outgoing) -> bytes | None:
+        """The signed message, or None if it expired while the HSM was failing, or its certificate had yet to come."""
         failures = 0
         while not dispatcher.why_expired(message):
             try:
-                return await self._signing.sign(signer, message.unsigned)
+                if signer := self._signing.signers.get(message.certificate_id):
+                    return await self._signing.sign(signer, message.unsigned)
+                text = f"A message names the certificate {message.certificate_id}, which the link's settings lack."
+                await self._runner.alert("unknown_signing_certificate", text, subject=message.message_id)
             except SigningUnavailable as error:
                 await self._runner.alert("signing_failing", f"The HSM does not sign: {error}.")
-                failures += 1
-                await asyncio.sleep(backoff_s(failures))
+            failures += 1
+            await asyncio.sleep(backoff_s(failures))
         return None
 
     async def _record_before_posting(self, message: Outgoing, xml: bytes, taker: str) -> None:

@@ -15,11 +15,14 @@ _HSM_THREAD = ThreadPoolExecutor(1, "hsm")
 
 class Signing:
     def __init__(self, signers: Mapping[str, Signer]) -> None:
-        """`signers` is by certificate id. The first signs what the link itself writes."""
+        """`signers` is by certificate id, and may change. The first signs what the link itself writes."""
         self.signers = signers
-        self.first = next(iter(signers.values()))
         # On the monotonic clock.
         self.signed_at_s = -inf
+
+    @property
+    def first(self) -> Signer:
+        return next(iter(self.signers.values()))
 
     async def sign(self, signer: Signer, message: Unsigned) -> bytes:
         """Raises `SigningUnavailable`, or waits for as long as an HSM hangs."""

@@ -47,6 +47,7 @@ def _attempt(task: Task, key: str, row: PendingDownload) -> None:
         request_id=key,
         asked_at=request.asked_at,
         command_id=topics.commands.decode(request.command).id if request.command else None,
+        awaited=True,
     )
     task.emit(topics.downloads, request.subject, download)
     row.awaited = True

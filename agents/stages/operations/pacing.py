@@ -18,7 +18,7 @@ from cabine.pix.time import SECOND, Instant
 from cabine.pix.transfers import Transfer, key_of
 from cabine.pix.turns import FairQueue
 from cabine.spi import bucket
-from cabine.spi.bucket import Schedule
+from cabine.spi.bucket import Rates, Schedule
 from cabine.streams.processor import Pace
 from cabine.streams.state import NEVER
 from cabine.tables.timers import Place, first_rank
@@ -153,7 +153,8 @@ def pacer(task: Task, *, is_scheduled: bool) -> Pacer:
     memory = task.processor.state.memory
     found: _Pacers | None = memory.get(_Pacers)
     if found is None:
-        rates = task.setup.rates
+        # Format 1 has no order that waits for its turn, so there the budget is without limit.
+        rates = Rates() if task.is_format_1 else task.setup.rates
         share = 1 / task.processor.lane.partitions
         own = Schedule(rates.own, share)
         found = memory[_Pacers] = _Pacers(

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cabine.agents import topology
 from cabine.agents.base.stage import Result
 from cabine.agents.base.task import Task
-from cabine.agents.contracts import actions, topics
+from cabine.agents.contracts import actions, topics, writers
 from cabine.agents.contracts.actions import Action, Command
 from cabine.agents.contracts.records import AuthenticOrder, BatchScreening, Booked, Draft, GiveBack, Outgoing, Spent
 from cabine.agents.stages.commands import conclude
@@ -21,8 +21,8 @@ from cabine.pix.lifecycle import Status
 from cabine.streams.lane import Refused
 from cabine.streams.parking import PARKED, Parked
 from cabine.streams.processor import AnyTopic
-from cabine.streams.seal import BrokenSeal
-from cabine.streams.topic import Due
+from cabine.streams.seal import BrokenSeal, UnknownKey
+from cabine.streams.topic import Due, Kind
 
 
 class _Opened(NamedTuple):
@@ -31,6 +31,8 @@ class _Opened(NamedTuple):
     topic: AnyTopic
     key: str
     record: Any
+    # Set if it is under a key that this worker lacks, and so may well be the lane's own.
+    unknown_key: UnknownKey | None = None
 
 
 def _parked(command: Command) -> Parked:
@@ -46,6 +48,8 @@ def _open(task: Task, parked: Parked) -> _Opened:
             return _Opened(topics.intake, *task.setup.authenticate(parked.record))
         record = task.processor.lane.open(topic, parked.record, parked.topic_name)
         return _Opened(topic, parked.record.key.decode(), record)
+    except UnknownKey as error:
+        return _Opened(topic, key="", record=None, unknown_key=error)
     except (Refused, BrokenSeal, ValueError):
         return _Opened(topic, key="", record=None)
 
@@ -61,9 +65,12 @@ def redrive(task: Task, key: str, action: actions.Redrive, command: Command) -> 
     """Sends the record to its stage again. `conclude_redrive` gives the result."""
     parked = _parked(command)
     token = msgpack.encode(replace(command, parked=None))
+    topic = topics.BY_NAME[parked.topic]
+    if topic.kind not in (Kind.STAGE, Kind.OUTSIDE) and topic not in writers.EDGE_INPUTS:
+        raise Refused("not_allowed", "nothing of the lane reads that topic, so nothing can have been parked from it")
     try:
-        task.processor.redrive(parked, topics.BY_NAME[parked.topic], token)
-    except BrokenSeal as error:
+        task.processor.redrive(parked, topic, token)
+    except (BrokenSeal, UnknownKey) as error:
         raise Refused("broken_seal", str(error)) from None
     return None
 
@@ -85,7 +92,9 @@ def dismiss(task: Task, _: str, action: actions.Dismiss, command: Command) -> Re
         conclude(task, command, "agreed", {"count": command.selection.count})
         return None
     parked = _parked(command)
-    topic, key, record = _open(task, parked)
+    topic, key, record, unknown_key = _open(task, parked)
+    if unknown_key and not command.proposer:
+        raise Refused("not_allowed", f"it may be an order, so only two operators can, by its cause. {unknown_key}")
     rejection = Rejection("operators", "dismissed", None, action.reason)
     match record:
         case Draft() | Outgoing():

@@ -43,6 +43,8 @@ def resume(task: Task, _: str, action: actions.Resume, command: Command) -> Resu
     state = task.lane_state()
     if not state.stopped:
         raise Refused("not_allowed", "the lane is not stopped")
+    if state.unconfirmed:
+        raise Refused("not_allowed", f"`confirm-position` first, for {', '.join(state.unconfirmed)}")
     set_brake(task, state, stopped=False, reason=f"{command.proposer} and {command.actor}: {action.reason}")
     return {}
 
@@ -94,4 +96,4 @@ def show(task: Task, state: LaneState) -> None:
         "source": "operators" if state.controls else "settings",
         "controls": msgspec.to_builtins(task.controls(state)),
     }
-    task.show("lane", "state", view)
+    task.show("lane", "state", view | ({"restored_from": state.restored_from} if state.restored_from else {}))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from cabine.agents import topology
 from cabine.agents.base.stage import Result
 from cabine.agents.base.task import Task
-from cabine.agents.contracts import actions, keys
+from cabine.agents.contracts import actions, keys, topics
 from cabine.agents.contracts.actions import Command
 from cabine.agents.contracts.records import Delivered, Start, Unanswerable
 from cabine.agents.stages import outbox
@@ -38,6 +38,9 @@ def start(task: Task, key: str, _: Start) -> None:
     """Shows what the settings may have changed, and gives a timer to any wait that was stored without one."""
     state = task.lane_state()
     lane_state.show(task, state)
+    if state.version:
+        # After a change of format, a link that has no root key could not read the last one.
+        task.emit(topics.lane_state, "state", state)
     for ispb in sorted({*task.setup.policy.indirect_ispbs, *state.indirects}):
         participant = participant_of(task, ispb)
         if participant.standing in participants.WAITS_MS and participant.answer_by is None:

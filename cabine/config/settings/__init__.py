@@ -11,7 +11,7 @@ from cabine.config.settings.icom import (
     SigningSettings,
     StatementSettings,
 )
-from cabine.config.settings.kafka import KafkaSettings, RegistrySettings, SaslSettings
+from cabine.config.settings.kafka import KafkaSettings, OAuthSettings, RegistrySettings, SaslSettings
 from cabine.config.settings.lane import ClientSettings, ContaPiSettings, LaneSettings, SealSettings, TimingSettings
 from cabine.config.settings.loading import Settings, load
 from cabine.config.settings.values import Duration, KeyPair, Secret, Section
@@ -30,6 +30,7 @@ __all__ = [
     "KeyPair",
     "LaneSettings",
     "NotifySettings",
+    "OAuthSettings",
     "OidcSettings",
     "OperatorSettings",
     "RegistrySettings",

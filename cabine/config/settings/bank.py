@@ -21,6 +21,8 @@ class EndpointSettings(Section):
 class ValidatorSettings(EndpointSettings, kw_only=True):
     """A service that is asked whether to take the credits that fit these conditions."""
 
+    # The lowest is tried first. Without any, they are tried in the order of the file.
+    order: int | None = None
     deadline: Duration | None = None
     receiver_ispbs: list[Ispb] = []
     branches: list[Annotated[int, Meta(ge=0, le=9999)]] = []

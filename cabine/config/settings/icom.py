@@ -7,6 +7,7 @@ from msgspec import Meta, field
 
 from cabine.config.settings.values import Duration, HttpsUrl, KeyPair, Positive, Secret, Section
 from cabine.pix.controls import Hours
+from cabine.spi import messages
 from cabine.spi.bucket import TRANSACTIONS_PER_MESSAGE, Rate, Rates
 from cabine.spi.statement import Columns
 
@@ -76,6 +77,15 @@ class IcomSettings(Section):
         "Não existe lançamento com o identificador da operação solicitado",
     )
     versions: dict[str, str] = {}
+    # Revocation lists of ICOM's and ARQ's authority.
+    crls: tuple[Path, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name, version in self.versions.items():
+            kind = messages.types().get(name)
+            if kind is None or version not in kind.versions:
+                known = ", ".join(kind.versions) if kind else "no version of it"
+                raise ValueError(f"`versions` asks for {name} {version}, but this release writes {known}")
 
     @property
     def rates(self) -> Rates:

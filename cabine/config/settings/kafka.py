@@ -18,11 +18,23 @@ else:
     KafkaRole = Literal[*acls.ROLES]
 
 
+class OAuthSettings(Section):
+    token_url: Url
+    ca: Path | None = None
+    scope: str | None = None
+    extensions: dict[Annotated[str, Meta(pattern=r"\A[a-zA-Z]+\Z")], Annotated[str, Meta(pattern=r"\A[^,\s]+\Z")]] = {}
+
+
 class SaslSettings(Section):
     # As a secret, it lets processes that share a settings file each have a user of their own.
     user: KafkaUser | Secret
     password: Secret
-    mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256"] = "SCRAM-SHA-512"
+    mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN", "OAUTHBEARER"] = "SCRAM-SHA-512"
+    oauth: OAuthSettings | None = None
+
+    def __post_init__(self) -> None:
+        if (self.mechanism == "OAUTHBEARER") != (self.oauth is not None):
+            raise ValueError('`oauth` and `mechanism = "OAUTHBEARER"` go together')
 
 
 class KafkaSettings(Section):
@@ -33,6 +45,8 @@ class KafkaSettings(Section):
     sasl: SaslSettings | None = None
     allow_plaintext: bool = False
     allow_unreplicated: bool = False
+    # False where something else, such as Strimzi, owns the ACLs.
+    manage_acls: bool = True
 
     @property
     def secure(self) -> bool:

@@ -1,11 +1,12 @@
 """One lane: its keys, its clients, its timing and its Conta PI."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 from msgspec import Meta, field
 
+from cabine.agents.contracts import writers
 from cabine.config.settings.bank import AntifraudSettings, EndpointSettings, NotifySettings, ValidatorSettings
 from cabine.config.settings.icom import IcomSettings, SigningSettings, StatementSettings
 from cabine.config.settings.kafka import KafkaRole, KafkaUser
@@ -16,14 +17,26 @@ from cabine.pix.time import MINUTE, SECOND
 
 _SET_BY_BCB = ("spi_limit_ms", "secondary_limit_ms", "priority_send_within_ms")
 
+# mypy cannot read a Literal whose values are computed.
+if TYPE_CHECKING:
+    SealRole = str
+else:
+    SealRole = Literal[*writers.ROLES]
+
 
 class SealSettings(Section):
     active: Name
     keys: dict[Name, Secret]
+    # These vouch for what is on record, and can no longer make the lane do anything.
+    retired: dict[Name, Secret] = {}
+    # What `cabine keys derive` has written. A process that has these reads none of the above.
+    roles: dict[SealRole, Secret] = {}
 
     def __post_init__(self) -> None:
         if self.active not in self.keys:
             raise ValueError(f"`active` is {self.active}, which is not one of `keys`")
+        if both := self.keys.keys() & self.retired.keys():
+            raise ValueError(f"{min(both)} is in both `keys` and `retired`")
 
 
 class ClientSettings(Section):
@@ -31,6 +44,12 @@ class ClientSettings(Section):
     api_keys: list[Secret] = []
     # The one indirect participant that it acts for, and whose operations it sees.
     participant: Ispb | None = None
+    # The key that the API and `cabine send` sign with. Without it, the last in the file.
+    active: Name | None = None
+
+    def __post_init__(self) -> None:
+        if self.active is not None and self.active not in self.keys:
+            raise ValueError(f"`active` is {self.active}, which is not one of `keys`")
 
 
 class TimingSettings(Section):
@@ -66,6 +85,8 @@ class LaneSettings(Section):
     icom: IcomSettings
     # The first signs new messages. The others sign what is already in the outbox under their name.
     signing: Annotated[list[SigningSettings], Meta(min_length=1)]
+    # Kubernetes takes up to two minutes to bring a changed Secret to every pod.
+    signing_delay: Duration = Duration("3m")
     clients: dict[Name, ClientSettings] = {}
     credit_check: EndpointSettings | None = None
     validators: dict[Name, ValidatorSettings] = {}
@@ -84,11 +105,14 @@ class LaneSettings(Section):
     def __post_init__(self) -> None:
         if (self.credit_check is None) != self.accept_every_credit:
             raise ValueError("A lane needs either a [credit_check] or `accept_every_credit = true`, and not both")
+        orders = [validator.order for validator in self.validators.values()]
+        if set(orders) - {None} and len(set(orders) - {None}) < len(orders):
+            raise ValueError("If any of the `validators` has an `order`, each needs one of its own")
 
     @property
     def all_validators(self) -> dict[str, ValidatorSettings]:
         """The validators, in the order in which they are tried. `credit_check` is the last, and fits every credit."""
-        validators = dict(self.validators)
+        validators = dict(sorted(self.validators.items(), key=lambda named: named[1].order or 0))
         if self.credit_check is not None:
             validators["credit check"] = ValidatorSettings(**msgspec.structs.asdict(self.credit_check))
         return validators

@@ -2,6 +2,9 @@
 
 import re
 import tomllib
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -79,10 +82,46 @@ def load(path: Path) -> Settings:
 
     try:
         text = read_file(path).decode("utf-8-sig")
-        given = msgspec.json.decode(text, type=dict) if path.suffix == ".json" else tomllib.loads(text)
-        document = {"data_dir": "data"} | given
-        return msgspec.convert(document, Settings, dec_hook=convert)
+        given = msgspec.json.decode(text, type=dict) if path.suffix.lower() == ".json" else tomllib.loads(text)
+        return _checked({"data_dir": "data"} | given, partial(msgspec.convert, type=Settings, dec_hook=convert))
     except UnicodeDecodeError:
         raise UserError(f"{path} must be saved as UTF-8") from None
     except (tomllib.TOMLDecodeError, msgspec.DecodeError, RecursionError) as error:
         raise UserError(f"{path}: {error}") from None
+
+
+def _checked(document: dict[str, Any], convert: Callable[[Any], Settings]) -> Settings:
+    """Converts the document. In an error, each `[...]` of msgspec's becomes the name of the lane or table at fault."""
+    try:
+        return convert(document)
+    except msgspec.ValidationError as error:
+        message = str(error)
+    text, _, place = message.rpartition("`$")
+    document = deepcopy(document)
+    here: Any = document
+    named = "`$"
+    for step, field_name, index in re.findall(r"(\.(\w+)|\[(\d+)\]|\[\.\.\.\])", place) if text else ():
+        key = field_name or (int(index) if index else _at_fault(here, lambda: _fails_as(message, convert, document)))
+        here = here[key]
+        named += step if index else f".{key}"
+    if text.startswith("Expected `object") and isinstance(here, str):
+        named += '`. If it is a secret, it is given as `{ file = "..." }` or `{ env = "..." }'
+    raise msgspec.ValidationError(f"{text}{named}`" if text else message)
+
+
+def _at_fault(table: dict[str, Any], still_fails: Callable[[], bool]) -> str:
+    """The key whose value gives the error by itself. The table is left with that one alone."""
+    for key, value in list(table.items()):
+        table.clear()
+        table[key] = value
+        if still_fails():
+            break
+    return key
+
+
+def _fails_as(message: str, convert: Callable[[Any], Settings], document: dict[str, Any]) -> bool:
+    try:
+        convert(document)
+    except msgspec.ValidationError as error:
+        return str(error) == message
+    return False

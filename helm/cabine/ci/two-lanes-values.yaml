@@ -18,6 +18,7 @@ lanes:
       seal:
         active: "1"
         keys: {"1": {file: secrets/first/99999010-seal.key}}
+        roles: {link: {file: secrets/first/99999010-link.keys}, edges: {file: secrets/first/99999010-edges.keys}}
       clients:
         core:
           keys: {"1": {file: secrets/first/99999010-core.key}}
@@ -47,6 +48,7 @@ lanes:
       seal:
         active: "1"
         keys: {"1": {file: secrets/second/99999020-seal.key}}
+        roles: {link: {file: secrets/second/99999020-link.keys}, edges: {file: secrets/second/99999020-edges.keys}}
       clients:
         core:
           keys: {"1": {file: secrets/second/99999020-core.key}}

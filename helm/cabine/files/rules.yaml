@@ -65,6 +65,15 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "The console and the metrics of lane {{ $labels.lane }} are out of date."}
+      - alert: CabineLaneNotServed
+        expr: min by (lane) (cabine_lane_served) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "An API does not serve lane {{ $labels.lane }}, nor report on it."}
+      - alert: CabineCertificateExpiring
+        expr: min by (lane, certificate) (cabine_certificate_expiry_seconds) - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations: {summary: "In lane {{ $labels.lane }}, {{ $labels.certificate }} expires within 30 days."}
       - alert: CabineUnwatched
         expr: absent(cabine_link_up)
         for: 2m

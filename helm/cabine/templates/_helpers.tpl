@@ -21,6 +21,24 @@ cabine/lane: {{ quote . }}
 {{- end }}
 {{- end }}
 
+{{- define "cabine.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (.Values.serviceAccount.create | ternary (include "cabine.name" .) "") }}
+{{- end }}
+
+{{/* Helm sorts every map, so a lane must say what the order of a settings file would. */}}
+{{- define "cabine.requireOrder" -}}
+{{- range $name, $validator := .settings.validators }}
+  {{- if and (gt (len $.settings.validators) 1) (not (hasKey $validator "order")) }}
+    {{- fail (print "in lane " $.ispb ", the validator " $name " needs an `order`") }}
+  {{- end }}
+{{- end }}
+{{- range $name, $client := .settings.clients }}
+  {{- if and (gt (len $client.keys) 1) (not $client.active) }}
+    {{- fail (print "in lane " $.ispb ", the client " $name " has several keys, and needs `active`") }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
 {{/*
 Every workload, as JSON. Each has its own settings, so that a change to one lane restarts no other, and `reads`: the
 parts of them whose files it needs.
@@ -39,14 +57,21 @@ parts of them whose files it needs.
   {{- $own := merge (dict "catalog" "/opt/spi") $lane.settings }}
   {{- $users := $lane.kafkaUsers | default dict }}
   {{- $_ := set $lanes $lane.ispb $own }}
-  {{- $seals = append $seals $own.seal }}
+  {{- $roots := omit $own.seal "roles" }}
+  {{- $seals = append $seals $roots }}
   {{- $clients = append $clients $own.clients }}
 
+  {{- include "cabine.requireOrder" $lane }}
+  {{- if not (hasKey $own.seal.keys $own.seal.active) }}{{ fail (print "in lane " $lane.ispb ", `seal.active` is not one of `seal.keys`") }}{{ end }}
+  {{- $roleKeys := $own.seal.roles | default dict }}
+  {{- if not (or $lane.upgrading (and $roleKeys.link $roleKeys.edges)) }}
+    {{- fail (print "lane " $lane.ispb " needs `seal.roles.link` and `seal.roles.edges` or, until it has them, `upgrading: true`") }}
+  {{- end }}
   {{- $forWorker := list $own.icom.spi_certificates (first $own.signing).certificate }}
   {{- range $own.clients }}{{ $forWorker = append $forWorker .keys }}{{ end }}
   {{- $reads := dict
     "worker" $forWorker
-    "link" (list $own.signing $own.icom.tls $own.icom.ca)
+    "link" (list $own.signing $own.icom.tls $own.icom.ca $own.icom.crls)
     "edges" (list $own.credit_check $own.validators $own.antifraud $own.notify) }}
   {{- $commands := dict "worker" (list "worker") "link" (list "link" "--no-edges") "edges" (list "edges") }}
   {{- $named := omit $users "worker" "link" "edges" }}
@@ -54,7 +79,7 @@ parts of them whose files it needs.
     {{- $workload := merge (dict) (deepCopy (get $lane $role | default dict)) (deepCopy (get $values.laneDefaults $role)) }}
     {{- $workloads = append $workloads (merge (dict
       "name" (printf "%s-%s-%s" $prefix (lower $lane.ispb) $role) "role" $role "ispb" $lane.ispb "user" (get $users $role)
-      "args" (get $commands $role) "reads" (append (get $reads $role) $own.seal)
+      "args" (get $commands $role) "reads" (append (get $reads $role) (get $roleKeys $role | default $roots))
       "document" (dict "lanes" (dict $lane.ispb $own))) $workload) }}
     {{- $_ := set $named $role (list (get $users $role)) }}
   {{- end }}
@@ -70,7 +95,7 @@ parts of them whose files it needs.
   {{- $workloads = append $workloads (merge (dict
     "name" (print $prefix "-api") "role" "api" "user" .kafkaUser "args" (list "api") "reads" (list $seals $clients .settings)
     "document" (dict "lanes" $lanes "operators" .operators "api" (merge (dict "host" "0.0.0.0") .settings)))
-    (pick . "replicas" "storage" "storageClassName" "resources")) }}
+    (omit . "enabled" "kafkaUser" "settings" "operators")) }}
 {{- end }}{{ end }}
 
 {{- $_ := required "`kafka.settings.bootstrap` is required" $values.kafka.settings.bootstrap }}
@@ -78,8 +103,10 @@ parts of them whose files it needs.
   {{- $kafka := deepCopy $values.kafka.settings }}
   {{- if ne $values.kafka.mechanism "none" }}
     {{- $user := required (printf "%s needs a Kafka user" .name) .user | default "" }}
-    {{- $password := dict "file" (printf "secrets/%s/password" $user) }}
-    {{- $_ := set $kafka "sasl" (dict "mechanism" $values.kafka.mechanism "user" $user "password" $password) }}
+    {{- $sasl := dict "mechanism" $values.kafka.mechanism "user" $user "password" (dict "file" (printf "secrets/%s/password" $user)) }}
+    {{- if $values.kafka.usernameInSecret }}{{ $_ := set $sasl "user" (dict "file" (printf "secrets/%s/username" $user)) }}{{ end }}
+    {{- with $values.kafka.oauth }}{{ $_ := set $sasl "oauth" . }}{{ end }}
+    {{- $_ := set $kafka "sasl" $sasl }}
   {{- end }}
   {{- $_ := set .document "kafka" $kafka }}
   {{- $_ := set .document "data_dir" "/var/lib/cabine" }}

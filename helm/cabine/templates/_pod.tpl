@@ -2,14 +2,26 @@
 {{- define "cabine.pod" -}}
 {{- $values := .root.Values }}
 {{- $workload := .workload }}
+{{- /* A workload's own lists add to those for every pod, and its other values win over them. */}}
+{{- $pod := dict }}
+{{- range list "tolerations" "extraEnv" "extraVolumes" "extraVolumeMounts" }}
+{{- $_ := set $pod . (concat (get $values .) (get $workload . | default list)) }}
+{{- end }}
+{{- range list "nodeSelector" "affinity" "podAnnotations" "podLabels" }}
+{{- $_ := set $pod . (merge (dict) (deepCopy (get $workload . | default dict)) (deepCopy (get $values .))) }}
+{{- end }}
+{{- $_ := set $pod "priorityClassName" ($workload.priorityClassName | default $values.priorityClassName) }}
 {{- $once := eq $workload.role "topics" -}}
 metadata:
   labels:
     {{- include "cabine.labels" .root | nindent 4 }}
     {{- include "cabine.own" $workload | nindent 4 }}
-  annotations:
-    checksum/settings: {{ toJson $workload.document | sha256sum }}
+    {{- with $pod.podLabels }}{{ toYaml . | nindent 4 }}{{ end }}
+  annotations: {{ merge (dict "checksum/settings" (toJson $workload.document | sha256sum)) $pod.podAnnotations | toJson }}
 spec:
+  {{- with include "cabine.serviceAccount" .root }}
+  serviceAccountName: {{ quote . }}
+  {{- end }}
   automountServiceAccountToken: false
   enableServiceLinks: false
   terminationGracePeriodSeconds: 45
@@ -27,7 +39,7 @@ spec:
           {{- include "cabine.own" $workload | nindent 10 }}
     {{- end }}
   {{- end }}
-  {{- range $name, $value := pick $values "nodeSelector" "tolerations" "priorityClassName" }}{{ if $value }}
+  {{- range $name, $value := pick $pod "nodeSelector" "tolerations" "affinity" "priorityClassName" }}{{ if $value }}
   {{ $name }}: {{ toJson $value }}
   {{- end }}{{ end }}
   {{- with $values.image.pullSecrets }}
@@ -51,6 +63,9 @@ spec:
       args: {{ toJson $workload.args }}
       env:
         - {name: CABINE_CONFIG, value: /etc/cabine/cabine.json}
+        {{- range $pod.extraEnv }}
+        - {{ toJson . }}
+        {{- end }}
         {{- if not $once }}
         - name: POD_IP
           valueFrom: {fieldRef: {fieldPath: status.podIP}}
@@ -87,6 +102,9 @@ spec:
         {{- if eq $workload.role "worker" }}
         - {name: catalog, mountPath: /opt/spi, readOnly: true}
         {{- end }}
+        {{- range $pod.extraVolumeMounts }}
+        - {{ toJson . }}
+        {{- end }}
   volumes:
     - {name: tmp, emptyDir: {}}
     - name: settings
@@ -102,5 +120,8 @@ spec:
           {{- end }}
     {{- if eq $workload.role "worker" }}
     - {{ merge (dict "name" "catalog") (required "`catalog` must be a volume with BCB's XSDs" ($values.catalog | default nil) | default dict) | toJson }}
+    {{- end }}
+    {{- range $pod.extraVolumes }}
+    - {{ toJson . }}
     {{- end }}
 {{- end }}

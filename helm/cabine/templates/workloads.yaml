@@ -12,12 +12,16 @@ data:
   cabine.json: {{ toPrettyJson .document | quote }}
 ---
 {{- if eq .role "topics" }}
-# Not a hook: the other pods restart until it is done, so `--wait` waits for both together.
+# Not a hook of Helm's: the other pods restart until it is done, so `--wait` waits for both together. A Job cannot be
+# changed, and `helm template` always gives the first revision. So its name has a hash, and Argo CD makes it anew.
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: {{ .name }}-{{ $.Release.Revision }}
+  name: {{ .name }}-{{ $.Release.Revision }}-{{ sha256sum $pod | trunc 8 }}
   labels: {{- $labels | nindent 4 }}
+  annotations:
+    argocd.argoproj.io/hook: Sync
+    argocd.argoproj.io/hook-delete-policy: BeforeHookCreation
 spec:
   backoffLimit: 10
   template: {{- $pod | nindent 4 }}

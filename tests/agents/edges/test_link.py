@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.records import Outgoing
 from cabine.agents.edges.icom.dispatcher import Budget, Channel, Dispatcher, Expired
-from cabine.config import credentials
 from cabine.config.settings import KeyPair, Secret
+from cabine.config.tls import Tls
 from cabine.pix import brasilia
 from cabine.pix.brake import LaneState
 from cabine.pix.controls import Hours
@@ -100,7 +100,7 @@ def test_an_admi_002_by_resource_id_finds_its_payment(traffic, prefix):
 
 async def post(traffic, xml, ispb=None, pair=None):
     icom = traffic.sandbox.settings.lanes[traffic.ispb].icom
-    tls = credentials.client_tls(icom.ca, pair or icom.tls)
+    tls = Tls("icom", icom.ca, pair or icom.tls)
     async with aclosing(Icom(icom.url, ispb or traffic.ispb, tls, 5)) as client:
         return await client.post([xml])
 

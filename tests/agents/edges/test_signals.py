@@ -12,7 +12,7 @@ from cabine.agents.edges.icom import fitness
 from cabine.agents.edges.icom.echoes import Echoes
 from cabine.agents.edges.icom.signing import Signing
 from cabine.agents.edges.icom.slots import Slots
-from cabine.config import credentials
+from cabine.config.tls import Tls
 from cabine.sandbox.servers.children import HOST, free_port
 from cabine.sandbox.simulator.switches import Switches
 from cabine.sandbox.system import Options, Sandbox
@@ -44,7 +44,7 @@ def test_a_link_is_up_only_while_it_reads_and_says_why_it_does_not(kafka, new_is
         icom = sandbox.settings.lanes[traffic.ispb].icom
         sandbox.switch(long_poll_ms=10)
         start_url = f"{icom.url}/api/v1/out/{traffic.ispb}/stream/start"
-        tls = credentials.client_tls(icom.ca, icom.tls)
+        tls = Tls("icom", icom.ca, icom.tls).context
         with httpx.Client(verify=tls, headers={"Host": HOST}, trust_env=False) as other:
             while other.get(start_url).status_code != 429:
                 pass

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from cabine.config import credentials, lanes
+from cabine.config import kafka as kafka_config
+from cabine.config import stages
 from cabine.config.settings import KafkaSettings, KeyPair, Secret
 from cabine.errors import UserError
 from cabine.sandbox.authority import Authority
@@ -15,7 +16,6 @@ from cabine.sandbox.system import Options, Sandbox
 from cabine.sandbox.traffic import Traffic
 from cabine.spi.catalog import Catalog
 from cabine.streams import admin
-from cabine.streams.cluster import Cluster
 from cabine.streams.errors import Misconfigured
 
 
@@ -49,7 +49,7 @@ def start_with(tmp_path, kafka, new_ispb):
 
         def set_up(files):
             mounted = replace(lane_settings, catalog=mount(tmp_path / "xsd", files))
-            return lanes.stage_setup(replace(sandbox.settings, lanes={sandbox.ispb: mounted}), sandbox.ispb)
+            return stages.setup_of(replace(sandbox.settings, lanes={sandbox.ispb: mounted}), sandbox.ispb)
 
         yield set_up
 
@@ -106,7 +106,7 @@ def test_a_kafka_client_made_after_its_secret_is_replaced_still_connects(secure_
     folder = mount(tmp_path / "secret", secret(secure_kafka.authority))
     pair = KeyPair(certificate=folder / "client.pem", key=Secret(file=folder / "client.key"))
     kafka = KafkaSettings(bootstrap=secure_kafka.mutual_tls_bootstrap, ca=folder / "ca.pem", tls=pair)
-    cluster = Cluster(kafka.bootstrap, credentials.kafka_security(kafka))
+    cluster = kafka_config.cluster(kafka)
     mount(folder, secret(Authority()))
     # Only a client that has connected can be denied a topic.
     with pytest.raises(Misconfigured, match="Kafka denies"):

@@ -3,33 +3,47 @@
 import asyncio
 import json
 import re
+import time
+import tomllib
 from contextlib import closing
 
 import httpx
 import pytest
+import tomli_w
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AclOperation,
+    AclPermissionType,
+    AdminClient,
+    NewTopic,
+    ResourcePatternType,
+    ResourceType,
+)
 from msgspec.structs import replace
 
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import RequestLiquidity
 from cabine.client import OrderClient
-from cabine.config import lanes
-from cabine.config.settings import KeyPair, SaslSettings, Secret
+from cabine.config import lanes, seals
+from cabine.config.settings import KeyPair, SaslSettings, Secret, load
 from cabine.pix import brasilia
 from cabine.sandbox import people
 from cabine.sandbox.authority import Authority
 from cabine.sandbox.bank.operators import Operators
 from cabine.sandbox.drills.lanes import scale
 from cabine.sandbox.drills.registry import flows_again
-from cabine.sandbox.system import Options, Sandbox
+from cabine.sandbox.system import Options, Sandbox, merged
 from cabine.sandbox.traffic import Traffic
 from cabine.streams import startup
 from cabine.streams.clock import wall_clock
 from cabine.streams.edge import Publisher
 from cabine.streams.errors import Misconfigured
+from cabine.streams.layout import Layout
+from cabine.streams.seal import RoleSeals
 from cabine.streams.topic import CHANGELOG
-from cabine.tools import doctor, recovery
+from cabine.tools import doctor, recovery, strimzi
 
 # Written out here, and not taken from the code that grants them. Each role's reads, then its writes.
 STAGES = "intake limits treasury operations inbox bulk general"
@@ -124,6 +138,76 @@ def test_a_user_given_another_role_loses_the_first(idle):
         assert writable(idle.kafka.cluster(user), [lane.name(topics.orders)]) == expected
 
 
+def test_a_user_removed_from_the_settings_loses_its_rights_and_one_given_rights_by_hand_does_not(idle):
+    users = {role: f"{idle.ispb}-removed-{role}" for role in EXPECTED}
+    lane = lanes.declared(idle.settings, idle.ispb)
+    client = AdminClient(lane.cluster.client())
+    kind, pattern, allow = ResourceType.TOPIC, ResourcePatternType.PREFIXED, AclPermissionType.ALLOW
+    by_hand = AclBinding(kind, f"{lane.prefix}.", pattern, "User:mirror", "*", AclOperation.READ, allow)
+    client.create_acls([by_hand])[by_hand].result()
+
+    def principals(kafka_users):
+        idle.settings.lanes[idle.ispb].kafka_users = kafka_users
+        lanes.create(idle.settings, idle.ispb)
+        every = AclBindingFilter(ResourceType.ANY, None, ResourcePatternType.ANY, None, None, AclOperation.ANY, allow)
+        found = client.describe_acls(every).result()
+        return {each.principal.removeprefix("User:") for each in found if each.name.startswith(lane.prefix)}
+
+    assert principals({role: [user] for role, user in users.items()}) == {*users.values(), "mirror"}
+    assert principals({"core": []}) == {"mirror"}
+
+
+def test_acls_that_are_left_to_strimzi_are_printed_in_its_form_and_checked_before_a_new_generation(idle):
+    settings = replace(idle.settings, kafka=replace(idle.settings.kafka, manage_acls=False))
+    settings.lanes[idle.ispb].kafka_users = {"link": [user := "by-strimzi"]}
+    lanes.create(settings, idle.ispb)
+    planned = Layout(1, generation=1, partitions=1, phase="copying", next_generation=2, next_partitions=1, format=2)
+    with pytest.raises(Misconfigured, match="cabine acls --generations 2"):
+        lanes.grant(settings, idle.ispb, planned)
+
+    # As Strimzi's operator would.
+    [declared] = strimzi.kafka_users(settings, "main", generations=2)
+    assert declared["metadata"] == {"name": user, "labels": {"strimzi.io/cluster": "main"}}
+    kinds = {"topic": "TOPIC", "group": "GROUP", "transactionalId": "TRANSACTIONAL_ID"}
+    patterns = {"literal": "LITERAL", "prefix": "PREFIXED"}
+    operations = {"Read": "READ", "Write": "WRITE", "Describe": "DESCRIBE", "DescribeConfigs": "DESCRIBE_CONFIGS"}
+    bindings = [
+        AclBinding(
+            kinds[on["type"]], on["name"], patterns[on["patternType"]], f"User:{user}", "*", operations[each], "ALLOW"
+        )
+        for rule in declared["spec"]["authorization"]["acls"]
+        for on in [rule["resource"]]
+        for each in rule["operations"]
+    ]
+    client = AdminClient(lanes.cluster(settings).client())
+    for result in client.create_acls(bindings).values():
+        result.result()
+    time.sleep(1)
+    lanes.grant(settings, idle.ispb, planned)
+
+
+def test_a_new_lane_is_like_another_in_its_kafka_users_but_shares_no_core(idle, cabine, new_ispb):
+    config, ispb = idle.folder / "adding.toml", new_ispb()
+    users = {"worker": [f"{idle.ispb}-worker"], "api": ["shared-api"], "core": ["their-core", f"{idle.ispb}-core"]}
+    document = tomllib.loads(idle.config.read_text())
+    document["lanes"][idle.ispb]["kafka_users"] = users
+    config.write_text(tomli_w.dumps(document))
+    assert cabine("lanes", "add", ispb, "--like", idle.ispb, "--config", config, **idle.environment_of("admin"))[0] == 0
+    added = load(config).lanes[ispb]
+    assert added.kafka_users == {"worker": [f"{ispb}-worker"], "api": ["shared-api"], "core": [f"{ispb}-core"]}
+    assert isinstance(seals.load(added.seal, ispb, ["edges"]), RoleSeals)
+
+
+def test_the_edges_refuse_a_root_key(idle, cabine):
+    config = idle.folder / "with-root.toml"
+    config.write_text(
+        tomli_w.dumps(merged(tomllib.loads(idle.config.read_text()), {"lanes": {idle.ispb: {"seal": {"roles": None}}}}))
+    )
+    status, [result] = cabine("edges", "--config", config, "--lane", idle.ispb, **idle.environment_of("admin"))
+    assert status == 2
+    assert "must not have a root key" in result["error"]
+
+
 def test_a_wrong_password_authority_or_role_is_refused_at_once_and_by_name(idle, tmp_path):
     (tmp_path / "wrong").write_text("hunter2")
     Authority().root.save(tmp_path, "other")
@@ -139,6 +223,8 @@ def test_a_wrong_password_authority_or_role_is_refused_at_once_and_by_name(idle,
             with pytest.raises(Misconfigured, match=message) as error:
                 attempt(lane)
             assert "hunter2" not in str(error.value) + repr(lane.cluster)
+        with pytest.raises(Misconfigured, match=message):
+            lanes.create(replace(idle.settings, kafka=kafka), idle.ispb)
 
 
 def test_both_kafka_clients_can_sign_in_with_a_certificate(idle, tmp_path):

@@ -6,10 +6,13 @@ from pathlib import Path
 import pytest
 import tomli_w
 
-from cabine.config import lanes, settings
+from cabine.client import OrderSigner
+from cabine.config import settings, stages
 from cabine.errors import UserError
 from cabine.pix.policy import Timing
+from cabine.pix.transfers import Payment
 from cabine.sandbox.system import merged
+from cabine.schemas import orders
 
 EXAMPLE = Path("examples/cabine.toml")
 ISPB = "12345678"
@@ -54,12 +57,12 @@ def test_an_unsafe_or_mistyped_setting_is_refused_by_name(tmp_path, lane, messag
 
 def test_a_lane_may_say_in_so_many_words_that_it_accepts_every_credit(tmp_path):
     loaded = load(tmp_path, {"credit_check": None, "accept_every_credit": True})
-    assert not lanes.policy(loaded, ISPB).validators
+    assert not stages.policy(loaded, ISPB).validators
 
 
 def test_a_lane_may_say_in_so_many_words_that_it_pays_without_a_cap(tmp_path):
-    assert lanes.policy(load(tmp_path), ISPB).needs_cap
-    assert not lanes.policy(load(tmp_path, {"controls": None, "pay_without_cap": True}), ISPB).needs_cap
+    assert stages.policy(load(tmp_path), ISPB).needs_cap
+    assert not stages.policy(load(tmp_path, {"controls": None, "pay_without_cap": True}), ISPB).needs_cap
 
 
 def test_a_lane_adds_holidays_as_dates(tmp_path):
@@ -89,3 +92,41 @@ def test_an_unsafe_kafka_is_refused_unless_it_is_asked_for_by_name(tmp_path, kaf
     with pytest.raises(UserError, match=f"kafka.{permission} = true"):
         load(tmp_path, kafka=kafka)
     assert getattr(load(tmp_path, kafka=kafka | {permission: True}).kafka, permission)
+
+
+@pytest.mark.parametrize(
+    ("lane", "place"),
+    [
+        ({"partitons": 2}, f"`$.lanes.{ISPB}`"),
+        (
+            {"clients": {"other": {"keys": {"a": {"env": "A"}, "b": {"fiel": "b"}}}}},
+            f"`$.lanes.{ISPB}.clients.other.keys.b`",
+        ),
+        ({"signing": [{"certificate": 1}]}, f"`$.lanes.{ISPB}.signing[0].certificate`"),
+        ({"icom": {"versions": {"pacs.008": "9.9"}}}, f"`$.lanes.{ISPB}.icom`"),
+    ],
+)
+def test_config_check_names_the_lane_at_fault_with_no_kafka_and_no_secret(tmp_path, cabine, lane, place):
+    document = tomllib.loads(EXAMPLE.read_text())
+    document["lanes"] = {"00000001": document["lanes"][ISPB]} | document["lanes"]
+    (tmp_path / "cabine.toml").write_text(tomli_w.dumps(merged(document, {"lanes": {ISPB: lane}})))
+    status, [result] = cabine("config", "check", tmp_path / "cabine.toml")
+    assert status == 2
+    assert result["error"].endswith(place)
+
+
+def test_config_check_passes_the_example(cabine):
+    assert cabine("config", "check", EXAMPLE) == (0, [{"lanes": [ISPB]}])
+
+
+def test_validators_and_a_clients_key_follow_what_is_said_and_not_the_files_order(tmp_path, monkeypatch):
+    url = {"url": "https://127.0.0.1/"}
+    core = {"keys": {"2027a": None, "10": {"env": "KEY"}, "9": {"env": "ABSENT"}}, "active": "10"}
+    loaded = load(
+        tmp_path, {"validators": {"a": url | {"order": 2}, "b": url | {"order": 1}}, "clients": {"core": core}}
+    )
+    assert [each.name for each in stages.policy(loaded, ISPB).validators] == ["b", "a", "credit check"]
+    monkeypatch.setenv("KEY", "k" * 32)
+    assert (orders.KEY_HEADER, b"10") in OrderSigner(loaded, ISPB, "core").signed("a", Payment(1), 0).headers
+    with pytest.raises(UserError, match="each needs one of its own"):
+        load(tmp_path, {"validators": {"a": url | {"order": 1}, "b": url}})

@@ -4,10 +4,12 @@ import json
 import signal
 
 import pytest
+from msgspec.structs import replace
 
 from cabine.agents.contracts import topics
 from cabine.config import lanes
 from cabine.errors import UserError
+from cabine.sandbox.drills.faults import copies_of, produce_all
 from cabine.sandbox.servers.children import wait_for
 from cabine.sandbox.servers.kafka import Kafka
 from cabine.sandbox.system import Options, Sandbox
@@ -15,7 +17,7 @@ from cabine.sandbox.traffic import Traffic
 from cabine.streams import reading
 from cabine.streams.topic import Kind
 from cabine.tools.export import Export
-from tests.streams.retention import expire
+from tests.streams.retention import QUICK_RETENTION, expire
 
 INPUTS = [topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSIDE)]
 
@@ -24,7 +26,7 @@ INPUTS = [topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSI
 def traffic(tmp_path_factory, new_ispb):
     """Its Kafka has ACLs, so each process does this with its own role's rights."""
     with (
-        Kafka(tmp_path_factory.mktemp("quiet"), secure=True, quick_retention=True) as kafka,
+        Kafka(tmp_path_factory.mktemp("quiet"), secure=True, more=QUICK_RETENTION) as kafka,
         Sandbox(Options((new_ispb(),), settings={"partitions": 2}), kafka) as sandbox,
         Traffic(sandbox) as traffic,
     ):
@@ -67,7 +69,7 @@ def test_an_order_that_expired_unread_stops_the_worker_until_an_operator_skips_i
 
 
 def test_an_export_goes_on_after_an_expired_marker_but_not_after_an_expired_record(traffic, tmp_path):
-    lane = lanes.attached(traffic.sandbox.settings_of("operator"), traffic.ispb)
+    lane = lanes.for_reading(traffic.sandbox.settings_of("data"), traffic.ispb, topics.events, with_keys=False)
 
     def export():
         return Export(lane, tmp_path).run(lambda done, total: None)["settled"]
@@ -76,18 +78,50 @@ def test_an_export_goes_on_after_an_expired_marker_but_not_after_an_expired_reco
     export()
     # As when an export ends right after a record that came while it ran.
     checkpoint = json.loads((tmp_path / "checkpoint.json").read_text())
-    for _, record in lane.history(topics.settled):
-        checkpoint["positions"][f"{lane.name(topics.settled)} {record.partition}"] = record.offset + 1
+    for _, record in lane.history(topics.events):
+        checkpoint["positions"][f"{lane.name(topics.events)} {record.partition}"] = record.offset + 1
     (tmp_path / "checkpoint.json").write_text(json.dumps(checkpoint))
-    expire(traffic.lane, topics.settled)
+    expire(traffic.lane, topics.events)
     assert export() == 0
     pay(traffic)
     assert export() == 1
 
     pay(traffic)
-    expire(traffic.lane, topics.settled)
+    expire(traffic.lane, topics.events)
     with pytest.raises(UserError, match="not yet exported"):
         export()
+
+
+def test_the_data_team_exports_and_tails_with_no_secret_but_its_password(traffic, cabine, tmp_path):
+    pay(traffic)
+    # In another folder, the settings find none of their keys.
+    config = tmp_path / "cabine.toml"
+    config.write_text(traffic.sandbox.config.read_text())
+    as_data = traffic.sandbox.environment_of("data") | {"CABINE_CONFIG": str(config)}
+    status, events = cabine("tail", "events", **as_data)
+    assert status == 0
+    assert events[-1]["status"] == "settled"
+    assert cabine("export", tmp_path / "out", **as_data) == (0, [{"events": len(events), "settled": 1, "unsealed": 0}])
+    assert "seal.key" in cabine("export", tmp_path / "out", "--verify", **as_data)[1][0]["error"]
+    assert "Kafka denies" in cabine("tail", "settled", **as_data)[1][0]["error"]
+
+    # The release before took its totals from `settled`, whose id it kept too.
+    totals = (tmp_path / "out" / "totals.csv").read_text()
+    checkpoint = json.loads((tmp_path / "out" / "checkpoint.json").read_text())
+    checkpoint |= {"topics": [*checkpoint["topics"], "settled's"], "totals": {}}
+    (tmp_path / "out" / "checkpoint.json").write_text(json.dumps(checkpoint))
+    assert cabine("export", tmp_path / "out", **as_data)[0] == 0
+    assert (tmp_path / "out" / "totals.csv").read_text() == totals
+
+
+def test_verifying_finds_a_record_that_the_lane_did_not_write(traffic, cabine):
+    as_operator = traffic.sandbox.environment_of("operator") | {"CABINE_CONFIG": str(traffic.sandbox.config)}
+    assert cabine("tail", "archive", "--verify", **as_operator)[0] == 0
+    [genuine, *_] = copies_of(traffic, topics.archive)
+    produce_all(traffic.client.producer, [replace(genuine, value=genuine.value.replace(b"Envelope", b"Envelopf"))])
+    status, records = cabine("tail", "archive", "--verify", **as_operator)
+    assert status == 1
+    assert sum("unsealed" in each for each in records) == 1
 
 
 def test_no_topic_that_a_plain_producer_writes_is_taken_for_transactional(traffic):

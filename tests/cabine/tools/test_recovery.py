@@ -1,5 +1,7 @@
 """What `cabine recover statement` makes of a statement. The drill `lose-site` runs the whole procedure."""
 
+from dataclasses import replace
+
 import pytest
 
 from cabine.agents.contracts.actions import ReleaseOrphan
@@ -10,8 +12,9 @@ from cabine.pix.transfers import Return
 from cabine.sandbox import people
 from cabine.spi import statement
 from cabine.streams.lane import Lane
+from cabine.streams.seal import Seals
 from cabine.tools import recovery
-from tests.harness import ISPB, MemoryLane
+from tests.harness import ISPB, KEY, MemoryLane
 from tests.statements import HEADER, PAYMENT_ID, STR_NUMBER, TRANSFER_ID, row, zipped
 
 
@@ -77,3 +80,10 @@ def test_an_order_that_became_an_orphan_is_never_cleared_to_be_sent_again(lane):
     assert gap(lane, debit(idFimAFim=name), a=order) == recovery.Gap([], [], [], orphaned_orders=["a"])
     assert lane.by_two(ReleaseOrphan(name, "line 2"), operation_key=name)["status"] == "settled"
     assert gap(lane, debit(idFimAFim=name), a=order).orphaned_orders == ["a"]
+
+
+def test_an_order_is_found_under_any_key_that_is_kept(lane):
+    name = minted(lane, "E", "a")
+    lane.lane = replace(lane.lane, seals=Seals({"2": b"n" * 32}, "2", retired={"1": KEY}))
+    [fact] = gap(lane, debit(idFimAFim=name), a=lane.payment(amount_cents=100)).orders
+    assert fact.order.order_id == "a"

@@ -67,7 +67,7 @@ def rotated(partitions, tmp_path, monkeypatch):
     issued("SPI").save(tmp_path, "old")
     issued("SPI renewed").save(tmp_path, "new")
     trusted = tmp_path / "old.pem"
-    lane = MemoryLane(partitions, setup={"trust": credentials.trust([trusted])})
+    lane = MemoryLane(partitions, setup={"trust": credentials.SpiCertificates([trusted]).trust})
     lane.spi_signer = Signer(*issued("SPI renewed"))
     return lane, trusted
 

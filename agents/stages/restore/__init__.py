@@ -1,0 +1,1 @@
+"""What a second site takes from the mirror of a lost one. docs/recovery.md has the procedure."""
