@@ -35,4 +35,5 @@ fuzz: setup
 	set -e; for name in message multipart sheet record; do $(BIN)/python -m tests.fuzz $$name -max_total_time=300; done
 
 drills: setup
+	$(BIN)/pytest tests/simulation --histories 2000
 	set -e; for name in $$($(BIN)/cabine drill --list | cut -d' ' -f1); do $(BIN)/cabine drill $$name; done

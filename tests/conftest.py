@@ -18,7 +18,7 @@ _ispbs = (f"T{number:07d}" for number in count(1))
 
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, help="Replay one history of the simulation, and print it.")
-    parser.addoption("--histories", type=int, default=2000, help="How many histories the simulation runs.")
+    parser.addoption("--histories", type=int, default=400, help="How many histories the simulation runs.")
 
 
 @pytest.hookimpl(tryfirst=True)

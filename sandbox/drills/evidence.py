@@ -13,7 +13,7 @@ from cabine.sandbox.traffic import Json, Traffic
 from cabine.streams.clock import wall_clock
 
 
-def hurried(stuck_after: str = "2s", limit_s: int = 4, **more: Any) -> Callable[[bool], Options]:
+def hurried(stuck_after: str = "2s", limit_s: int = 8, **more: Any) -> Callable[[bool], Options]:
     """A lane that soon asks about an operation. The short form also cuts the SPI's 40 seconds to `limit_s`."""
 
     def options(small: bool) -> Options:
@@ -63,7 +63,7 @@ def _expect_ends(traffic: Traffic, names: list[str], state: str, event: str) -> 
     return events
 
 
-@drill(hurried())
+@drill(hurried(limit_s=20))
 def lost_answer(traffic: Traffic, small: bool) -> None:
     """The SPI decides, and its pacs.002 never comes. camt.054 closes each."""
     rounds = 2 if small else 50
@@ -93,7 +93,7 @@ def late_answer(traffic: Traffic, small: bool) -> None:
     traffic.expect(min(waits_s, default=0) * 1000 > traffic.sandbox.options.switches.limit_ms, "each answer to be late")
 
 
-@drill(hurried(partitions=2))
+@drill(hurried(limit_s=20, partitions=2))
 def racing_evidence(traffic: Traffic, small: bool) -> None:
     """A pacs.002 and a camt.054 come together, and give one `settled`."""
     names = _each_kind(traffic, "RACING", 4 if small else 100)

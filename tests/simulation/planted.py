@@ -94,10 +94,10 @@ BUGS = {
         _TREASURY.actions["set-controls"], "version", _nothing, "a stale set-controls was confirmed"
     ),
     "a proposal lifts a newer suspension": Bug(
-        proposals, "check_version", _nothing, "a stale adjust-participant was confirmed", 24
+        proposals, "check_version", _nothing, "a stale adjust-participant was confirmed", 71
     ),
     "a cap's new window forgets": Bug(brake.Outflow, "used", _knows_only_its_own_window, "more than the cap has left"),
-    "a cap is not given back": Bug(brake.Outflow, "give_back", _nothing, "a cap that was not reached", 154),
+    "a cap is not given back": Bug(brake.Outflow, "give_back", _nothing, "a cap that was not reached", 273),
     "a position is not given back": Bug(_TREASURY.handlers, GiveBack, _nothing, "the position ends at"),
     "the last approval ignores a stop": Bug(holds, "approve", _approves_while_stopped, "last approval while", 300),
     "a held order has no timer": Bug(holds, "on_time", _never_expires, "stays on the hold list"),

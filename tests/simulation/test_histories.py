@@ -16,7 +16,9 @@ from tests.simulation.planted import BUGS
 
 SHARDS = 4
 # A check that no history exercises proves nothing, so the first so many must reach each of these, and more than once.
-SEEDS_FOR_SITUATIONS = 1600
+SEEDS_FOR_SITUATIONS = 2000
+# These reach the rarest, and are tried early to save time.
+LIKELY_SEEDS = (556, 785, 874, 1201)
 SITUATIONS = [
     "a batch left",
     "a batch left after approval",
@@ -78,8 +80,10 @@ def test_every_promise_holds_and_every_operation_ends_once_the_faults_stop(reque
 
 def test_the_histories_reach_every_situation_that_the_model_checks():
     reached = Counter()
-    for seed in range(SEEDS_FOR_SITUATIONS):
-        reached.update(problems_and_situations(seed)[1])
+    for seed in dict.fromkeys([*LIKELY_SEEDS, *range(SEEDS_FOR_SITUATIONS)]):
+        problems, situations = problems_and_situations(seed)
+        assert not problems, f"seed {seed}"
+        reached.update(situations)
         if not (rare := {name: reached[name] for name in SITUATIONS if reached[name] < 3}):
             break
     assert not rare

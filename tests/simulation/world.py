@@ -2,6 +2,7 @@
 
 import heapq
 from collections import deque
+from datetime import date
 from itertools import count
 from random import Random
 
@@ -11,11 +12,12 @@ from cabine.agents.contracts import topics
 from cabine.agents.contracts.records import Draft, Raised
 from cabine.pix import brasilia
 from cabine.pix.controls import Controls
-from cabine.pix.time import DAY, HOUR, MINUTE, SECOND
+from cabine.pix.time import HOUR, MINUTE, SECOND
 from cabine.streams.state import NEVER
-from tests.harness import START, MemoryLane
+from tests.harness import MemoryLane
 
-MIDNIGHT = brasilia.midnight(brasilia.day_of(START)) + DAY
+# Fixed, so that a seed is the same history on any day.
+MIDNIGHT = brasilia.midnight(date(2027, 1, 7))
 # The morning, and just before each edge of the night and of the day. At nightfall, people pay each other from 19:50.
 NIGHTFALL = 20 * HOUR - 10 * MINUTE
 STARTS = [9 * HOUR, 9 * HOUR, 20 * HOUR - SECOND, 24 * HOUR - MINUTE, 6 * HOUR - MINUTE]
