@@ -21,7 +21,7 @@ def discover_handlers() -> None:
         import_module(module.name)
 
 
-def build(app: "App", setup: Setup) -> Tables:
+def build(app: App, setup: Setup) -> Tables:
     """Gives `app` a table for each declared one, and an agent for each stage."""
     discover_handlers()
     processor = app.processor

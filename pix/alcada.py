@@ -24,7 +24,7 @@ class LimitPeriod(Struct, frozen=True):
 
     @classmethod
     @lru_cache(maxsize=1024)
-    def parse(cls, text: str) -> "LimitPeriod":
+    def parse(cls, text: str) -> LimitPeriod:
         limit, _, day = text.rpartition(" ")
         return cls(limit, date.fromisoformat(day))
 

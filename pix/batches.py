@@ -8,7 +8,7 @@ that is rejected before it reaches the limits. So a batch is known in two places
   when they may leave.
 """
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from cabine.pix.codes import Rejection
 from cabine.pix.time import DAY, MINUTE, Instant
@@ -24,8 +24,8 @@ CLOSED = Rejection(by="cabine", cause="batch", detail="its batch has failed, or 
 MIXED = Rejection(by="cabine", cause="batch", detail="the orders of its batch are not all from one payer account")
 UNEVEN = Rejection(by="cabine", cause="batch", detail="the orders of its batch differ in batch_size or send_at")
 
-State: TypeAlias = Literal["gathering", "full", "closed"]
-Event: TypeAlias = Literal["member_came", "member_lost", "member_failed", "all_passed"]
+type State = Literal["gathering", "full", "closed"]
+type Event = Literal["member_came", "member_lost", "member_failed", "all_passed"]
 
 # A member is lost if it ends before it has joined, and fails if it ends afterwards. A gathering batch becomes full with
 # its last member.

@@ -1,6 +1,6 @@
 """The SPI's reject codes, and the record of why an operation was rejected."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from cabine.pix.transfers import Stored
 
@@ -61,7 +61,7 @@ MEANINGS = RAISED_BY_SPI | RAISED_BY_RECEIVER
 # The SPI may give these to a resent copy of an operation whose first copy settled.
 _ABOUT_A_COPY = frozenset({"AB11", "DT02", "FF08", "ED05", "CH16", "DS0G"})
 
-Rejecter: TypeAlias = Literal["cabine", "core", "spi", "receiver", "operators", "antifraud"]
+type Rejecter = Literal["cabine", "core", "spi", "receiver", "operators", "antifraud"]
 
 
 class Rejection(Stored):

@@ -127,7 +127,7 @@ class Controls(Written, kw_only=True):
         has_largest = self.brake is not None and self.brake.largest_cents is not None
         return any(cap.amount_cents is not None or (has_largest and cap.count is not None) for cap in self.caps)
 
-    def with_caps_of(self, other: "Controls") -> "Controls":
+    def with_caps_of(self, other: Controls) -> Controls:
         """These controls, with the other's bound on the money that can leave added to their brake."""
         own = self.brake or Brake()
         theirs = other.brake or Brake()

@@ -18,7 +18,7 @@ def with_check_digits(base: str) -> str:
     weights = _WEIGHTS[len(base) + 2]
     values = [code - _ZERO for code in base.encode()]
     for row in (weights[1:], weights):
-        remainder = sum(map(mul, values, row)) % 11
+        remainder = sum(map(mul, values, row, strict=False)) % 11
         values.append(0 if remainder < 2 else 11 - remainder)
     return f"{base}{values[-2]}{values[-1]}"
 

@@ -1,18 +1,18 @@
 """Everything that can happen to an operation. The funnel takes them in any order, any number of times."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from cabine.pix.codes import Rejection
 from cabine.pix.time import Instant
 from cabine.pix.transfers import Context, Stored, Transfer
 
-Direction: TypeAlias = Literal["outgoing", "incoming"]
+type Direction = Literal["outgoing", "incoming"]
 # What one of our messages was to the operations in it.
-Role: TypeAlias = Literal["transfer", "answer", "query", "request", "exchange", "party"]
+type Role = Literal["transfer", "answer", "query", "request", "exchange", "party"]
 # A check that an order must pass before it is sent: see pix/screening.py.
-Gate: TypeAlias = Literal["antifraud", "limits", "treasury", "budget"]
+type Gate = Literal["antifraud", "limits", "treasury", "budget"]
 # When ICOM's budget lets an order leave.
-Turn: TypeAlias = Literal["now", "later", "never"]
+type Turn = Literal["now", "later", "never"]
 
 
 class Inadmissible(Exception):
@@ -173,7 +173,7 @@ class PaymentDecided(_Fact):
     """Tells a return that was waiting for its payment to look again."""
 
 
-Fact: TypeAlias = (
+type Fact = (
     Ordered
     | Imported
     | Screened

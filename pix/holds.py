@@ -11,7 +11,7 @@ Every function here changes a `HoldStep`, which the limits stage then stores and
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from cabine.pix import alcada, batches, brake, ids, limits
 from cabine.pix.batches import Batch
@@ -28,8 +28,8 @@ KEPT_MS = 3 * DAY
 # A hold expires this long before its id does, so that an approval at the last moment can still be sent.
 _TIME_TO_SEND_MS = MINUTE
 
-State: TypeAlias = Literal["new", "held", "ready", "scheduled", "cleared", "ended"]
-Event: TypeAlias = Literal[
+type State = Literal["new", "held", "ready", "scheduled", "cleared", "ended"]
+type Event = Literal[
     "needs_approval", "passed", "too_early", "left", "rejected", "approved", "refused", "cancelled", "failed"
 ]
 

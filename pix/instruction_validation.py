@@ -8,14 +8,14 @@ must still go when that was wrong.
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import date
-from typing import Any, TypeAlias
+from typing import Any
 
 from cabine.pix import brasilia, ids, validation
 from cabine.pix.codes import Rejection, invalid
 from cabine.pix.policy import CLOCK_SKEW_MS
 from cabine.pix.time import DAY, HOUR, Instant
 
-Fields: TypeAlias = Mapping[str, Any]
+type Fields = Mapping[str, Any]
 
 _PARTIES = ("payer_document", "receiver_document", "debtor_document")
 _RETRIES = ("NTAG", "RIFL")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import date, timedelta
 from hashlib import sha256
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from cabine.pix import alcada, brasilia
 from cabine.pix.alcada import Allowance, LimitPeriod
@@ -15,7 +15,7 @@ from cabine.pix.time import DAY, HOUR, Instant
 from cabine.pix.transfers import Context, Payment, Stored
 
 # `late_night` is not an amount: 1 moves the start of the night to its later time.
-Limit: TypeAlias = Literal["daily", "night", "company_daily", "automatic_daily", "late_night"]
+type Limit = Literal["daily", "night", "company_daily", "automatic_daily", "late_night"]
 
 
 class Choice(Stored):

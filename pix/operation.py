@@ -1,6 +1,6 @@
 """What is stored of an operation."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from cabine.pix import lifecycle
 from cabine.pix.codes import Rejection
@@ -12,7 +12,7 @@ from cabine.pix.transfers import Context, Stored, Transfer
 # Of each kind, per operation. Real ones have a handful; the archive keeps any beyond this.
 MAX_IDS = 1000
 
-QueryState: TypeAlias = Literal["sent", "answered", "not_found", "timed_out", "failed_to_send"]
+type QueryState = Literal["sent", "answered", "not_found", "timed_out", "failed_to_send"]
 
 
 class Query(Stored):

@@ -1,13 +1,13 @@
 """An indirect participant: its standing at the SPI, as one table, and its prefunded position."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from cabine.pix import brasilia
 from cabine.pix.codes import Rejection
 from cabine.pix.time import HOUR, Instant
 from cabine.pix.transfers import Stored
 
-Standing: TypeAlias = Literal["unregistered", "registering", "queued", "active", "removing", "removed"]
+type Standing = Literal["unregistered", "registering", "queued", "active", "removing", "removed"]
 
 # What moves it:
 #   register, remove            our reda.014 and reda.031

@@ -5,15 +5,15 @@ version of what it changes. When it is confirmed, the stage obeys only if that v
 the two operators have not seen is ever overwritten.
 """
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from cabine.pix.facts import Inadmissible
 from cabine.pix.time import DAY, Instant
 
 LIFETIME_MS = DAY
 
-State: TypeAlias = Literal["checking", "open", "closed"]
-Event: TypeAlias = Literal["checked", "confirmed", "withdrawn"]
+type State = Literal["checking", "open", "closed"]
+type Event = Literal["checked", "confirmed", "withdrawn"]
 
 # One that fails its first check stays `checking`, where nobody can confirm it, until it is forgotten.
 # fmt: off

@@ -25,7 +25,7 @@ class RestoredOrder(Stored, tag=True):
     look_at: Instant = 0
 
     @classmethod
-    def of(cls, operation: Operation, body_digest: bytes) -> "RestoredOrder":
+    def of(cls, operation: Operation, body_digest: bytes) -> RestoredOrder:
         """One that waited for its date leaves its batch, which had been whole and may since have lost a member."""
         assert operation.order is not None
         context = operation.context

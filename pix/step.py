@@ -28,10 +28,10 @@ class Event(NamedTuple):
 class Budget(Protocol):
     """ICOM's budget, as far as an order needs to know."""
 
-    def ask(self, step: "OperationStep") -> Turn:
+    def ask(self, step: OperationStep) -> Turn:
         """When the order may leave. For "later" it is given a place, and `funnel.on_turn` follows."""
 
-    def turns_away(self, step: "OperationStep") -> bool:
+    def turns_away(self, step: OperationStep) -> bool:
         """Notes, and says, whether others have taken, or are sure to take, all that there is in the order's time."""
 
     def forget(self, key: str) -> None:

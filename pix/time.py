@@ -1,9 +1,8 @@
 """Instants and durations. Both are whole milliseconds; an instant counts from the Unix epoch, in UTC."""
 
 from datetime import UTC, datetime, timedelta
-from typing import TypeAlias
 
-Instant: TypeAlias = int
+type Instant = int
 
 SECOND = 1000
 MINUTE = 60 * SECOND

@@ -1,7 +1,6 @@
 """What moves money: a payment, or a return of one. Field names are those of the `orders` contract."""
 
 import re
-from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -69,7 +68,7 @@ class Return(Stored, tag=True):
         return self.return_id
 
 
-Transfer: TypeAlias = Payment | Return
+type Transfer = Payment | Return
 
 
 class Context(Stored):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def _running(options: "Options", stop_status: int = 130) -> Iterator["Sandbox"]:
+def _running(options: Options, stop_status: int = 130) -> Iterator[Sandbox]:
     """A running sandbox. A signal to stop cleans it up, and exits with `stop_status`."""
     from cabine.sandbox.system import Sandbox
     from cabine.spi.catalog import WHERE_TO_GET
@@ -29,7 +29,7 @@ def _running(options: "Options", stop_status: int = 130) -> Iterator["Sandbox"]:
             signal.signal(number, signal.SIG_IGN)
         raise SystemExit(stop_status)
 
-    def stop_again(dropped: "sys.UnraisableHookArgs") -> None:
+    def stop_again(dropped: sys.UnraisableHookArgs) -> None:
         """Raises the exit again, since Python drops an exception inside a finalizer or a fork's hook."""
         if dropped.exc_type is SystemExit:
             signal.signal(signal.SIGALRM, stop)
@@ -50,7 +50,7 @@ def _running(options: "Options", stop_status: int = 130) -> Iterator["Sandbox"]:
 
 
 @contextmanager
-def _watched(traffic: "Traffic") -> Iterator[None]:
+def _watched(traffic: Traffic) -> Iterator[None]:
     """Shows a progress bar of the outcomes."""
     with progress() as bars:
         bar = bars.add_task("Outcomes")
@@ -60,7 +60,7 @@ def _watched(traffic: "Traffic") -> Iterator[None]:
         yield
 
 
-def _keep_logs(system: "Sandbox") -> None:
+def _keep_logs(system: Sandbox) -> None:
     click.echo(f"The logs are kept in {system.keep_logs()}", err=True)
 
 

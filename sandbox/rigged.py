@@ -59,7 +59,7 @@ def _rig_worker(trap: Path) -> None:
     from cabine.processes import worker
     from cabine.streams.app import App
 
-    def make_app(processor: "Processor") -> "App":
+    def make_app(processor: Processor) -> App:
         carries_money = False
 
         def after_step(step: str) -> None:

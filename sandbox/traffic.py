@@ -120,7 +120,7 @@ class Traffic:
         self.client.write(topics.instructions.name, instruction_id, record)
         return instruction_id
 
-    def notice(self, other: "Traffic | None" = None, /, **wanted: Any) -> Json:
+    def notice(self, other: Traffic | None = None, /, **wanted: Any) -> Json:
         """Waits for a record that has these values, on this lane's `notices` or the other's."""
         found: list[Json] = []
         read = (other or self).read
@@ -162,7 +162,7 @@ class Traffic:
         return True
 
     @contextmanager
-    def alongside(self, other: "Traffic") -> Iterator[None]:
+    def alongside(self, other: Traffic) -> Iterator[None]:
         """Moves another lane's traffic whenever this one moves."""
         self._others.append(other)
         try:

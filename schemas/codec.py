@@ -170,7 +170,7 @@ class Contract:
         read_as = None if writer is self._current else current
         try:
             record = schemaless_reader(buffer, written_as, read_as, return_record_name=not rich)
-        except (EOFError, IndexError, OverflowError, ValueError):
+        except EOFError, IndexError, OverflowError, ValueError:
             raise NotAvro(f"it is not a record of {self.name}.avsc") from None
         if buffer.tell() != len(data):
             raise NotAvro("it has bytes after the end of its record")

@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from msgspec import msgpack
 from msgspec.structs import asdict
@@ -17,8 +17,6 @@ MAX_ORDER_BYTES = 16 * 1024
 CLIENT_HEADER = "cabine-client"
 KEY_HEADER = "cabine-key"
 SIGNATURE_HEADER = "cabine-signature"
-
-T = TypeVar("T", Payment, Return, Context)
 
 
 class Order(NamedTuple):
@@ -36,7 +34,7 @@ def encode(order: Order) -> bytes:
     return contract("orders").encode(order._asdict() | {"transfer": transfer, "context": context})
 
 
-def build(kind: type[T], fields: Mapping[str, Any]) -> T:
+def build[T: (Payment, Return, Context)](kind: type[T], fields: Mapping[str, Any]) -> T:
     """A struct from its Avro fields. Null and empty text both leave a field at its default."""
     return kind(**{name: value for name, value in fields.items() if value is not None and value != ""})
 

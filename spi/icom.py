@@ -232,7 +232,7 @@ class Icom:
             parts = [Part(content, response.headers.get("PI-ResourceId"))]
         try:
             return Delivery(parts, url.join(response.headers["PI-Pull-Next"]))
-        except (KeyError, httpx.InvalidURL):
+        except KeyError, httpx.InvalidURL:
             return Delivery(parts, None)
 
     async def close_stream(self, url: httpx.URL) -> None:

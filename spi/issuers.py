@@ -38,7 +38,7 @@ def parse(text: str) -> Issuer | None:
                 _from_der(plain.strip()[1:]) if plain and plain[0] == "#" else _unescaped(quoted or plain or "")
             )
             position = found.end()
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         return None
     return _comparable(values)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cache
 from itertools import groupby
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -19,11 +19,10 @@ from cabine.pix import money, time
 from cabine.pix.transfers import SHAPES
 from cabine.spi.xml import BadMessage, Element, escape
 
-T = TypeVar("T", bound=Struct)
-Values: TypeAlias = dict[str, Any]
+type Values = dict[str, Any]
 # Adds what an element holds to the values, and gives the XML for the values.
-_Read: TypeAlias = Callable[[Element, Values], None]
-_Write: TypeAlias = Callable[[Values], str]
+type _Read = Callable[[Element, Values], None]
+type _Write = Callable[[Values], str]
 
 
 class Kind(NamedTuple):
@@ -100,7 +99,7 @@ class Many:
 
     path: str
     name: str
-    layout: "Layout[Any] | PlainText"
+    layout: Layout[Any] | PlainText
     inherited: tuple[str, ...] = ()
     optional: bool = False
 
@@ -111,15 +110,15 @@ class ByCode:
 
     path: str
     names: Mapping[str, str]
-    parts: tuple["Part", ...]
+    parts: tuple[Part, ...]
 
 
-Part: TypeAlias = Field | Fixed | Derived | Many | ByCode
+type Part = Field | Fixed | Derived | Many | ByCode
 # The parts under one element, each with the tags that lead from there to it.
-_Branch: TypeAlias = list[tuple[list[str], Part]]
+type _Branch = list[tuple[list[str], Part]]
 
 
-class Layout(Generic[T]):
+class Layout[T: Struct]:
     """Reads and writes one struct. Its parts are compiled once into nested functions, for speed."""
 
     def __init__(self, struct: type[T], *parts: Part) -> None:

@@ -157,7 +157,7 @@ def _require(condition: bool, text: str) -> None:
 def _base64(element: Element) -> bytes:
     try:
         return b64decode(element.text or "")
-    except (binascii.Error, ValueError):
+    except binascii.Error, ValueError:
         raise BadMessage("altered", "the signature holds text that is not base64") from None
 
 

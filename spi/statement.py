@@ -125,7 +125,7 @@ def _text_lines(file: IO[bytes]) -> Iterator[str]:
                     yield line
                     number += 1
     # RuntimeError is how zipfile refuses a password, or a compression that it lacks.
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
+    except zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError:
         raise DamagedFile("bad_statement", "it is not a whole zip") from None
 
 

@@ -10,7 +10,7 @@ import fcntl
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any, NoReturn, TypeVar, cast
+from typing import IO, Any, NoReturn, cast
 
 import faust
 from faust.transport import base
@@ -21,9 +21,7 @@ from cabine.streams.commit import Committer
 from cabine.streams.errors import Misconfigured, crash
 from cabine.streams.inputs import Inputs
 from cabine.streams.processor import AnyTopic, Processor, RecordsByInput
-from cabine.streams.table import Row, Table
-
-R = TypeVar("R")
+from cabine.streams.table import Table
 
 # A hung commit would keep the partitions for ever, since heartbeats go on. The process ends instead.
 COMMIT_WATCHDOG_S = 30
@@ -38,7 +36,7 @@ class _Batches(faust.Schema):  # type: ignore[type-arg]
 
 
 class _Consumer(base.Consumer):
-    app: "App"
+    app: App
     logger = Table.logger
 
     async def subscribe(self, topics: Iterable[str]) -> None:
@@ -55,11 +53,11 @@ class _Consumer(base.Consumer):
             crash(error)
         app.finished.set()
 
-    async def _loop_until_stopped(self, app: "App") -> None:
+    async def _loop_until_stopped(self, app: App) -> None:
         processor = app.processor
         kafka_thread = ThreadPoolExecutor(1, "kafka")
 
-        def blocking(function: Callable[..., R], *arguments: Any) -> "asyncio.Future[R]":
+        def blocking[R](function: Callable[..., R], *arguments: Any) -> asyncio.Future[R]:
             return self.loop.run_in_executor(kafka_thread, function, *arguments)
 
         partitions = range(processor.lane.partitions)
@@ -149,7 +147,7 @@ class App(faust.App):
     stopping: asyncio.Event
     committer: Committer
     inputs: Inputs | None = None
-    delivered: "asyncio.Future[None]"
+    delivered: asyncio.Future[None]
 
     def __init__(self, processor: Processor, after_step: Callable[[str], None] = lambda step: None) -> None:
         super().__init__(
@@ -170,7 +168,7 @@ class App(faust.App):
         self.finished = asyncio.Event()
         self.undelivered = 0
 
-    def table(self, name: str, row_type: type[Row], due_at: Callable[[Row], int | None]) -> Table[Row]:
+    def table[Row](self, name: str, row_type: type[Row], due_at: Callable[[Row], int | None]) -> Table[Row]:
         table = Table(self, self.processor, name, row_type, due_at)
         self.tables.add(table)
         return table

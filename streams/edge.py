@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
-from typing import Any, Generic, Self
+from typing import Any, Self
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
@@ -22,7 +22,7 @@ from cabine.streams.errors import crash
 from cabine.streams.lane import Lane
 from cabine.streams.parking import PARKED, Parked
 from cabine.streams.seal import NewerFormat, without_generation
-from cabine.streams.topic import Output, Record, T, Topic
+from cabine.streams.topic import Output, Record, Topic
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +34,10 @@ _FROM_THE_START = OffsetAndMetadata(0, "")
 Receipt = asyncio.Future[RecordMetadata]
 
 
-def spawn_or_crash(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+def spawn_or_crash(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     """A task whose failure ends the process."""
 
-    def check(task: "asyncio.Task[None]") -> None:
+    def check(task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
             crash(error)
 
@@ -46,7 +46,7 @@ def spawn_or_crash(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
     return task
 
 
-async def cancel(tasks: Iterable["asyncio.Task[Any]"]) -> None:
+async def cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
     pending = list(tasks)
     for task in pending:
         task.cancel()
@@ -116,7 +116,7 @@ class Publisher:
 class _Partition:
     slots: asyncio.Semaphore
     # Records in the order of their offsets. An offset is committed once all up to it are done.
-    started: deque[tuple[int, "asyncio.Task[None]"]] = field(default_factory=deque)
+    started: deque[tuple[int, asyncio.Task[None]]] = field(default_factory=deque)
     unfinished: int = 0
     # The records before this one are passed.
     first_offset: int = 0
@@ -126,7 +126,7 @@ class _Partition:
 
 
 @dataclass
-class Edge(ConsumerRebalanceListener, Generic[T]):
+class Edge[T](ConsumerRebalanceListener):
     """Calls `handler` for each record of `topics`, `concurrency` at a time for each partition."""
 
     publisher: Publisher
@@ -261,7 +261,7 @@ class Edge(ConsumerRebalanceListener, Generic[T]):
             try:
                 value = self.publisher.lane.open(topic, record)
                 await self.handler(topic, record.key.decode(), value)
-            except (KafkaError, NewerFormat):
+            except KafkaError, NewerFormat:
                 raise
             except Exception as error:
                 parked = parking.describe(topic.name, name, record, error, wall_clock())

@@ -10,7 +10,7 @@ from zlib import crc32
 from cabine.streams.cluster import Cluster
 from cabine.streams.reading import Place, Reader, record_of, watermarks
 from cabine.streams.seal import LANE, BrokenSeal, Seals, without_generation
-from cabine.streams.topic import FENCE_KEY, MAX_RECORD_BYTES, Kind, Output, Record, T, Topic
+from cabine.streams.topic import FENCE_KEY, MAX_RECORD_BYTES, Kind, Output, Record, Topic
 
 # A record under such a key goes to every partition, and each may keep a row under it.
 EVERYWHERE = "*/"
@@ -99,7 +99,7 @@ class Lane:
 
         return cache(route)
 
-    def output(
+    def output[T](
         self, topic: Topic[T], key: str, value: T | None, partition: int | None = None, writer: str | None = None
     ) -> Output:
         """Encodes, routes and seals. No value is a tombstone."""
@@ -113,7 +113,7 @@ class Lane:
         seal = self.seals.seal(name, partition, raw_key, raw_value, 0, writer)
         return Output(name, raw_value, raw_key, partition, seal)
 
-    def open(self, topic: Topic[T], record: Record, name: str | None = None) -> T:
+    def open[T](self, topic: Topic[T], record: Record, name: str | None = None) -> T:
         """Checks the seal, and decodes. `name` is the topic's name where the record was, if not its present one."""
         # Whoever can check a topic's seals can also make them, so they must count for no other topic.
         if name and without_generation(name) != without_generation(self.name(topic)):

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Generic, Literal, Self
+from typing import Literal, Self
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ from cabine.streams import reading
 from cabine.streams.errors import Misconfigured
 from cabine.streams.lane import Lane
 from cabine.streams.seal import BrokenSeal, UnknownKey, key_id_of
-from cabine.streams.topic import FENCE_KEY, FOR_EVER, Kind, T, Topic, internal
+from cabine.streams.topic import FENCE_KEY, FOR_EVER, Kind, Topic, internal
 
 _STATE = b"state"
 
@@ -80,7 +80,7 @@ LAYOUT: Topic[Layout] = internal("layout", Kind.COMPACTED, FOR_EVER, Layout)
 STANDBY_REPORTS: Topic[StandbyReport] = internal("warmth", Kind.SINGLE, 3_600_000, StandbyReport)
 
 
-class Follower(AbstractContextManager["Follower[T]"], Generic[T]):
+class Follower[T](AbstractContextManager["Follower[T]"]):
     """The latest value of each key of a one-partition topic. It is up to date once entered, and its calls block.
 
     The highest `version` wins, so a replayed record changes nothing. It raises `Misconfigured` rather than give a value

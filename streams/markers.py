@@ -63,7 +63,7 @@ async def _commits_are_whole(cluster: Cluster, place: Place, first_offset: int) 
     return not begun_earlier
 
 
-async def _batches(cluster: Cluster, place: Place, offset: int) -> AsyncGenerator[Any, None]:
+async def _batches(cluster: Cluster, place: Place, offset: int) -> AsyncGenerator[Any]:
     """A partition's record batches from `offset` on. No consumer shows markers, so this asks the broker."""
     name, partition = place
     client = AIOKafkaClient(**cluster.aiokafka(TIMEOUT_S * 1000))

@@ -18,12 +18,10 @@ from cabine.streams.lane import EVERYWHERE, Lane, Refused, partition_of
 from cabine.streams.parking import PARKED, Parked
 from cabine.streams.seal import NewerFormat
 from cabine.streams.state import NEVER, State, due_of, row_key
-from cabine.streams.topic import Due, Kind, Output, Record, Retry, T, Tick, Topic
+from cabine.streams.topic import Due, Kind, Output, Record, Retry, Tick, Topic
 
 _TIMERS_PER_TICK = 500
 _PACED_TICK_MS = 200
-# Python 3.11 is slow to look up an enumeration's member.
-_STAGE, _OUTSIDE = Kind.STAGE, Kind.OUTSIDE
 
 AnyTopic = Topic[Any]
 
@@ -54,7 +52,7 @@ class Pace(NamedTuple):
     limit: Callable[[int], int]
 
     @classmethod
-    def per_second(cls, rate: float) -> "Pace":
+    def per_second(cls, rate: float) -> Pace:
         return cls(
             every_ms=max(_PACED_TICK_MS, int(1000 / rate) + 1),
             limit=lambda elapsed_ms: min(_TIMERS_PER_TICK, max(1, int(rate * min(elapsed_ms, 1000) / 1000))),
@@ -105,9 +103,9 @@ class Processor:
         self.on_drained: Callable[[], None] = lambda: None
         self._undo_actions: list[Callable[[], None]] = []
 
-    def emit(self, topic: Topic[T], key: str, value: T | None) -> None:
+    def emit[T](self, topic: Topic[T], key: str, value: T | None) -> None:
         """Adds a record to the transaction. It must not be changed afterwards. No value is a tombstone."""
-        if topic.kind is not _STAGE or not self.belongs_here(key):
+        if topic.kind is not Kind.STAGE or not self.belongs_here(key):
             self.outputs.append(self.lane.output(topic, key, value))
             return
         self._handed.append((topic, self.partition, HandOver(key, value)))
@@ -115,7 +113,7 @@ class Processor:
             others = (number for number in range(self.lane.partitions) if number != self.partition)
             self.outputs += [self.lane.output(topic, key, value, number) for number in others]
 
-    def enqueue(self, stage: Topic[T], key: str, value: T) -> None:
+    def enqueue[T](self, stage: Topic[T], key: str, value: T) -> None:
         """Emits through the stage's topic even on this partition, so that the record waits for that stage's turn."""
         self.outputs.append(self.lane.output(stage, key, value))
 
@@ -132,7 +130,7 @@ class Processor:
         partitions = self.lane.partitions
         return partitions == 1 or key.startswith(EVERYWHERE) or partition_of(key.encode(), partitions) == self.partition
 
-    def park(self, topic: Topic[T], key: str, value: T, why: Refused) -> Parked:
+    def park[T](self, topic: Topic[T], key: str, value: T, why: Refused) -> Parked:
         """Parks a record that a stage has been holding. To park the one at hand, raise `Refused`."""
         return self._park(topic, HandOver(key, value), why)
 
@@ -141,11 +139,11 @@ class Processor:
         if parked.truncated:
             raise Refused("truncated", "only the start of the record was kept")
         self.emit(PARKED, parked.id, None)
-        if topic.kind is _OUTSIDE:
+        if topic.kind is Kind.OUTSIDE:
             self._handed.append((topic, self.partition, HandOver("", Retry(token, msgpack.encode(parked.record)))))
             return
         key, value = parked.record.key.decode(), self.lane.open(topic, parked.record, parked.topic_name)
-        if topic.kind is _STAGE:
+        if topic.kind is Kind.STAGE:
             self.emit(topic, key, Retry(token, topic.encode(value)))
         else:
             # An edge reads it, which raises an alert of its own if it must park it again.
@@ -187,7 +185,7 @@ class Processor:
         undo_actions = len(self._undo_actions)
         try:
             work(topic, subject)
-        except (DiskFailure, NewerFormat, MemoryError):
+        except DiskFailure, NewerFormat, MemoryError:
             raise
         except Exception as error:
             self.state.undo()
@@ -230,7 +228,7 @@ class Processor:
     def _handle(self, topic: AnyTopic, item: Record | HandOver) -> None:
         if isinstance(item, HandOver):
             key, value = item.key, item.value
-        elif topic.kind is _OUTSIDE:
+        elif topic.kind is Kind.OUTSIDE:
             key, value = "", item
         else:
             value = self.lane.open(topic, item)
@@ -246,7 +244,7 @@ class Processor:
 
     def _retry(self, topic: AnyTopic, key: str, retry: Retry) -> None:
         """Handles a redriven record, and says what came of it. If it is only passed on, the next stage will say."""
-        value = msgpack.decode(retry.value, type=Record) if topic.kind is _OUTSIDE else topic.decode(retry.value)
+        value = msgpack.decode(retry.value, type=Record) if topic.kind is Kind.OUTSIDE else topic.decode(retry.value)
         outputs = len(self.outputs)
         handed = len(self._handed)
         self.is_retrying = True
@@ -264,7 +262,9 @@ class Processor:
             self.on_retried(retry.token, self._last_parked)
 
     def _stage_named(self, name: str) -> AnyTopic | None:
-        return next((topic for topic in self.handlers if topic.kind is _STAGE and self.lane.name(topic) == name), None)
+        return next(
+            (topic for topic in self.handlers if topic.kind is Kind.STAGE and self.lane.name(topic) == name), None
+        )
 
     def _close_timers(self, stage: AnyTopic, tick: Tick) -> None:
         """Emits a `Due` for each row whose time has come, up to the limit of one tick."""
@@ -291,7 +291,7 @@ class Processor:
         name = self.lane.name(topic)
         if isinstance(item, Record):
             record = item
-        elif topic.kind is _OUTSIDE:
+        elif topic.kind is Kind.OUTSIDE:
             record = item.value
         else:
             key, value = item.key.encode(), topic.encode(item.value)

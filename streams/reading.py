@@ -28,7 +28,7 @@ Place = tuple[str, int]
 def record_of(message: Message) -> Record:
     try:
         headers: Any = message.headers() or ()
-    except (UnicodeDecodeError, SystemError):
+    except UnicodeDecodeError, SystemError:
         # A header whose name is not UTF-8. No signature or seal of ours is among such headers.
         headers = ()
     return Record(message.partition() or 0, message.offset() or 0, message.key() or b"", message.value(), headers)

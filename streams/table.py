@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import faust
 from faust.stores import base
@@ -13,15 +13,13 @@ from cabine.streams.processor import AnyTopic, Pace, Processor
 from cabine.streams.state import NEVER, row_key
 from cabine.streams.topic import MAX_RECORD_BYTES
 
-Row = TypeVar("Row")
-
 _encode = msgpack.Encoder().encode
 
 
-class _Store(base.Store[str, Row], Generic[Row]):
+class _Store[Row](base.Store[str, Row]):
     """Reads and writes on the partition of the record at hand, under its savepoint."""
 
-    def __init__(self, table: "Table[Row]") -> None:
+    def __init__(self, table: Table[Row]) -> None:
         super().__init__("rocksdb://", table.app, table, table_name=table.name)
         self._code = table.name
         self._processor = table.processor
@@ -74,7 +72,7 @@ class _Store(base.Store[str, Row], Generic[Row]):
     apply_changelog_batch = reset_state = backup_partition = restore_backup = _unsupported
 
 
-class Table(faust.Table[str, Row], Generic[Row]):
+class Table[Row](faust.Table[str, Row]):
     """`due_at` says when a row next needs its table's timer handler, if ever."""
 
     logger = logging.getLogger("faust")

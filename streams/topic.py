@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any
 
 from msgspec import Struct, msgpack
 
-T = TypeVar("T")
-Headers: TypeAlias = Sequence[tuple[str, bytes | None]]
+type Headers = Sequence[tuple[str, bytes | None]]
 
 MAX_RECORD_BYTES = 3 * 1024 * 1024
 FOR_EVER = -1
@@ -87,7 +86,7 @@ class RecordTypes:
 
 
 @dataclass(frozen=True, eq=False)
-class Topic(Generic[T]):
+class Topic[T]:
     name: str
     kind: Kind
     retention_ms: int
@@ -108,7 +107,9 @@ def stage_input(name: str, retention_ms: int, *record_types: type) -> Topic[Any]
     return Topic(name, Kind.STAGE, retention_ms, decode=types.decode, record_types=types)
 
 
-def internal(name: str, kind: Kind, retention_ms: int, record_type: type[T], *, is_history: bool = False) -> Topic[T]:
+def internal[T](
+    name: str, kind: Kind, retention_ms: int, record_type: type[T], *, is_history: bool = False
+) -> Topic[T]:
     """A topic that only the lane reads, with one type of record: a msgspec struct."""
     return Topic(name, kind, retention_ms, decode=msgpack.Decoder(record_type).decode, is_history=is_history)
 

@@ -1,15 +1,12 @@
 """A transactional producer that outlives Kafka's memory of its id."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from cabine.streams.cluster import TRANSACTION_TIMEOUT_MS
 from cabine.streams.lane import Lane
 from cabine.streams.layout import LAYOUT
-
-R = TypeVar("R")
 
 # The broker's word for an id that it has forgotten, and librdkafka's for a record produced after that.
 _EXPIRED = (KafkaError.INVALID_PRODUCER_ID_MAPPING, KafkaError._STATE)
@@ -30,7 +27,7 @@ class Transactor:
         self._on_reconnected = on_reconnected
         self._connect()
 
-    def run(self, transaction: Callable[[Producer], R]) -> R:
+    def run[R](self, transaction: Callable[[Producer], R]) -> R:
         """Calls `transaction`, which begins one and ends it.
 
         Kafka forgets an id after a week without use, as a standby's is. It then refuses the transaction from its

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Tables(OperationStatus, DailyLimits, InboundDedup, Timers, Treasury, General, Certificates):
-    def __init__(self, app: "App", timing: Timing) -> None:
+    def __init__(self, app: App, timing: Timing) -> None:
         """Makes a Faust table of each declared one."""
         for attribute in dir(Tables):
             if isinstance(declared := getattr(Tables, attribute), DeclaredTable):

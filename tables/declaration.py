@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from cabine.pix.policy import Timing
 from cabine.pix.time import Instant
@@ -12,15 +12,13 @@ if TYPE_CHECKING:
     from cabine.streams.app import App
     from cabine.streams.table import Table
 
-Row = TypeVar("Row")
-
 
 def _never(row: Any, timing: Timing) -> None:
     return None
 
 
 @dataclass(eq=False)
-class DeclaredTable(Generic[Row]):
+class DeclaredTable[Row]:
     """A table, before it belongs to any app.
 
     `name` is the prefix of its keys in RocksDB and in the changelog, so it never changes. `due_at` says when a row
@@ -31,7 +29,7 @@ class DeclaredTable(Generic[Row]):
     row_type: type[Row]
     due_at: Callable[[Row, Timing], Instant | None] = _never
 
-    def create(self, app: "App", timing: Timing) -> "Table[Row]":
+    def create(self, app: App, timing: Timing) -> Table[Row]:
         due_at = self.due_at
         return app.table(self.name, self.row_type, lambda row: due_at(row, timing))
 
@@ -40,7 +38,7 @@ class DeclaredTable(Generic[Row]):
         @overload
         def __get__(self, tables: None, owner: type) -> Self: ...
         @overload
-        def __get__(self, tables: object, owner: type) -> "Table[Row]": ...
+        def __get__(self, tables: object, owner: type) -> Table[Row]: ...
         def __get__(self, tables: object, owner: type) -> Any: ...
 
 

@@ -10,7 +10,7 @@ is undone and its record is parked. Otherwise it is committed, in one Kafka tran
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from cabine.agents.base.setup import Setup
 from cabine.agents.base.task import Task
@@ -26,14 +26,12 @@ from cabine.tables.declaration import DeclaredTable
 if TYPE_CHECKING:
     from cabine.streams.app import App
 
-R = TypeVar("R")
-A = TypeVar("A", bound=Action)
 
 # What a command came to, or None if some later record will say.
-Result: TypeAlias = dict[str, Any] | None
-Handler: TypeAlias = Callable[[Task, str, R], None]
-TimerHandler: TypeAlias = Callable[[Task, str, R, Instant], None]
-ActionHandler: TypeAlias = Callable[[Task, str, A, Command], Result]
+type Result = dict[str, Any] | None
+type Handler[R] = Callable[[Task, str, R], None]
+type TimerHandler[R] = Callable[[Task, str, R, Instant], None]
+type ActionHandler[A: Action] = Callable[[Task, str, A, Command], Result]
 
 # The part of each batch that a background stage may fill, so that no flood of its records slows a payment's commit.
 _BACKGROUND_SHARE = 0.1
@@ -62,9 +60,9 @@ class Stage:
     handlers: dict[type, Handler[Any]] = field(default_factory=dict, init=False)
     actions: dict[str, ActionRoute] = field(default_factory=dict, init=False)
     # What `add_to` has left to do, once there is an app.
-    _hooks: list[Callable[["App", Task], None]] = field(default_factory=list, init=False)
+    _hooks: list[Callable[[App, Task], None]] = field(default_factory=list, init=False)
 
-    def on(self, *record_types: type[R]) -> Callable[[Handler[R]], Handler[R]]:
+    def on[R](self, *record_types: type[R]) -> Callable[[Handler[R]], Handler[R]]:
         """Handles each record of these types. That is also what lets the stage's topic carry them."""
 
         def register(handler: Handler[R]) -> Handler[R]:
@@ -77,7 +75,7 @@ class Stage:
 
         return register
 
-    def on_due(
+    def on_due[R](
         self, table: DeclaredTable[R], pace: Callable[[Task], Pace] | None = None
     ) -> Callable[[TimerHandler[R]], TimerHandler[R]]:
         """Handles each row that falls due, as `handler(task, key, row, as_of)`.
@@ -87,7 +85,7 @@ class Stage:
         """
 
         def register(handler: TimerHandler[R]) -> TimerHandler[R]:
-            def hook(app: "App", task: Task) -> None:
+            def hook(app: App, task: Task) -> None:
                 app.table_named(table.name).on_due(self.topic, partial(handler, task), pace(task) if pace else None)
 
             self._hooks.append(hook)
@@ -102,13 +100,13 @@ class Stage:
     def on_start(self, keys: Callable[[Setup], Iterable[str]]) -> Callable[[Handler[Start]], Handler[Start]]:
         """Handles a `Start` under each of these keys, whenever a worker takes the key's partition."""
 
-        def hook(app: "App", task: Task) -> None:
+        def hook(app: App, task: Task) -> None:
             app.processor.start_records += [(self.topic, key, Start()) for key in keys(task.setup)]
 
         self._hooks.append(hook)
         return self.on(Start)
 
-    def obeys(
+    def obeys[A: Action](
         self,
         action_type: type[A],
         key: Callable[[Task, A, Command], str] = lambda task, action, command: command.id,
@@ -127,7 +125,7 @@ class Stage:
 
         return register
 
-    def add_to(self, app: "App", task: Task) -> None:
+    def add_to(self, app: App, task: Task) -> None:
         """Makes this stage an agent of the app."""
         handlers = self.handlers
 

@@ -24,7 +24,7 @@ Moment = Annotated[
     str, Meta(max_length=40, description="Such as 2027-01-05 14:30: in Brasília, unless it has an offset.")
 ]
 
-ACTIONS: dict[str, type["Action"]] = {}
+ACTIONS: dict[str, type[Action]] = {}
 
 
 class Action(Struct, forbid_unknown_fields=True):
@@ -312,7 +312,7 @@ class Command(Stored, tag=True):
     selection: Selection | None = None
 
     @classmethod
-    def of(cls, action: Action, actor: str, roles: list[str], now: Instant, **attached: Any) -> "Command":
+    def of(cls, action: Action, actor: str, roles: list[str], now: Instant, **attached: Any) -> Command:
         return cls(secrets.token_hex(10), action.name, to_builtins(action), actor, roles, now, **attached)
 
     @property

@@ -13,7 +13,7 @@ from cabine.streams.clock import wall_clock
 from cabine.streams.duty import Duty
 from cabine.streams.edge import Edge, Publisher
 from cabine.streams.parking import Parked
-from cabine.streams.topic import T, Topic
+from cabine.streams.topic import Topic
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class EdgeRunner:
         self._edges: list[Edge[Any]] = []
         self._alerted_at: dict[str, Instant] = {}
 
-    async def serve(
+    async def serve[T](
         self,
         role: str,
         topics: Iterable[Topic[T]],

@@ -19,7 +19,7 @@ def is_too_old(task: Task, issued_at: Instant) -> bool:
     return abs(task.now - issued_at) >= task.timing.retention_ms
 
 
-def is_first_copy(task: Task, seen: "Table[OrderRow]", key: str, body: bytes, issued_at: Instant) -> bool:
+def is_first_copy(task: Task, seen: Table[OrderRow], key: str, body: bytes, issued_at: Instant) -> bool:
     """Remembers a record in `seen`. Refuses one that is too old to tell, or whose id was used for another body."""
     if is_too_old(task, issued_at):
         raise Refused(

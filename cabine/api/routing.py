@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from starlette.requests import Request
@@ -15,8 +15,6 @@ from starlette.routing import Route
 from cabine.api import models
 from cabine.service.access import Principal, Principals, Problem
 from cabine.service.lane import LaneService
-
-T = TypeVar("T")
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 PREFIX = "/v1/lanes/{ispb}"
@@ -100,7 +98,7 @@ def problem_response(problem: Problem) -> Response:
     return response
 
 
-def validated(parse: Callable[[], T]) -> T:
+def validated[T](parse: Callable[[], T]) -> T:
     """Calls `parse`, and turns msgspec's errors into problems that name the field at fault."""
     try:
         return parse()
@@ -110,11 +108,11 @@ def validated(parse: Callable[[], T]) -> T:
         named = re.search(r"field `(.*)`", text)
         field = ".".join(filter(None, [place.strip(".`"), named and named[1]]))
         raise Problem(422, "invalid", f"{field or 'The request'}: {text}.", field=field or None) from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         raise Problem(400, "malformed", "The body is not JSON in UTF-8.") from None
 
 
-def read_query(request: Request, model: type[T]) -> T:
+def read_query[T](request: Request, model: type[T]) -> T:
     return validated(lambda: msgspec.convert(dict(request.query_params), model, strict=False))
 
 
@@ -127,7 +125,7 @@ async def read_body(request: Request) -> bytes:
     return bytes(body)
 
 
-async def _read_json(request: Request, model: type[T]) -> T:
+async def _read_json[T](request: Request, model: type[T]) -> T:
     body = await read_body(request)
     return validated(lambda: msgspec.convert(_DECODER.decode(body), model))
 

@@ -32,7 +32,7 @@ def check(file: Path) -> None:
     show_default=True,
     help="How many to cover. Each scaling and each rotation takes one.",
 )
-def acls(settings: "Settings", cluster: str, generations: int) -> None:
+def acls(settings: Settings, cluster: str, generations: int) -> None:
     """Print the rights of `kafka_users` as Strimzi's KafkaUser objects, for `kubectl apply`."""
     from cabine.tools import strimzi
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @click.argument("role", type=click.Choice(["edges", "link"]))
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @with_lane
-def derive(settings: "Settings", ispb: str, role: str, file: Path) -> None:
+def derive(settings: Settings, ispb: str, role: str, file: Path) -> None:
     """Write the keys with which a role can seal what is its own, and nothing else. It needs no Kafka."""
     from cabine.config import lanes
 
@@ -25,7 +25,7 @@ def derive(settings: "Settings", ispb: str, role: str, file: Path) -> None:
 
 @command("rotate")
 @with_lane
-def rotate(settings: "Settings", ispb: str) -> None:
+def rotate(settings: Settings, ispb: str) -> None:
     """Seal under the active key all that the lane still needs, while it runs. After a crash, run it again."""
     from cabine.tools import keys
 
@@ -36,12 +36,12 @@ def rotate(settings: "Settings", ispb: str) -> None:
 
 @command("status")
 @with_lane
-def status(settings: "Settings", ispb: str) -> None:
+def status(settings: Settings, ispb: str) -> None:
     """Say which seal keys can be retired, and which deleted."""
     _report_standings(settings, ispb, {})
 
 
-def _report_standings(settings: "Settings", ispb: str, figures: dict[str, Any]) -> None:
+def _report_standings(settings: Settings, ispb: str, figures: dict[str, Any]) -> None:
     from cabine.tools import keys
 
     found = keys.standings(settings, ispb)

@@ -22,7 +22,7 @@ _with_verify = click.option("--verify", is_flag=True, help="Check each record's 
 
 @command("topics")
 @with_settings
-def topics(settings: "Settings") -> None:
+def topics(settings: Settings) -> None:
     """Create the topics that the lanes lack, check the rest, and set their ACLs."""
     from cabine.config import lanes
 
@@ -37,7 +37,7 @@ def topics(settings: "Settings") -> None:
 @with_lane
 @click.option("--data-dir", type=click.Path(file_okay=False, path_type=Path), help="Overrides the settings' data_dir.")
 @_with_probes
-def worker(settings: "Settings", ispb: str, data_dir: Path | None, probes: str | None) -> None:
+def worker(settings: Settings, ispb: str, data_dir: Path | None, probes: str | None) -> None:
     """Run a lane's stages."""
     from cabine.processes import main_loop, worker
 
@@ -48,7 +48,7 @@ def worker(settings: "Settings", ispb: str, data_dir: Path | None, probes: str |
 @with_lane
 @click.option("--no-edges", is_flag=True, help="Leave the calls to the bank's own services to `cabine edges`.")
 @_with_probes
-def link(settings: "Settings", ispb: str, no_edges: bool, probes: str | None) -> None:
+def link(settings: Settings, ispb: str, no_edges: bool, probes: str | None) -> None:
     """Run a lane's link to ICOM, and its other edges."""
     from cabine.processes import edges, main_loop
 
@@ -58,7 +58,7 @@ def link(settings: "Settings", ispb: str, no_edges: bool, probes: str | None) ->
 @command("edges")
 @with_lane
 @_with_probes
-def edges(settings: "Settings", ispb: str, probes: str | None) -> None:
+def edges(settings: Settings, ispb: str, probes: str | None) -> None:
     """Run a lane's credit check, antifraud and notifier, without the link's keys."""
     from cabine.processes import edges, main_loop
 
@@ -68,7 +68,7 @@ def edges(settings: "Settings", ispb: str, probes: str | None) -> None:
 @command("api")
 @with_settings
 @_with_probes
-def api(settings: "Settings", probes: str | None) -> None:
+def api(settings: Settings, probes: str | None) -> None:
     """Serve the HTTP API and the console, for every lane."""
     from cabine.processes import api, main_loop
 
@@ -83,7 +83,7 @@ def api(settings: "Settings", probes: str | None) -> None:
     "--rate", type=click.FloatRange(0, min_open=True), help="Orders a second. Default: what ICOM's bucket gives."
 )
 @click.option("--dry-run", is_flag=True, help="Print the orders as they were read, and send nothing.")
-def send(settings: "Settings", ispb: str, file: Path, client: str | None, rate: float | None, dry_run: bool) -> None:
+def send(settings: Settings, ispb: str, file: Path, client: str | None, rate: float | None, dry_run: bool) -> None:
     """Submit the orders in a CSV, Excel or JSON Lines file, as a core would."""
     from cabine.tools.order_files import order_file
 
@@ -113,7 +113,7 @@ def send(settings: "Settings", ispb: str, file: Path, client: str | None, rate: 
 @command("import")
 @click.argument("file", type=FILE)
 @with_lane
-def import_operations(settings: "Settings", ispb: str, file: Path) -> None:
+def import_operations(settings: Settings, ispb: str, file: Path) -> None:
     """Load the previous cabine's operations, so that returns, dedup and today's limits know of them."""
     from cabine.config import lanes
     from cabine.streams.clock import wall_clock
@@ -138,7 +138,7 @@ def import_operations(settings: "Settings", ispb: str, file: Path) -> None:
 @click.option("-n", "--last", type=click.IntRange(0), help="Only each partition's last records. Default: all.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing records as they come.")
 @_with_verify
-def tail(settings: "Settings", ispb: str, topic: str, last: int | None, follow: bool, verify: bool) -> None:
+def tail(settings: Settings, ispb: str, topic: str, last: int | None, follow: bool, verify: bool) -> None:
     """Print a public topic, or `parked`, as one line of JSON for each record."""
     from cabine.tools import tail
 
@@ -158,7 +158,7 @@ def tail(settings: "Settings", ispb: str, topic: str, last: int | None, follow: 
 @command("doctor")
 @with_lane
 @click.option("--timeout", type=click.FloatRange(1, 600), default=15, show_default=True, help="Seconds for the echo.")
-def doctor(settings: "Settings", ispb: str, timeout: float) -> None:
+def doctor(settings: Settings, ispb: str, timeout: float) -> None:
     """Check a lane's topics, certificates, catalogue and clock, and echo the SPI through it."""
     from cabine.tools import doctor
 
@@ -178,7 +178,7 @@ def doctor(settings: "Settings", ispb: str, timeout: float) -> None:
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @with_lane
 @_with_verify
-def export(settings: "Settings", ispb: str, folder: Path, verify: bool) -> None:
+def export(settings: Settings, ispb: str, folder: Path, verify: bool) -> None:
     """Write a lane's events as Parquet, going on from the last export to the same folder."""
     from cabine.agents.contracts.topics import events
     from cabine.config import lanes

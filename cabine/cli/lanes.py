@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @command("list")
 @with_settings
-def listing(settings: "Settings") -> None:
+def listing(settings: Settings) -> None:
     """Show each lane's partitions, format and phase."""
     from cabine.tools import lane_admin
 
@@ -40,7 +40,7 @@ def add(ispb: str, config: Path, like: str, partitions: int) -> None:
 @click.argument("ispb")
 @with_settings
 @click.option("--seconds", type=click.FloatRange(0.1, 600), default=2, show_default=True, help="To measure load over.")
-def inspect(settings: "Settings", ispb: str, seconds: float) -> None:
+def inspect(settings: Settings, ispb: str, seconds: float) -> None:
     """Show a lane's lag and load, per partition."""
     from cabine.tools import lane_admin
 
@@ -55,7 +55,7 @@ def inspect(settings: "Settings", ispb: str, seconds: float) -> None:
 @click.argument("ispb")
 @with_settings
 @click.option("--undo", is_flag=True, help="Take orders again.")
-def drain(settings: "Settings", ispb: str, undo: bool) -> None:
+def drain(settings: Settings, ispb: str, undo: bool) -> None:
     """Leave new orders waiting on their topic, while those under way finish and Pix still come in."""
     from cabine.tools import lane_admin
 
@@ -68,7 +68,7 @@ def drain(settings: "Settings", ispb: str, undo: bool) -> None:
 @with_settings
 @click.option("--partitions", type=click.IntRange(1, 256), required=True)
 @click.option("--dry-run", is_flag=True, help="Say what would be done.")
-def scale(settings: "Settings", ispb: str, partitions: int, dry_run: bool) -> None:
+def scale(settings: Settings, ispb: str, partitions: int, dry_run: bool) -> None:
     """Change a lane's partition count while it runs. After a crash, run it again."""
     from cabine.tools import lane_admin
 
@@ -88,7 +88,7 @@ def scale(settings: "Settings", ispb: str, partitions: int, dry_run: bool) -> No
 @click.argument("ispb")
 @with_settings
 @click.option("--topic", required=True, help="The topic that the worker's error names.")
-def skip_expired(settings: "Settings", ispb: str, topic: str) -> None:
+def skip_expired(settings: Settings, ispb: str, topic: str) -> None:
     """Go on without what Kafka has deleted of an input, unread."""
     from cabine.tools import lane_admin
 
@@ -99,7 +99,7 @@ def skip_expired(settings: "Settings", ispb: str, topic: str) -> None:
 @command("switch-format")
 @click.argument("ispb")
 @with_settings
-def switch_format(settings: "Settings", ispb: str) -> None:
+def switch_format(settings: Settings, ispb: str) -> None:
     """Have an upgraded lane write this release's format. No earlier release can run it afterwards."""
     from cabine.tools import lane_admin
 

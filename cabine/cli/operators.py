@@ -103,7 +103,7 @@ def _body(fields: dict[str, Any], words: tuple[str, ...]) -> dict[str, Any]:
 def _json_value(field: str, value: str) -> Any:
     try:
         return json.loads(Path(value.removeprefix("@")).read_bytes() if value.startswith("@") else value)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise UserError(f"{field} must be JSON, such as 100 or true, or @ and a file of it") from None
 
 

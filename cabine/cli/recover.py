@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @with_lane
 @click.option("--mirror", "alias", default="first", show_default=True, help="What precedes the mirrored topics' names.")
 @click.option("--generation", type=click.IntRange(1), help="That of the changelog to read. Default: the lane's last.")
-def state(settings: "Settings", ispb: str, alias: str, generation: int | None) -> None:
+def state(settings: Settings, ispb: str, alias: str, generation: int | None) -> None:
     """Stop the lane, and restore its controls, limits, positions and waiting orders from the mirrored changelog."""
     from cabine.config import lanes
     from cabine.tools import mirror
@@ -38,7 +38,7 @@ def state(settings: "Settings", ispb: str, alias: str, generation: int | None) -
 @command("outcomes")
 @with_lane
 @click.option("--hours", type=click.IntRange(1), help="Only the last so many, where an earlier run took the rest.")
-def outcomes(settings: "Settings", ispb: str, hours: int | None) -> None:
+def outcomes(settings: Settings, ispb: str, hours: int | None) -> None:
     """Rebuild the tables from the mirrored `settled` and `rejected`. Run it before the link starts."""
     from cabine.config import lanes
     from cabine.pix.time import HOUR
@@ -57,7 +57,7 @@ def outcomes(settings: "Settings", ispb: str, hours: int | None) -> None:
 @click.argument("files", nargs=-1, required=True, metavar="[CLIENT=]FILE...")
 @with_lane
 @click.option("--days", type=click.IntRange(1, 30), default=2, show_default=True, help="Statements, back from today's.")
-def statement(settings: "Settings", ispb: str, files: tuple[str, ...], days: int) -> None:
+def statement(settings: Settings, ispb: str, files: tuple[str, ...], days: int) -> None:
     """Find what settled after the mirror's end. Each file has a client's recent orders; none is sent."""
     from cabine.client import chosen_client
     from cabine.config import lanes, stages

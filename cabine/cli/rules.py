@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.option("--at", type=click.DateTime(["%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M"]), help="In Brasília. Default: now.")
 @click.option("--offline", is_flag=True, help="Use the settings' rules, and do not ask Kafka for those in force.")
 def explain(
-    settings: "Settings",
+    settings: Settings,
     ispb: str,
     amount: str,
     kind: str,

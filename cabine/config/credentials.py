@@ -73,7 +73,7 @@ class SigningCertificate(Renewable):
 class Signers(Renewable):
     """The link's signers. It keeps one whose files have been replaced, since an outbox may still name it."""
 
-    def __init__(self, pairs: "list[SigningSettings]") -> None:
+    def __init__(self, pairs: list[SigningSettings]) -> None:
         self._pairs = pairs
         self._first: x509.Certificate | None = None
         # By certificate id, in the order of the settings.
@@ -97,7 +97,7 @@ class Signers(Renewable):
         self._first = listed[0]
 
 
-def _signer(pair: "SigningSettings", certificate: x509.Certificate) -> Signer:
+def _signer(pair: SigningSettings, certificate: x509.Certificate) -> Signer:
     if pair.hsm is not None:
         from cabine.config.hsm import HsmKey
 
@@ -105,7 +105,7 @@ def _signer(pair: "SigningSettings", certificate: x509.Certificate) -> Signer:
     assert pair.key is not None
     try:
         key = load_pem_private_key(pair.key.read(), password=None)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise UserError(f"{pair.key} holds no unencrypted private key in PEM") from None
     if not isinstance(key, RSAPrivateKey) or key.public_key() != certificate.public_key():
         raise UserError(f"{pair.key} is not the RSA key of {pair.certificate}")

@@ -22,7 +22,7 @@ def read_file(path: Path, most_bytes: int = MAX_FILE_BYTES) -> bytes:
     return data
 
 
-def certificates(path: Path) -> "list[Certificate]":
+def certificates(path: Path) -> list[Certificate]:
     from cryptography import x509
 
     try:
@@ -31,5 +31,5 @@ def certificates(path: Path) -> "list[Certificate]":
         raise UserError(f"{path} holds no certificate in PEM") from None
 
 
-def longest_lived(found: "list[Certificate]") -> "Certificate":
+def longest_lived(found: list[Certificate]) -> Certificate:
     return max(found, key=lambda each: each.not_valid_after_utc)

@@ -52,7 +52,7 @@ def connect(settings: Settings, prefix: str, stored_ids: Mapping[int, bytes] | N
     return ids
 
 
-def _client(registry: RegistrySettings, timeout_s: float) -> "httpx.Client":
+def _client(registry: RegistrySettings, timeout_s: float) -> httpx.Client:
     import httpx
 
     auth = None

@@ -31,7 +31,7 @@ class Tls(Renewable):
         self,
         name: str,
         ca: Path | None,
-        pair: "KeyPair | None",
+        pair: KeyPair | None,
         crls: tuple[Path, ...] = (),
         *,
         is_server: bool = False,

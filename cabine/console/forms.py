@@ -52,7 +52,7 @@ def parse(action: type[Action], given: dict[str, str]) -> Action:
     for name in (each.name for each in inputs(action) if each.type == "json" and each.name in given):
         try:
             arguments[name] = json.loads(given[name])
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise Problem(422, "invalid", f"{name}: it is not JSON.", field=name) from None
     return validated(lambda: msgspec.convert(arguments, action, strict=False))
 

@@ -48,7 +48,7 @@ class SignIn:
     async def finish(self, request: Request) -> Response:
         try:
             subject = (await self._provider.authorize_access_token(request))["userinfo"]["sub"]
-        except (AuthlibBaseError, KeyError):
+        except AuthlibBaseError, KeyError:
             raise Problem(401, "unauthenticated", "The identity provider did not sign you in.") from None
         if self._principals.operator(subject) is None:
             raise Problem(403, "forbidden", f"No operator in the settings has the subject {subject}.")

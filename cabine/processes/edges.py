@@ -63,7 +63,7 @@ def icom_tls(icom: IcomSettings) -> Tls:
     return Tls("icom", icom.ca, icom.tls, icom.crls)
 
 
-def icom_client(ispb: str, icom: IcomSettings, url: str, tls: Tls) -> "aclosing[Icom]":
+def icom_client(ispb: str, icom: IcomSettings, url: str, tls: Tls) -> aclosing[Icom]:
     return aclosing(Icom(url=url, ispb=ispb, tls=tls, timeout_s=icom.post_timeout.ms / 1000))
 
 

@@ -55,7 +55,7 @@ class ServedLanes:
         finally:
             await cancel(tasks)
 
-    async def _keep_serving(self, ispb: str, first_try: "asyncio.Future[Exception | None]") -> None:
+    async def _keep_serving(self, ispb: str, first_try: asyncio.Future[Exception | None]) -> None:
         while True:
             try:
                 await self._serve(ispb, first_try)
@@ -66,7 +66,7 @@ class ServedLanes:
                     first_try.set_result(error)
             await asyncio.sleep(_TRY_AGAIN_AFTER_S)
 
-    async def _serve(self, ispb: str, first_try: "asyncio.Future[Exception | None]") -> None:
+    async def _serve(self, ispb: str, first_try: asyncio.Future[Exception | None]) -> None:
         """Serves the lane until it fails."""
         self._principals.admit_cores_of(ispb)
         lane = await lanes.started(self._settings, ispb, self._stopping)

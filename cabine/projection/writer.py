@@ -187,7 +187,7 @@ class Writer:
         reconciliation.store(self._database, part)
 
     # The topics that the projection follows.
-    HANDLERS: ClassVar[dict[Topic[Any], Callable[["Writer", Any, Record], None]]] = {
+    HANDLERS: ClassVar[dict[Topic[Any], Callable[[Writer, Any, Record], None]]] = {
         topics.events: _event,
         topics.settled: _outcome,
         topics.rejected: _outcome,

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from aiokafka.errors import KafkaError
 from confluent_kafka import KafkaException
@@ -27,7 +27,6 @@ from cabine.streams.topic import Output
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Json = dict[str, Any]
 
 _KAFKA_TIMEOUT_S = 10
@@ -129,7 +128,7 @@ class LaneService:
         )
         await self.write([self.lane.output(*record)])
 
-    async def wait(self, key: str, look: Callable[[], T | None], timeout_s: float) -> T | None:
+    async def wait[T](self, key: str, look: Callable[[], T | None], timeout_s: float) -> T | None:
         """Calls `look` each time that the projection changes under `key`, until it finds something."""
         found = look()
         if found is not None or timeout_s <= 0:

@@ -34,7 +34,7 @@ def _instant(text: str, field: str) -> Instant:
     try:
         moment = datetime.fromisoformat(text.strip())
         return from_datetime(moment if moment.tzinfo else moment.replace(tzinfo=brasilia.ZONE))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise Problem(409, "refused", f"{field} must be a time such as 2027-01-05 14:30.", field=field) from None
 
 
@@ -96,7 +96,7 @@ def _amount_cents(parked: Parked) -> int | None:
             items = getattr(envelope.read(record.data).body(), "transactions", [])
         else:
             items = getattr(record, "transfers", None) or [getattr(record, "transfer", record)]
-    except (ValueError, DecodeError, BadMessage):
+    except ValueError, DecodeError, BadMessage:
         return None
     amounts = [each.amount_cents for each in items if getattr(each, "amount_cents", None) is not None]
     return sum(amounts) if amounts else None

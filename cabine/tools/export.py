@@ -169,7 +169,7 @@ class Export:
                 )
             except UnknownSchema as error:
                 raise UserError(f"cannot read `events`: {error}") from None
-            except (BrokenSeal, NotAvro):
+            except BrokenSeal, NotAvro:
                 counts["unsealed"] += 1
                 continue
             day = _day(event["accounting_date"])

@@ -67,7 +67,7 @@ def _with_its_record_resealed(lane: Lane, value: bytes) -> bytes:
     record = parked.record
     try:
         _, signer = lane.seals.check(parked.topic_name, record)
-    except (BrokenSeal, UnknownKey):
+    except BrokenSeal, UnknownKey:
         return value
     if signer.key_id == lane.seals.active:
         return value

@@ -61,12 +61,12 @@ def from_maven(name: str, *coordinates: str) -> str:
 
 @cache
 def java() -> str:
-    """The path of `java`: the system's if it is a JDK of version 17 or later, or else a fetched one."""
+    """The path of `java`: the system's if it is a JDK of version 25 or later, or else a fetched one."""
     if found := shutil.which("java"):
         modules = subprocess.run([found, "--list-modules"], capture_output=True, text=True, check=False).stdout
-        if (match := re.search(r"jdk\.compiler@([0-9]+)", modules)) and int(match[1]) >= 17:
+        if (match := re.search(r"jdk\.compiler@([0-9]+)", modules)) and int(match[1]) >= 25:
             return found
-    return str(from_conda_forge("java", "openjdk 21.*") / "java")
+    return str(from_conda_forge("java", "openjdk 25.*") / "java")
 
 
 def kafka_class_path() -> str:

@@ -107,7 +107,7 @@ class Assigned(Struct, kw_only=True):
     end_to_end_id: str
 
     @property
-    def transactions(self) -> list["Assigned"]:
+    def transactions(self) -> list[Assigned]:
         return [self]
 
 

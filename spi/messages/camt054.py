@@ -1,6 +1,6 @@
 """camt.054: entries in the Conta PI, in answer to a camt.060."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -23,8 +23,6 @@ from cabine.spi.messages.common import (
     remittance,
     tax,
 )
-
-_T = TypeVar("_T", Payment, Return)
 
 
 class Entry(Struct):
@@ -86,7 +84,7 @@ class Entry(Struct):
             return self._as(Return, return_id=self.instruction_id, priority=self.urgency)
         return None
 
-    def _as(self, kind: type[_T], **more: Any) -> _T:
+    def _as[T: (Payment, Return)](self, kind: type[T], **more: Any) -> T:
         values = asdict(self) | more
         return kind(**{name: values[name] for name in kind.__struct_fields__ if values[name] is not None})
 

@@ -1,13 +1,13 @@
 """What the messages have in common, and the declaration of a message type."""
 
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import Any
 
 from msgspec import Struct
 
 from cabine.pix import ids
 from cabine.pix.time import Instant
-from cabine.spi.layout import AMOUNT, INSTANT, ByCode, Field, Fixed, Layout, Part, T, matching
+from cabine.spi.layout import AMOUNT, INSTANT, ByCode, Field, Fixed, Layout, Part, matching
 
 ISPB = matching(ids.ISPB)
 MESSAGE_ID = matching(ids.MESSAGE_ID)
@@ -33,7 +33,7 @@ MESSAGE_HEADER = (Field("MsgHdr/MsgId", "message_id", MESSAGE_ID), Field("MsgHdr
 
 
 @dataclass(frozen=True)
-class MessageType(Generic[T]):
+class MessageType[T: Struct]:
     name: str
     root: str
     # The versions that we can write, oldest first. Any version is read, as far as its fields are ones we know.

@@ -38,7 +38,7 @@ def has_all_of(now, then):
             then = then | {"": RENAMED[then[""]]}
         return all(name in now and has_all_of(now[name], each) for name, each in then.items())
     if isinstance(then, list):
-        return len(now) == len(then) and all(map(has_all_of, now, then))
+        return len(now) == len(then) and all(map(has_all_of, now, then, strict=False))
     return now == then
 
 

@@ -19,7 +19,7 @@ from cabine.schemas import NotAvro, contract, orders
 from cabine.spi import body, envelope, signature, xml
 from cabine.spi.body import Part
 from cabine.streams import parking
-from cabine.streams.seal import BrokenSeal
+from cabine.streams.seal import BrokenSeal, UnknownKey
 from cabine.streams.topic import Record
 from cabine.tools import importer
 from cabine.tools.order_files import order_file
@@ -91,6 +91,8 @@ def record(data):
     try:
         if topic not in _SIGNED:
             _SEALED.open(topic, forged)
+    except UnknownKey:
+        pass  # Not believed either: the process stops, since its own keys may be out of date.
     except BrokenSeal as error:
         topics.PARKED.encode(parking.describe(topic.name, topic.name, forged, error, 0))
     else:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from itertools import count
 from math import inf
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 import msgspec
@@ -20,8 +20,6 @@ from cabine.agents.edges import metrics
 from cabine.agents.edges.runner import backoff_s
 from cabine.pix.time import SECOND, Instant
 from cabine.streams.clock import wall_clock
-
-T = TypeVar("T")
 
 # Calls in hand for each partition, and the most connections to each service.
 CONCURRENCY = 10_000
@@ -57,7 +55,7 @@ class HttpCaller:
         # When a request last got its connection, or this process was last found to have stalled.
         self._connected_at_s = -inf
 
-    async def call(
+    async def call[T](
         self,
         request: dict[str, Any],
         *,
@@ -76,7 +74,9 @@ class HttpCaller:
                     return await self._ask(msgspec.json.encode(request), answer_type, on_failure)
         return None
 
-    async def _ask(self, body: bytes, answer_type: type[T], on_failure: Callable[[str], Awaitable[bool]]) -> T | None:
+    async def _ask[T](
+        self, body: bytes, answer_type: type[T], on_failure: Callable[[str], Awaitable[bool]]
+    ) -> T | None:
         ends_at_s = None
         queued_at_s = time.monotonic()
         for failures in count():

@@ -26,7 +26,7 @@ _CRITICAL_WITHIN_S = 1
 
 
 class Notifier:
-    def __init__(self, ispb: str, destinations: Sequence["Apprise"], group_ms: int) -> None:
+    def __init__(self, ispb: str, destinations: Sequence[Apprise], group_ms: int) -> None:
         """Each destination has one URL, so that it alone is tried again if it fails."""
         self._ispb = ispb
         self._destinations = destinations
@@ -58,7 +58,7 @@ class Notifier:
         title = f"Cabine {self._ispb}: {kind} ({sum(each['count'] for each in alerts)})"
         level = "failure" if alerts[0]["severity"] == "critical" else "warning"
 
-        async def send(number: int, destination: "Apprise") -> None:
+        async def send(number: int, destination: Apprise) -> None:
             for attempt in range(_ATTEMPTS):
                 # As text, so that no service takes anything in an alert for markup.
                 if await destination.async_notify("\n".join(lines), title, level, body_format="text"):

@@ -90,7 +90,7 @@ class Attempt:
     xml: bytes = field(compare=False)
     # Whether it must have a request to itself.
     alone: bool = field(compare=False)
-    resource_id: "asyncio.Future[str | None]" = field(compare=False)
+    resource_id: asyncio.Future[str | None] = field(compare=False)
 
     def fail(self, error: Exception) -> None:
         if not self.resource_id.done():

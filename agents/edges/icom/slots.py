@@ -25,7 +25,7 @@ class Slots(Struct):
     def abandon(self, count: int = 1) -> None:
         self.abandoned_until = [*self.abandoned_until, *[wall_clock() + _ABANDONED_FOR_MS] * count][-MAX_STREAMS:]
 
-    def inherited(self) -> "Slots":
+    def inherited(self) -> Slots:
         """As the successor finds them."""
         slots = Slots(abandoned_until=self.abandoned_until)
         slots.abandon(self.held)

@@ -49,7 +49,7 @@ class Watchdog:
         try:
             async with asyncio.timeout(_QUIET_S):
                 message_id, xml = await self._echoes.sign()
-        except (SigningUnavailable, TimeoutError):
+        except SigningUnavailable, TimeoutError:
             await asyncio.sleep(_QUIET_S)
             return False
         posting = asyncio.create_task(self._echoes.post(self._icom, message_id, xml))

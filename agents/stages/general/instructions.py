@@ -97,6 +97,6 @@ def _mint_id(task: Task, exchange_type: ExchangeType, key: str, instruction: Ins
         raise Refused("invalid", "execute_at must be in milliseconds since 1970")
     try:
         paid_at = instruction_validation.charge_id_time(instruction.fields)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise Refused("invalid", "due_date must be a date, as yyyy-MM-dd") from None
     return ids.mint_operation_id(exchange_type.prefix, task.ispb, paid_at, entropy)

@@ -37,7 +37,7 @@ from cabine.tables.timers import Age, Place, QueuedQuery
 _MAX_BREAKS = 100
 
 
-@topology.operations.on(*get_args(Fact))
+@topology.operations.on(*get_args(Fact.__value__))
 def apply_fact(task: Task, key: str, fact: Fact) -> None:
     operation = task.tables.operations.find(key)
     if operation is None:

@@ -39,7 +39,7 @@ _SPELL_LASTS_MS = 3 * SECOND
 class Pacer:
     """One partition's share of one channel's budget, and the orders that wait for it."""
 
-    def __init__(self, task: Task, table: "Table[Place]", icom: Schedule, own: Schedule) -> None:
+    def __init__(self, task: Task, table: Table[Place], icom: Schedule, own: Schedule) -> None:
         self._task = task
         self._table = table
         self._icom = icom

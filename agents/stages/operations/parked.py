@@ -50,7 +50,7 @@ def _open(task: Task, parked: Parked) -> _Opened:
         return _Opened(topic, parked.record.key.decode(), record)
     except UnknownKey as error:
         return _Opened(topic, key="", record=None, unknown_key=error)
-    except (Refused, BrokenSeal, ValueError):
+    except Refused, BrokenSeal, ValueError:
         return _Opened(topic, key="", record=None)
 
 

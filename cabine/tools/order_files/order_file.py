@@ -6,15 +6,13 @@ Only spelling is settled here. Whether an order is valid is for the lane to say,
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import asdict
 
 from cabine.errors import UserError
 from cabine.pix.transfers import Payment, Return, Transfer
 from cabine.tools.order_files import cells, sheets
-
-T = TypeVar("T")
 
 _MAX_ERRORS_SHOWN = 10
 _RETURN_FIELDS = ("amount_cents", "end_to_end_id", "return_reason", "return_reason_text", "priority", "description")
@@ -53,7 +51,9 @@ def read(path: Path) -> dict[str, Transfer]:
     return collect(path, sheets.rows(path, "order_id", COLUMNS), _order)
 
 
-def collect(path: Path, rows: Iterator[sheets.Row], parse: Callable[[dict[str, Any]], tuple[str, T]]) -> dict[str, T]:
+def collect[T](
+    path: Path, rows: Iterator[sheets.Row], parse: Callable[[dict[str, Any]], tuple[str, T]]
+) -> dict[str, T]:
     """Every row by its id, or else an error that names the first few rows at fault."""
     found: dict[str, T] = {}
     errors = []

@@ -83,7 +83,7 @@ def _json_lines(text: str) -> Cells:
         if line.strip():
             try:
                 pairs = json.loads(line, object_pairs_hook=tuple)
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 pairs = None
             if not isinstance(pairs, tuple):
                 raise UserError(f"row {number}: each line must be one whole JSON object")

@@ -33,13 +33,13 @@ class Core:
 
     def __init__(self, sandbox):
         self.sandbox = sandbox
+        self.settings = sandbox.settings
         self.lane = lanes.attached(sandbox.settings, sandbox.ispb)
         self.who = Principal("core", {sandbox.ispb: ["client"]}, client_id="core")
 
     @asynccontextmanager
     async def running(self):
-        settings = self.sandbox.settings
-        self.service = LaneService(settings, settings.api, self.sandbox.ispb, self.lane)
+        self.service = LaneService(self.settings, self.settings.api, self.sandbox.ispb, self.lane)
         async with self.service.running():
             await until(lambda: not self.service.projector.behind)
             yield

@@ -88,7 +88,8 @@ def test_a_drained_lane_shows_its_lag_and_loses_no_order(bank, cabine):
     lanes("drain", bank.ispb, "--undo")
     assert {bank.traffic.outcome(name)["state"] for name in waiting} == {"settled"}
     assert lanes("scale", bank.ispb, "--partitions", "5", "--dry-run")["records"] > 50
-    assert lanes("list")["lanes"] == [{"lane": bank.ispb, "partitions": 2, "generation": 1, "phase": "running"}]
+    [listed] = lanes("list")["lanes"]
+    assert listed == {"lane": bank.ispb, "partitions": 2, "generation": 1, "phase": "running", "format": 2}
 
 
 def test_a_lane_is_added_with_keys_and_topics_of_its_own(bank, cabine, new_ispb):

@@ -211,7 +211,8 @@ def test_the_downloader_ends_a_statement_only_if_it_read_it_whole(files, entries
 
     runner, arq = SimpleNamespace(ispb=ISPB, publish=publish), SimpleNamespace(download=download)
     downloader = Downloader(runner, arq, "https://127.0.0.1/", Columns())
-    asyncio.run(downloader.fetch(topics.downloads, "", Download(str(TODAY), "file", entries, "request", START)))
+    wanted = Download(str(TODAY), "file", entries, "request", START, awaited=True)
+    asyncio.run(downloader.fetch(topics.downloads, "", wanted))
     *parts, ended = published
     assert ended.result == result
     assert [part.total for part in parts if part.total is not None] == ([entries] if result == "read" else [])
