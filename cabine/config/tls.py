@@ -1,5 +1,6 @@
 """TLS contexts that take a renewed certificate, and refuse a server whose own is revoked."""
 
+import ctypes
 import os
 import ssl
 import time
@@ -22,6 +23,7 @@ MAX_CRL_BYTES = 64 * 1024 * 1024
 # A server that has not been connected to for this long may have another certificate by now, or be gone.
 _SERVER_REMEMBERED_S = 2 * 3600
 _SUSPECT_FOR_S = 3600
+_CLOSE_ON_EXEC = 1
 
 
 class Tls(Renewable):
@@ -109,7 +111,8 @@ class Tls(Renewable):
 
     def _give(self, context: ssl.SSLContext, pem: Pem) -> None:
         # OpenSSL reads a key only from a file, and ours may be in the environment. This file is never on a disk.
-        with os.fdopen(os.memfd_create("key"), "w") as file:
+        # Some builds of Python, conda-forge's among them, lack `os.memfd_create`, so the C library is called.
+        with os.fdopen(ctypes.CDLL(None).memfd_create(b"key", _CLOSE_ON_EXEC), "w") as file:
             file.write(f"{pem.key}\n{pem.certificate}")
             file.flush()
             try:

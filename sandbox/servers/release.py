@@ -7,6 +7,11 @@ from cabine.errors import UserError
 
 COMMIT = "f4f953b"
 _GIT = ["git", "-C", str(Path(__file__).resolve().parents[2])]
+# That release calls a function that some builds of Python lack.
+_SITE_CUSTOMIZE = """import ctypes, os
+if not hasattr(os, "memfd_create"):
+    os.memfd_create = lambda name: ctypes.CDLL(None).memfd_create(name.encode(), 1)
+"""
 
 
 def is_at_hand() -> bool:
@@ -23,4 +28,5 @@ def unpack(folder: Path) -> Path:
     archive = subprocess.run([*_GIT, "archive", COMMIT], capture_output=True, check=True).stdout
     folder.mkdir()
     subprocess.run(["tar", "--extract", "--directory", str(folder)], input=archive, check=True)
+    (folder / "sitecustomize.py").write_text(_SITE_CUSTOMIZE)
     return folder
