@@ -35,5 +35,5 @@ fuzz: setup
 	set -e; for name in message multipart sheet record; do $(BIN)/python -m tests.fuzz $$name -max_total_time=300; done
 
 drills: setup
-	$(BIN)/pytest tests/simulation --histories 2000
+	$(BIN)/pytest tests/simulation tests/agents/stages/operations/test_evidence.py --histories 2000 --stuck 100000
 	set -e; for name in $$($(BIN)/cabine drill --list | cut -d' ' -f1); do $(BIN)/cabine drill $$name; done

@@ -19,6 +19,7 @@ _ispbs = (f"T{number:07d}" for number in count(1))
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, help="Replay one history of the simulation, and print it.")
     parser.addoption("--histories", type=int, default=400, help="How many histories the simulation runs.")
+    parser.addoption("--stuck", type=int, default=10_000, help="How many operations are stuck at once, in one test.")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -35,7 +35,9 @@ USE_OUR_TABLES = "import cabine.tables\nassert 'cabine' in cabine.tables.__path_
 
 def run(*command, cwd, check=True):
     # With the checkout on the path, its top-level folders would pass for installed ones.
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # With no bytecode kept, each of a demo's processes would compile every library again.
+    left_out = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    variables = {name: value for name, value in os.environ.items() if name not in left_out}
     result = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, check=False)
     if check:
         assert result.returncode == 0, result.stdout + result.stderr
@@ -161,7 +163,6 @@ def test_the_wheel_has_every_file_of_the_linked_folders(wheel, repository):
 
 def test_the_sdist_builds_the_same_wheel(build, repository, wheel, tmp_path):
     with tarfile.open(build(repository, "sdist")) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(tmp_path)
     [source] = tmp_path.iterdir()
     assert contents(build(source, "wheel")) == contents(wheel)

@@ -78,9 +78,9 @@ def test_queries_back_off_are_never_doubled_and_are_each_tracked(lane):
     assert all(event["status"] == event["previous_status"] for event in notes)
 
 
-def test_a_hundred_thousand_stuck_operations_are_asked_about_within_the_budget():
+def test_many_stuck_operations_are_asked_about_within_the_budget(request):
     lane = MemoryLane(stuck_after_ms=MINUTE)
-    for number in range(100_000):
+    for number in range(request.config.getoption("--stuck")):
         lane.submit(str(number), lane.payment())
     lane.advance(MINUTE + 10 * SECOND)
     assert 450 <= len(lane.log[topics.general_outbox]) <= 550
