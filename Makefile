@@ -23,10 +23,10 @@ lint: setup
 docs: setup
 	$(BIN)/python docs/generate.py
 
-# Much of it waits for timeouts, so four processes keep two cores busy. Compiling first spares each child doing so.
+# Much of it waits for timeouts, so five processes keep two cores busy. Compiling first spares each child doing so.
 test: lint
 	$(BIN)/python -m compileall -q agents cabine pix sandbox schemas spi streams tables
-	$(BIN)/pytest --durations=20 --numprocesses=4 --dist=loadgroup --no-loadscope-reorder
+	$(BIN)/pytest --durations=20 --numprocesses=5 --dist=loadgroup --no-loadscope-reorder
 
 bench: setup
 	$(BIN)/python -m benchmarks

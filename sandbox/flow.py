@@ -16,12 +16,15 @@ class Flow:
     limit: float = inf
     # Given a payment's number, the fields in which it differs from a made-up one.
     changes: Callable[[int], dict[str, Any]] = field(default=lambda number: {})
+    # Those that fall within one such span are all due at its start.
+    together_ms: int = 1
     started_at: Instant = field(default_factory=wall_clock)
     made: int = 0
 
     @property
     def next_at(self) -> Instant:
-        return self.started_at + int(self.made * 1000 / self.per_second)
+        after_ms = int(self.made * 1000 / self.per_second)
+        return self.started_at + after_ms - after_ms % self.together_ms
 
     def due_by(self, instant: Instant) -> list[tuple[Instant, dict[str, Any]]]:
         """Takes the payments that are due by then: the time and the changes of each."""

@@ -16,6 +16,8 @@ from cabine.streams.topic import Kind, Topic
 # Charged for every order, and too high for any account of the load to reach.
 _DAILY_LIMIT = {"name": "daily limit", "daily_cents": 1_000_000_00}
 _SCRATCH = Topic[str]("warm-up", Kind.SINGLE, 3_600_000)
+# A new JVM is twice as slow for about this many.
+_COLD_TRANSACTIONS = 1000
 
 
 def options(rate: float, incoming: float) -> Options:
@@ -34,15 +36,15 @@ def latency_figures(traffic: Traffic) -> Json:
     return {"p50_ms": percentile(traffic.latencies_ms, 0.5), "p99_ms": percentile(traffic.latencies_ms, 0.99)}
 
 
-def warm_broker(lane: Lane) -> None:
-    """Runs a thousand transactions. A new JVM is twice as slow for those, and no bank's broker is new."""
+def warm_broker(lane: Lane, transactions: int = _COLD_TRANSACTIONS) -> None:
+    """Runs some transactions, since no bank's broker is new."""
     admin.create(lane, [_SCRATCH], 1)
     producer = Producer(lane.cluster.transactional_producer(lane.group(_SCRATCH.name)) | {"linger.ms": 0})
     producer.list_topics(lane.name(_SCRATCH), 30)
     producer.init_transactions(30)
     outputs = [lane.output(_SCRATCH, str(number), secrets.token_hex(150)) for number in range(50)]
     with closing(lane.reader(dict.fromkeys(lane.places(_SCRATCH)))) as reader:
-        for _ in range(1000):
+        for _ in range(transactions):
             producer.begin_transaction()
             for output in outputs:
                 commit.produce(producer, output)
@@ -51,7 +53,8 @@ def warm_broker(lane: Lane) -> None:
 
 
 def run(traffic: Traffic, rate: float, incoming: float, seconds: float) -> Json:
-    warm_broker(traffic.lane)
+    # A load of a few payments does not wait for more transactions than it will make itself.
+    warm_broker(traffic.lane, min(_COLD_TRANSACTIONS, int((rate + incoming) * seconds)))
     started_at = wall_clock()
     traffic.flow(rate, incoming, seconds)
     traffic.drain()

@@ -61,6 +61,8 @@ class Traffic:
         self._outages: list[tuple[float, float]] = []
         self.outgoing: Flow | None = None
         self.arriving: Flow | None = None
+        # See `Flow.together_ms`.
+        self.together_ms = 1
         self.on_tick: Callable[[], None] = lambda: None
         self._others: list[Traffic] = []
         # When each payment that still has no outcome was due.
@@ -149,8 +151,10 @@ class Traffic:
 
     def flow(self, outgoing: float, incoming: float, seconds: float = inf) -> None:
         """Makes so many payments a second each way, from now on."""
-        self.outgoing = Flow(outgoing, outgoing * seconds) if outgoing else None
-        self.arriving = Flow(incoming, incoming * seconds) if incoming else None
+        self.outgoing, self.arriving = (
+            Flow(rate, limit=rate * seconds, together_ms=self.together_ms) if rate else None
+            for rate in (outgoing, incoming)
+        )
 
     def until(self, condition: Callable[[], object], timeout_s: float = 60) -> bool:
         """Keeps the traffic moving until the condition holds. Returns whether it did in time."""

@@ -13,6 +13,9 @@ from cabine.spi.catalog import WHERE_TO_GET, Catalog
 settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# Files and drills.
+_LONGEST = ("test_guides.py", "test_install.py", "long-life", "kill-broker", "half-open", "lose-site", "statement-day")
+
 _ispbs = (f"T{number:07d}" for number in count(1))
 
 
@@ -24,11 +27,20 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share fixtures, so they share a process. The drills share none, and fill the gaps at the end."""
+    """A file's tests share fixtures, so they share a process. The drills share none, and fill the gaps at the end.
+
+    The longest go first, so that none is left to run alone.
+    """
+
+    def turn(item):
+        if item.path.name in _LONGEST or any(item.name.endswith(f"[{name}]") for name in _LONGEST):
+            return 0
+        return 2 if item.path.name == "test_drills.py" else 1
+
     for item in items:
         if item.path.name != "test_drills.py":
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
-    items.sort(key=lambda item: item.path.name == "test_drills.py")
+    items.sort(key=turn)
 
 
 def needs(path: Path | None, what: str) -> Path:

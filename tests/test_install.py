@@ -133,12 +133,6 @@ def environment(production, tmp_path):
     return copy
 
 
-@pytest.fixture(scope="module")
-def fetched_programs(tmp_path_factory):
-    """Where the first demo puts Kafka and Java, so that the second need not fetch them again."""
-    return tmp_path_factory.mktemp("programs")
-
-
 def assert_is_for_production(environment):
     assert not (environment.site_packages / "jgo").exists()
     assert not (environment.site_packages / "rattler").exists()
@@ -201,14 +195,13 @@ def test_pytables_works_beside_the_wheel_and_a_git_url_in_either_order(environme
     assert_is_for_production(environment)
     [record] = environment.site_packages.glob("cabine-*.dist-info/RECORD")
     assert claimed(record.read_text().splitlines()) == {"cabine"}
+    # So whatever holds for the wheel holds for a git URL.
+    files = {name: data for name, data in contents(wheel).items() if name.startswith("cabine/")}
+    assert [name for name, data in files.items() if (environment.site_packages / name).read_bytes() != data] == []
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_a_wheel_and_from_a_git_url(source, environment, wheel, repository, fetched_programs):
-    url = wheel.as_uri() if source == "wheel" else git_url(repository)
-    environment.install(f"cabine[sandbox] @ {url}")
-    (environment.folder / "share").mkdir(exist_ok=True)
-    (environment.folder / "share" / "cabine").symlink_to(fetched_programs)
+def test_the_demo_runs_from_the_wheel(environment, wheel):
+    environment.install(f"cabine[sandbox] @ {wheel.as_uri()}")
     output = environment.run("cabine", "demo", "--payments", "5", "--json").stdout
     result = json.loads(output.splitlines()[-1])
     assert result["problems"] == []

@@ -84,7 +84,8 @@ def rescale_million(traffic: Traffic, small: bool) -> Json:
     """A million operations are imported, which delays no payment. Then 2 to 8 partitions, with a short pause."""
     count = 5000 if small else 1_000_000
     since = len(traffic.latencies_ms)
-    traffic.flow(outgoing=50, incoming=25)
+    if not small:
+        traffic.flow(outgoing=50, incoming=25)
     history.store(traffic, count)
     p99_ms = percentile(traffic.latencies_ms[since:], 0.99)
     quick = _within(p99_ms, _TARGETS_MS[95])

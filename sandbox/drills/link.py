@@ -29,11 +29,21 @@ def kill_link(traffic: Traffic, small: bool) -> None:
 @drill(lambda small: Options(settings={"timing": {"query_backoff": "1s"}}))
 def lost_201(traffic: Traffic, small: bool) -> None:
     """ICOM stores a POST and its answer is lost, so the same bytes go again. The SPI replays them, or refuses them."""
+    sandbox = traffic.sandbox
+
+    def lose(count: int) -> None:
+        wanted = sandbox.counts().get("lost 201", 0) + count
+
+        def are_lost() -> bool:
+            traffic.run(0.5)
+            return sandbox.counts().get("lost 201", 0) >= wanted
+
+        traffic.wait(are_lost, f"{count} answers to be lost", 120)
+
     for reaction in ("replay", "refuse"):
-        traffic.sandbox.switch(lose_every_nth_201=3, resent_message=reaction)
-        traffic.run(2 if small else 15)
-    traffic.sandbox.switch(lose_every_nth_201=0)
-    traffic.expect(traffic.sandbox.counts().get("lost 201", 0) >= 10, "at least ten answers to be lost")
+        sandbox.switch(lose_every_nth_201=3, resent_message=reaction)
+        lose(5 if small else 100)
+    sandbox.switch(lose_every_nth_201=0)
     all_settle(traffic)
 
 

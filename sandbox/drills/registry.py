@@ -14,7 +14,7 @@ Script = Callable[[Traffic, bool], Json | None]
 
 def usual_rate(small: bool) -> int:
     """Orders a second. Half as many payments come in."""
-    return 40 if small else 150
+    return 20 if small else 150
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,11 @@ class Drill:
 
     def run(self, traffic: Traffic, small: bool) -> Json:
         rate = usual_rate(small)
+        if small:
+            # A lane's CPU goes on commits, so payments that come together cost a fraction of a steady trickle.
+            traffic.together_ms = 1000
         traffic.flow(outgoing=rate, incoming=rate / 2)
-        traffic.wait(lambda: len(traffic.outcomes) >= rate / 2, "payments to flow before the fault")
+        traffic.wait(lambda: len(traffic.outcomes) >= rate, "payments to flow before the fault")
         figures = self.script(traffic, small) or {}
         result = traffic.finish()
         # A short form that cuts the SPI's time limit also cuts what a busy machine has to work in.

@@ -68,7 +68,7 @@ def soak(traffic: Traffic, small: bool) -> Json:
     pauses: dict[str, float] = {}
     happened: list[str] = []
     duration_ms = 15_000 if small else 30 * 60_000
-    rate = 40 if small else 200
+    rate = 20 if small else 200
     started_at = wall_clock()
     traffic.flow(outgoing=rate, incoming=rate / 2)
     while wall_clock() - started_at < duration_ms and not traffic.problems:
