@@ -1,8 +1,7 @@
 """Plays the core and the other banks against a running sandbox, and watches the outcomes come."""
 
-import os
 import secrets
-import subprocess
+import signal
 import sys
 import tempfile
 import time
@@ -11,6 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict
 from itertools import chain, count
 from math import inf
+from pathlib import Path
 from random import Random
 from typing import Any, Self
 
@@ -24,6 +24,7 @@ from cabine.sandbox import auditor, people
 from cabine.sandbox.configuration import CLIENT_ID
 from cabine.sandbox.flow import Flow
 from cabine.sandbox.needless import Conditions
+from cabine.sandbox.servers import children
 from cabine.sandbox.servers.kafka import ADMIN
 from cabine.sandbox.system import Sandbox
 from cabine.streams.clock import wall_clock
@@ -208,16 +209,15 @@ class Traffic:
     def command(self, *arguments: object) -> tuple[int, str]:
         """Runs a Python module while traffic flows, and returns its exit status and output."""
         command = [sys.executable, "-P", "-m", *map(str, arguments)]
-        environment = os.environ | self.sandbox.environment_of(ADMIN) | {"CABINE_CONFIG": str(self.sandbox.config)}
+        environment = self.sandbox.environment_of(ADMIN) | {"CABINE_CONFIG": str(self.sandbox.config)}
         self.commands.append(command[4:])
-        with tempfile.TemporaryFile("w+") as output:
-            with subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process:
-                try:
-                    self.until(lambda: process.poll() is not None, 600)
-                finally:
-                    process.kill()
-            output.seek(0)
-            return process.returncode, output.read()
+        with tempfile.NamedTemporaryFile("r") as output:
+            process = children.launch(command, Path(output.name), environment)
+            try:
+                self.until(lambda: process.poll() is not None, 600)
+            finally:
+                process.send_signal(signal.SIGKILL)
+            return process.wait(), output.read()
 
     def write_off(self, names: set[str]) -> None:
         """Stops waiting for credits that the SPI rejected, and of which no record survives. They moved no money."""

@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from cabine.sandbox.servers import children
 from cabine.sandbox.servers.kafka import Kafka
 from cabine.sandbox.system import catalog_from_environment
 from cabine.spi.catalog import WHERE_TO_GET, Catalog
+from tests import forking
 
 settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -41,6 +43,13 @@ def pytest_collection_modifyitems(items):
         if item.path.name != "test_drills.py":
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
     items.sort(key=turn)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _forked_children():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(children, "launch", forking.launch)
+        yield
 
 
 def needs(path: Path | None, what: str) -> Path:

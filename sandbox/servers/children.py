@@ -33,9 +33,24 @@ def free_port() -> int:
         return port
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def launch(command: list[str], log: Path, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    """Starts a program that appends its output to `log`, with these variables besides ours."""
+    with log.open("ab") as file:
+        # In a session of its own, so that Ctrl-C reaches only the sandbox, which then stops it in good order.
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            env=os.environ | environment,
+            start_new_session=True,
+            preexec_fn=die_with_parent,
+        )
 
 
 class Child:
@@ -57,18 +72,8 @@ class Child:
         self._log_start = 0
 
     def start(self) -> None:
-        with self.log.open("ab") as log:
-            self._log_start = log.tell()
-            # In a session of its own, so that Ctrl-C reaches only the sandbox, which then stops it in good order.
-            self._process = subprocess.Popen(
-                self.command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=os.environ | self.environment,
-                start_new_session=True,
-                preexec_fn=_die_with_parent,
-            )
+        self._log_start = self.log.stat().st_size if self.log.exists() else 0
+        self._process = launch(self.command, self.log, self.environment)
         if self.most_open_files:
             resource.prlimit(self.pid, resource.RLIMIT_NOFILE, (self.most_open_files, self.most_open_files))
         self.starts += 1
@@ -136,5 +141,5 @@ def wait_for(condition: Callable[[], object], timeout_s: float) -> bool:
     while not condition():
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.02)
+        time.sleep(0.05)
     return True

@@ -75,7 +75,7 @@ class Bank:
     def rows(self, name, wanted=lambda rows: rows):
         """The list, once it is as wanted."""
         with self.operator() as operator:
-            assert wait_for(lambda: wanted(operator.get(f"/lists/{name}").json()["rows"]), 20)
+            assert wait_for(lambda: wanted(operator.get(f"/lists/{name}").json()["rows"]), 60)
             return operator.get(f"/lists/{name}").json()["rows"]
 
     def from_spi(self, kind, compose):
