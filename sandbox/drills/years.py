@@ -31,6 +31,8 @@ _FORGETFUL = {
     "log.initial.task.delay.ms": 0,
     "log.retention.check.interval.ms": 500,
     "log.cleaner.backoff.ms": 500,
+    # Each cleaning zeroes all of it.
+    "log.cleaner.dedupe.buffer.size": 8 * 1024 * 1024,
     "transactional.id.expiration.ms": _IDS_LAST_S * 1000,
     "transaction.remove.expired.transaction.cleanup.interval.ms": 500,
     "producer.id.expiration.ms": _IDS_LAST_S * 1000,
@@ -118,7 +120,12 @@ def _go_idle(traffic: Traffic) -> None:
     traffic.follow_settings()
     lane = traffic.lane
     inputs = lane.places(*(topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSIDE)))
-    traffic.wait(lambda: not any(reading.lag(lane.cluster, lane.workers_group, inputs).values()), "the lane to be idle")
+
+    def is_idle() -> bool:
+        traffic.run(1)
+        return not any(reading.lag(lane.cluster, lane.workers_group, inputs).values())
+
+    traffic.wait(is_idle, "the lane to be idle")
     traffic.keep_for_the_audit()
     compacting = {
         "min.compaction.lag.ms": 0,
@@ -131,7 +138,7 @@ def _go_idle(traffic: Traffic) -> None:
     traffic.run(_TOMBSTONES_LAST_S + 1)
 
     def is_empty() -> bool:
-        traffic.run(0.5)
+        traffic.run(1)
         return all(low == high for low, high in lane.ends(*_EXPIRING).values())
 
     traffic.wait(is_empty, "retention to empty every topic")
