@@ -163,7 +163,8 @@ class Edge[T](ConsumerRebalanceListener):
             fetch_max_wait_ms=500 if self.urgent else 3000,
             # How often its fetcher looks round when nothing has woken it.
             consumer_timeout_ms=2000,
-            rebalance_timeout_ms=30_000,
+            # A coordinator that has just started may wait all of this for a member that is gone.
+            rebalance_timeout_ms=SESSION_TIMEOUT_MS,
             max_partition_fetch_bytes=256 * 1024,
         )
         consumer.subscribe(list(self._by_name), listener=self)

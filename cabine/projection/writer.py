@@ -35,7 +35,7 @@ ALL_TIME = 0
 
 _ADD_TO_MINUTE = """
     INSERT INTO minutes (minute, name, count, total) VALUES (?, ?, ?, ?)
-    ON CONFLICT DO UPDATE SET count = count + excluded.count, total = total + excluded.total
+    ON CONFLICT (minute, name) DO UPDATE SET count = count + excluded.count, total = total + excluded.total
 """
 
 

@@ -1,8 +1,10 @@
 """Every fault of machines, brokers and networks, and bursts, one after another."""
 
 import signal
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from random import Random
 from typing import Any
 
@@ -67,6 +69,8 @@ def soak(traffic: Traffic, small: bool) -> Json:
     mix = _mix(traffic, random, small)
     pauses: dict[str, float] = {}
     happened: list[str] = []
+    # The causes of the rejections that came during each fault, which say where to look when some are needless.
+    rejections: dict[str, Counter[str]] = {}
     duration_ms = 15_000 if small else 30 * 60_000
     rate = 20 if small else 200
     started_at = wall_clock()
@@ -75,9 +79,14 @@ def soak(traffic: Traffic, small: bool) -> Json:
         # Every kind comes once before any comes twice.
         name = random.choice([each for each in mix if happened.count(each) <= len(happened) // len(mix)])
         happened.append(name)
+        outcomes_before = len(traffic.outcomes)
         with faults.pause(traffic, pauses, name):
             mix[name]()
             traffic.run(random.uniform(0, 1) if small else random.uniform(5, 20))
+        outcomes = islice(traffic.outcomes.values(), outcomes_before, None)
+        if causes := Counter(each["cause"] for each in outcomes if each["state"] == "rejected"):
+            rejections[f"{len(happened)} {name}"] = causes
     seconds = (wall_clock() - started_at) // 1000
     traffic.drain(600)
-    return {"seed": traffic.seed, "seconds": seconds, "faults": len(happened), "pauses_s": pauses}
+    figures = {"seed": traffic.seed, "seconds": seconds, "faults": len(happened)}
+    return figures | {"pauses_s": pauses, "rejections": rejections}

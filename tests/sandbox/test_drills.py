@@ -6,7 +6,7 @@ from cabine.sandbox.traffic import Traffic
 
 
 # test_guides.py runs the upgrade.
-@pytest.mark.timeout(480)
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("name", [name for name in DRILLS if name != "upgrade"])
 def test_the_drill_loses_and_doubles_nothing(name, kafka, new_ispb):
     drill = DRILLS[name]

@@ -117,6 +117,28 @@ def test_an_edge_in_reserve_takes_over_a_partition_whose_leader_has_moved(rig):
     assert rig.handled == [1]
 
 
+def test_a_member_that_never_joins_again_does_not_keep_the_work_from_the_others(rig):
+    """A coordinator that has just started may list such a member, and never expire its session."""
+
+    class Stuck(Edge):
+        async def on_partitions_revoked(self, revoked):
+            if revoked:
+                await released.wait()
+
+    async def run():
+        async with Publisher(rig.lane) as publisher, rig.edge(publisher, Stuck):
+            try:
+                # Well within the 30 s that a payment has.
+                async with asyncio.timeout(25), rig.edge(publisher) as other:
+                    assert len(other._partitions) == 1
+            finally:
+                released.set()
+
+    released = asyncio.Event()
+    rig.create([0, 1, 2])
+    asyncio.run(run())
+
+
 @pytest.mark.parametrize("old_records", [0, 1])
 def test_an_edge_passes_old_records_only_the_first_time_that_it_runs(rig, old_records):
     group, places = rig.lane.group("edge"), [(rig.name, 0)]
