@@ -135,7 +135,7 @@ def spi_outage(traffic: Traffic, small: bool) -> Json:
     """ICOM is down for longer than a payment lives. The backlog is closed by asking, while new payments go on."""
     with traffic.outage():
         traffic.sandbox.switch(down=True)
-        traffic.run(6 if small else 45)
+        traffic.run(9 if small else 45)
         traffic.sandbox.switch(down=False)
     flows_again(traffic, "the outage")
     live = []
