@@ -49,9 +49,9 @@ inbox = Stage(
     t.inbox,
     keyed_by="MsgId or PI-ResourceId",
     tables=[T.seen_messages, T.references],
-    emits=[t.operations, t.treasury, t.general, t.archive],
+    emits=[t.operations, t.treasury, t.general, t.archive, t.bulk],
 )
-# The inbox of ICOM's secondary channel, and where one payer's burst of orders waits to be taken in.
+# The inbox of ICOM's secondary channel, and where work that can wait does so: see stages/deferral.py.
 bulk = Stage(
     t.bulk,
     keyed_by=inbox.keyed_by,

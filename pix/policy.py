@@ -38,6 +38,12 @@ class Timing:
         """How long past its deadline a waiting order may take its turn. The SPI takes a PAGPRI for 4 s past that."""
         return self.posting_ms * 3 // 4
 
+    def send_window_ms(self, priority: str) -> int:
+        """For how long an order of this priority may be sent."""
+        if priority == "PAGPRI":
+            return self.priority_send_within_ms
+        return self.scheduled_send_within_ms if priority == "PAGAGD" else self.send_within_ms
+
     def limit_ms(self, priority: str) -> int:
         """The SPI's time limit on the channel that operations of this priority take."""
         return self.secondary_limit_ms if priority == "PAGAGD" else self.spi_limit_ms

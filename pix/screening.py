@@ -184,13 +184,7 @@ def _on_time_at_budget(step: OperationStep) -> None:
 
 def send_by(transfer: Transfer, since: Instant, timing: Timing) -> Instant:
     """Until when an order that counts from `since` may be sent: by its priority, and never past its id's life."""
-    if transfer.priority == "PAGPRI":
-        within_ms = timing.priority_send_within_ms
-    elif transfer.priority == "PAGAGD":
-        within_ms = timing.scheduled_send_within_ms
-    else:
-        within_ms = timing.send_within_ms
-    return min(since + within_ms, ids.expires_at(transfer.operation_id))
+    return min(since + timing.send_window_ms(transfer.priority), ids.expires_at(transfer.operation_id))
 
 
 def _must_visit(step: OperationStep, gate: Gate) -> bool:

@@ -15,6 +15,7 @@ from cabine.spi.xml import BadMessage, Element, parse
 
 _ROOT = re.compile(r"\{(https://www\.bcb\.gov\.br/pi/([a-z]{4}\.[0-9]{3})/([0-9]{1,2}\.[0-9]{1,2}))\}Envelope")
 _MESSAGE_ID = re.compile(rb"BizMsgIdr>(M[a-zA-Z0-9]{31})<")
+_NAME = re.compile(rb"MsgDefIdr>([a-z]{4}\.[0-9]{3})")
 _CREATED_AT = re.compile(rb"CreDt>([0-9T:.-]{23}Z)<")
 
 
@@ -108,8 +109,14 @@ def glimpse_message_id(data: bytes) -> str | None:
     return match[1].decode() if match else None
 
 
+def glimpse_name(data: bytes) -> str | None:
+    """The type that an unverified message seems to have, such as pacs.008."""
+    match = _NAME.search(data, 0, 4096)
+    return match[1].decode() if match else None
+
+
 def glimpse_created_at(data: bytes) -> Instant | None:
-    """When an unverified message seems to have been made. Good for a metric, and nothing more."""
+    """When an unverified message seems to have been made. Good for a metric or its turn, and nothing more."""
     match = _CREATED_AT.search(data, 0, 4096)
     try:
         return from_datetime(datetime.fromisoformat(match[1].decode())) if match else None

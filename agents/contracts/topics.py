@@ -58,7 +58,7 @@ limits = stage_input("limits", _INTERNAL_MS)
 treasury = stage_input("treasury", _INTERNAL_MS)
 operations = stage_input("operations", _INTERNAL_MS)
 inbox = stage_input("inbox", _INTERNAL_MS)
-# What the secondary channel brings, and one payer's burst of orders, so that neither queues ahead of a payment.
+# What the secondary channel brings, and work that can wait, so that neither queues ahead of a payment.
 bulk = stage_input("bulk", _INTERNAL_MS)
 general = stage_input("general", _INTERNAL_MS)
 

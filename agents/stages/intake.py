@@ -11,7 +11,7 @@ from cabine.agents import topology
 from cabine.agents.base.task import Task
 from cabine.agents.contracts import keys, topics
 from cabine.agents.contracts.records import AuthenticOrder, OperationForgotten, OrderImported
-from cabine.agents.stages import dedup, heavy_payers
+from cabine.agents.stages import dedup, deferral
 from cabine.agents.stages.restore import orders as restored_orders
 from cabine.pix import ids, validation
 from cabine.pix.codes import Rejection, invalid
@@ -35,7 +35,7 @@ topology.intake.expires(Tables.orders)
 def authenticate(task: Task, _: str, record: Record) -> None:
     """Checks the core's signature. What fails is parked, and never rejected: it may forge a real order's id."""
     key, order = task.setup.authenticate(record)
-    if not heavy_payers.set_aside(task, key, order):
+    if not deferral.defers_order(task, key, order):
         task.emit(topics.intake, key, order)
 
 

@@ -14,6 +14,7 @@ from cabine.agents.base.task import Task
 from cabine.agents.contracts import keys, topics
 from cabine.agents.contracts.archive import archived
 from cabine.agents.contracts.records import Announced, Arrived, Delivered, ExchangeItem, Reply, Unread
+from cabine.agents.stages import deferral
 from cabine.agents.stages.general import certificates
 from cabine.agents.stages.general.exchange_types import EXCHANGE_TYPES
 from cabine.agents.stages.inbox import translation
@@ -46,6 +47,11 @@ topology.inbox.expires(Tables.seen_messages)
 
 
 @topology.inbox.on(Arrived)
+def read_or_defer(task: Task, key: str, arrived: Arrived) -> None:
+    if not deferral.defers_message(task, key, arrived):
+        read_message(task, key, arrived)
+
+
 @topology.bulk.on(Arrived)
 def read_message(task: Task, key: str, arrived: Arrived) -> None:
     """Checks a message's signature and its XSD, and passes on what it says. One that fails is parked."""
