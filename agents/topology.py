@@ -19,11 +19,13 @@ GATES = (t.fraud_checks, t.limits, t.treasury)
 
 # What others write. Each of these authenticates a record, and passes it on under its key.
 orders = Stage(t.orders, emits=[t.intake, t.bulk])
-commands = Stage(t.commands, emits=[t.operations])
-instructions = Stage(t.instructions, emits=[t.general], is_background=True)
-str_replies = Stage(t.str_replies, emits=[t.general], is_background=True)
+commands = Stage(t.commands, emits=[t.operations, t.intake])
+instructions = Stage(t.instructions, emits=[t.general], share=0.1)
+str_replies = Stage(t.str_replies, emits=[t.general], share=0.1)
 
-intake = Stage(t.intake, keyed_by="client and order id", tables=[T.orders, T.restored], emits=[t.operations])
+intake = Stage(
+    t.intake, keyed_by="client and order id", tables=[T.orders, T.restored], emits=[t.operations, t.order_answers]
+)
 operations = Stage(
     t.operations,
     keyed_by="the payment's EndToEndId",
@@ -36,7 +38,7 @@ operations = Stage(
 limits = Stage(
     t.limits,
     keyed_by="the payer's account",
-    tables=[T.accounts, T.holds, T.batches, T.rolls, T.roll_members],
+    tables=[T.accounts, T.holds, T.batches, T.batch_pages, T.rolls, T.roll_members],
     emits=[t.operations, t.treasury],
 )
 treasury = Stage(
@@ -57,7 +59,7 @@ bulk = Stage(
     keyed_by=inbox.keyed_by,
     tables=[T.seen_messages],
     emits=[*inbox.emits, t.inbox, t.intake],
-    is_background=True,
+    share=0.3,
 )
 general = Stage(
     t.general,
@@ -71,7 +73,7 @@ general = Stage(
         *t.ALL_OUTBOXES,
         *(t.inbox, t.operations, t.treasury, t.limits, t.intake),
     ],
-    is_background=True,
+    share=0.1,
 )
 
 # A worker serves them in this order, so that a burst of orders never delays the Pix coming in, nor a `stop`.

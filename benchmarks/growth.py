@@ -27,7 +27,8 @@ from cabine.sandbox.traffic import Json, Traffic
 from cabine.streams import changelog, commit
 from cabine.streams.clock import wall_clock
 from cabine.streams.lane import Lane
-from cabine.streams.state import NEVER, NoDisk, State
+from cabine.streams.rows import NEVER
+from cabine.streams.state import NoDisk, State
 from cabine.streams.topic import CHANGELOG
 from cabine.tables.inbound_dedup import OrderRow
 

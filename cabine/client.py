@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from confluent_kafka import KafkaException
+
 from cabine.agents.contracts import topics
+from cabine.agents.contracts.keys import order_key
 from cabine.config import lanes, registry
 from cabine.config.settings import LaneSettings, Settings
 from cabine.delivery import TIMEOUT_MS, Delivery
@@ -11,6 +14,7 @@ from cabine.pix.time import Instant
 from cabine.pix.transfers import Context, Transfer
 from cabine.schemas import contract, orders
 from cabine.streams import admin
+from cabine.streams.errors import Misconfigured
 from cabine.streams.topic import Output
 
 # The producer chooses.
@@ -28,6 +32,14 @@ def chosen_client(lane_settings: LaneSettings, client_id: str | None) -> str:
     return client_id
 
 
+def _stored_schema_ids(settings: Settings, ispb: str) -> dict[int, bytes]:
+    """They are sealed, so a core that has none of the lane's keys has none."""
+    try:
+        return lanes.layout_of(lanes.declared(settings, ispb)).schema_ids
+    except UserError, Misconfigured, KafkaException:
+        return {}
+
+
 class OrderSigner:
     """Signs as one client, with its active key."""
 
@@ -43,6 +55,7 @@ class OrderSigner:
         self.topic = f"{lanes.prefix(ispb)}.{own_topic.name}"
 
     def signed(self, order_id: str, transfer: Transfer, issued_at: Instant, context: Context | None = None) -> Output:
+        """Its key is intake's, so it lands on the partition that takes it in, and is spared a trip through Kafka."""
         order = orders.Order(
             lane=self._ispb,
             client_id=self._client_id,
@@ -51,7 +64,7 @@ class OrderSigner:
             transfer=transfer,
             context=context,
         )
-        return self._output(topics.orders.name, order_id, orders.encode(order))
+        return self._output(topics.orders.name, order_key(self._client_id, order_id), orders.encode(order))
 
     def _output(self, name: str, key: str, value: bytes) -> Output:
         return Output(
@@ -66,8 +79,8 @@ class OrderSigner:
 class OrderClient(OrderSigner, Delivery):
     def __init__(self, settings: Settings, ispb: str, client_id: str | None, timeout_ms: int = TIMEOUT_MS) -> None:
         OrderSigner.__init__(self, settings, ispb, client_id)
-        registry.connect(settings, lanes.prefix(ispb))
         cluster = lanes.cluster(settings)
+        registry.connect(settings, lanes.prefix(ispb), stored_ids=lambda: _stored_schema_ids(settings, ispb))
         admin.describe(cluster, [self.topic])
         Delivery.__init__(self, cluster, self.topic, timeout_ms)
 

@@ -1,4 +1,4 @@
-"""Alçadas, the institution's rules on who may pay how much: which one applies to an order, and what it allows."""
+"""Alçadas, the institution's rules on who may pay how much: what the one that applies to an order allows."""
 
 from collections.abc import Collection
 from datetime import date
@@ -56,8 +56,7 @@ class Ruling(NamedTuple):
 
 def ruling(controls: Controls, order: Screening, spent: dict[str, int], at: Instant) -> Ruling | None:
     """Judges an order by the most particular rule that fits it: between equals, the first. None if no rule fits."""
-    fitting = (rule for rule in controls.rules if mismatch(rule, order, at, controls.holidays) is None)
-    rule = max(fitting, key=precedence, default=None)
+    rule = controls.rule_index.find(order, at)
     if rule is None:
         return None
     amount_cents = order.transfer.amount_cents
@@ -66,36 +65,6 @@ def ruling(controls: Controls, order: Screening, spent: dict[str, int], at: Inst
         allowance=allowance(rule, amount_cents, at, controls.holidays),
         breach=breach(rule, amount_cents, spent, at, controls.holidays),
     )
-
-
-def mismatch(rule: Rule, order: Screening, at: Instant, holidays: Collection[date]) -> str | None:
-    """Why the rule does not apply, or None if it does."""
-    context = order.context
-    for name, wanted, actual in (
-        ("institution", rule.institution, [order.payer.ispb]),
-        ("kind", rule.kind, [order.kind]),
-        ("client", rule.client, [order.client_id]),
-        ("user", rule.user, [context.user]),
-        ("group", rule.group, context.groups),
-    ):
-        if wanted is not None and not any(same_name(wanted, each) for each in actual):
-            return f"it is for the {name} {wanted}"
-    day = rule.day_of(at)
-    if day is None:
-        return f"it is for {rule.start} to {rule.end}"
-    if rule.days != "every" and calendar.is_business_day(day, holidays) != (rule.days == "business"):
-        return f"it is for {rule.days} days, and its window opened on {day}"
-    return None
-
-
-def same_name(one: str, other: str | None) -> bool:
-    return other is not None and one.strip().casefold() == other.strip().casefold()
-
-
-def precedence(rule: Rule) -> tuple[bool | int, ...]:
-    """A sort key by which the greatest rule is the most particular: about who, then about what, then about when."""
-    chosen_by = rule.user, rule.group, rule.client, rule.institution, rule.kind
-    return *(each is not None for each in chosen_by), rule.days != "every", -rule.minutes
 
 
 def _limit_on(day: date | None, holidays: Collection[date], *, usual: int | None, extended: int | None) -> int | None:

@@ -18,6 +18,7 @@ from cabine.pix.transfers import Stored
 KEPT_MS = DAY
 # A core sends a batch at once, so one that still lacks members after this long needs a person.
 INCOMPLETE_AFTER_MS = 10 * MINUTE
+_MEMBERS_PER_PAGE = 10
 
 FAILED = Rejection(by="cabine", cause="batch", detail="another order of its batch failed")
 CLOSED = Rejection(by="cabine", cause="batch", detail="its batch has failed, or has all of its orders already")
@@ -43,10 +44,18 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
 class Batch(Stored):
     size: int
     expires_at: Instant
-    # By hold key: whether it has all the approvals that it needs.
+    # The latest members, by hold key: whether it has all the approvals that it needs.
     members: dict[str, bool] = {}
     over: bool = False
     alert_at: Instant | None = None
+    # Earlier members are in pages, so that each costs the same however large its batch. Format 1 has no pages.
+    pages_key: str | None = None
+    pages: int = 0
+    held_in_pages: int = 0
+
+    @property
+    def count(self) -> int:
+        return self.pages * _MEMBERS_PER_PAGE + len(self.members)
 
     @property
     def due_at(self) -> Instant:
@@ -56,11 +65,11 @@ class Batch(Stored):
     def state(self) -> State:
         if self.over:
             return "closed"
-        return "full" if len(self.members) >= self.size else "gathering"
+        return "full" if self.count >= self.size else "gathering"
 
     @property
     def may_leave(self) -> bool:
-        return self.state != "gathering" and all(self.members.values())
+        return self.state != "gathering" and not self.held_in_pages and all(self.members.values())
 
     def move(self, event: Event) -> bool:
         """Follows the table, and says whether it allows the event."""
@@ -68,6 +77,27 @@ class Batch(Stored):
         if state == "closed":
             self.over = True
         return state is not None
+
+    def note_judged(self, key: str, *, was_held: bool, is_held: bool) -> None:
+        if key in self.members:
+            self.members[key] = not is_held
+        else:
+            self.held_in_pages += is_held - was_held
+
+    def turn_page(self) -> list[str] | None:
+        """Takes out the latest members, if they fill a page. The caller stores them as its last."""
+        if self.pages_key is None or len(self.members) < _MEMBERS_PER_PAGE:
+            return None
+        keys = list(self.members)
+        self.pages += 1
+        self.held_in_pages += sum(not is_approved for is_approved in self.members.values())
+        self.members = {}
+        return keys
+
+
+class Page(Stored):
+    keys: list[str]
+    expires_at: Instant
 
 
 class Member(NamedTuple):

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from datetime import date, timedelta
+from functools import cached_property
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from cabine.pix import brasilia, ids, money
+from cabine.pix.rule_index import RuleIndex
 from cabine.pix.time import Instant
 
 
@@ -101,7 +103,7 @@ class Brake(Hours, kw_only=True):
     largest_cents: Cents | None = None
 
 
-class Controls(Written, kw_only=True):
+class Controls(Written, kw_only=True, dict=True):
     rules: Annotated[list[Rule], Meta(max_length=1000)] = []
     regulatory: Regulatory | None = None
     brake: Brake | None = None
@@ -116,6 +118,14 @@ class Controls(Written, kw_only=True):
     @property
     def customer_limits(self) -> Regulatory:
         return self.regulatory or _REGULATORY
+
+    @cached_property
+    def may_need_approvals(self) -> bool:
+        return any(rule.approvals for rule in self.rules)
+
+    @cached_property
+    def rule_index(self) -> RuleIndex:
+        return RuleIndex(self.rules, self.holidays)
 
     @property
     def caps(self) -> list[Cap]:

@@ -313,6 +313,10 @@ def expires_at(operation: Operation, timing: Timing) -> Instant | None:
     return max(operation.changed_at, issued_at) + timing.retention_ms
 
 
+def only_waits_to_expire(operation: Operation, timing: Timing) -> bool:
+    return operation.final and expires_at(operation, timing) is not None and inquiry.due_at(operation, timing) is None
+
+
 def _may_be_stuck(operation: Operation) -> bool:
     """Whether its age counts for the ageing alert. An order that waits for approvers or for its date is not stuck."""
     return not operation.final and operation.status not in lifecycle.WAITING

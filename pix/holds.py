@@ -9,7 +9,7 @@ wait, or all fail.
 Every function here changes a `HoldStep`, which the limits stage then stores and publishes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -19,6 +19,7 @@ from cabine.pix.codes import Rejection
 from cabine.pix.controls import Controls
 from cabine.pix.facts import Held, Inadmissible, Screened, Screening
 from cabine.pix.limits import Account
+from cabine.pix.rule_index import same_name
 from cabine.pix.screening import STALE
 from cabine.pix.time import DAY, MINUTE, Instant
 from cabine.pix.transfers import Stored
@@ -79,6 +80,8 @@ class Hold(Stored):
     scheduled_at: Instant | None = None
     # Where its batch is kept once it is scheduled, since by its date the batch's id may be another's.
     batch_key: str | None = None
+    # The `Batch.pages_key` of the batch that it has joined.
+    pages_key: str | None = None
 
     @property
     def waiting_order(self) -> Screening:
@@ -94,6 +97,8 @@ class HoldStep:
     # The batch of the order at hand, if it has one.
     batch: Batch | None
     find_hold: Callable[[str], Hold | None]
+    # The keys of all of a batch's members, in the order in which they came.
+    member_keys: Callable[[Batch], Iterable[str]]
     controls: Controls
     stopped: bool
     now: Instant
@@ -119,6 +124,7 @@ def screen(step: HoldStep, key: str, order: Screening) -> None:
         return
     if step.batch:
         step.batch.members[key] = False
+        hold.pages_key = step.batch.pages_key
     if step.now >= order.deadline_at:
         _fail(step, hold, "rejected", STALE)
     else:
@@ -129,7 +135,7 @@ def approve(step: HoldStep, key: str, approver: str) -> Hold:
     """Counts one approval. The last one that the order needs has it judged again."""
     hold = _waiting_for(step, key, "approved")
     order = hold.waiting_order
-    if alcada.same_name(approver, order.context.user):
+    if same_name(approver, order.context.user):
         raise Inadmissible("not_allowed", "whoever made an order cannot approve it")
     if approver in hold.approvers:
         raise Inadmissible("not_allowed", "you have approved it already")
@@ -252,7 +258,7 @@ def _judge(step: HoldStep, key: str, hold: Hold) -> Rejection | None:
         # If it must wait again, that wait has a time of its own.
         hold.due_at = 0
     if step.batch:
-        step.batch.members[key] = is_approved
+        step.batch.note_judged(key, was_held=hold.state == "held", is_held=not is_approved)
     if is_approved:
         _move(hold, "passed")
         _charge(step, hold, counted, ruling)
@@ -333,7 +339,7 @@ def _end(step: HoldStep, hold: Hold, event: Event, rejection: Rejection | None) 
 def _members(step: HoldStep, *states: State) -> dict[str, Hold]:
     """The batch's members that are in one of these states. They become part of the step."""
     found = {}
-    for key in step.batch.members if step.batch else ():
+    for key in step.member_keys(step.batch) if step.batch else ():
         hold = step.holds.get(key) or step.find_hold(key)
         if hold and hold.state in states:
             found[key] = step.holds[key] = hold

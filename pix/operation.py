@@ -2,12 +2,14 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from cabine.pix import lifecycle
 from cabine.pix.codes import Rejection
 from cabine.pix.facts import Direction, Evidence, Gate, OrderReference
 from cabine.pix.lifecycle import Status
 from cabine.pix.time import Instant
-from cabine.pix.transfers import Context, Stored, Transfer
+from cabine.pix.transfers import Context, Payment, Stored, Transfer
 
 # Of each kind, per operation. Real ones have a handful; the archive keeps any beyond this.
 MAX_IDS = 1000
@@ -86,6 +88,8 @@ class Operation(Stored):
     available_at: Instant | None = None
     # Whether it has passed the gates with the rest of a batch.
     in_batch: bool = False
+    # How often the outcomes' topics had been given more partitions when it began.
+    spread: int = 0
 
     @property
     def final(self) -> bool:
@@ -117,6 +121,22 @@ class Operation(Stored):
         """Takes the SPI's word on when the operation settled, and on which day it was booked."""
         self.settled_at = evidence.settled_at
         self.accounting_date = evidence.accounting_date
+
+    def condense(self) -> None:
+        """Drops what a final operation needs for no repeat, return or contradiction. `events` and `archive` have it."""
+        may_yet_be_published = self.order is None and not self.outcome_is_published
+        if self.order is None:
+            self.published = not may_yet_be_published
+        if isinstance(self.transfer, Payment) and not may_yet_be_published:
+            self.transfer = replace(self.transfer, payer_name="", pix_key=None, description=None, transaction_id=None)
+        if not self.break_count:
+            # They tell a contradiction that has been seen from a new one.
+            self.message_ids = []
+        self.resource_ids = []
+        self.takers = {}
+        self.context = None
+        self.visited = []
+        self.deadline_at = 0
 
     def keep_ids(self, message_id: str | None, resource_id: str | None = None) -> None:
         """Remembers the MsgId and PI-ResourceId of a message that concerns the operation."""

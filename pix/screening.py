@@ -204,7 +204,7 @@ def _may_be_held(step: OperationStep) -> bool:
     context = step.operation.context
     if context is not None and (context.batch_id or context.send_at):
         return True
-    return any(rule.approvals for rule in step.controls.rules)
+    return step.controls.may_need_approvals
 
 
 def _go_on(step: OperationStep, after: Gate | None) -> None:

@@ -25,6 +25,7 @@ from cabine.sandbox.bank.gateway import Gateway
 from cabine.sandbox.servers import release
 from cabine.sandbox.servers.children import HOST, Child, free_port
 from cabine.sandbox.servers.kafka import ADMIN, Kafka
+from cabine.sandbox.servers.postgresql import PostgreSQL
 from cabine.sandbox.servers.proxy import Fault
 from cabine.sandbox.simulator.switches import Switches
 from cabine.tools import echo
@@ -35,6 +36,7 @@ INDIRECT_ISPB = "99999021"
 # What each logs once it is in its group.
 WORKER_READY = "owns partitions"
 LINK_READY = "link has joined"
+API_READY = "the API is listening"
 _MAX_RESTARTS = 200
 _USER_VARIABLE = "CABINE_KAFKA_USER"
 _PASSWORD_VARIABLE = "CABINE_KAFKA_PASSWORD"
@@ -81,6 +83,8 @@ class Options:
     antifraud: dict[str, Any] | None = None
     # Whether to run the API, the console, a provider to sign in with, and the STR gateway.
     api: bool = False
+    # Whether its projection is in a PostgreSQL of the sandbox's own.
+    postgresql: bool = False
     # Whether to leave out Cabine's topics and processes, for someone else to start.
     bare: bool = False
     # Changes to the settings outside the lanes.
@@ -112,6 +116,8 @@ class Sandbox:
                     self.folder, self.options.brokers or 1, self.options.secure, self.options.broker_settings, proxies
                 )
             )
+            if self.options.postgresql:
+                self.postgresql = stack.enter_context(PostgreSQL(self.folder))
             stack.callback(self._stop_children)
             self._start()
             self._control = stack.enter_context(httpx.Client(base_url=self.control_url, trust_env=False, timeout=60))
@@ -215,7 +221,14 @@ class Sandbox:
 
     def add_api(self) -> Child:
         arguments = ["cabine", "api", "--config", str(self.config), "--probes", str(self.probe_port)]
-        return self._spawn("api", arguments, ready_line="the API is listening", role="api")
+        return self._spawn("api", arguments, ready_line=API_READY, role="api")
+
+    def add_api_replica(self) -> tuple[Child, str]:
+        """Starts another API, and returns it with its URL."""
+        port = free_port()
+        config = self._config_with(f"api-{port}", {"api": {"port": port}, "data_dir": f"api-{port}"})
+        child = self._spawn(f"api-{port}", ["cabine", "api", "--config", str(config)], ready_line=API_READY, role="api")
+        return child, f"http://{HOST}:{port}"
 
     def harm_network(self, link: Child, to: Literal["icom", "kafka"], fault: Fault) -> int:
         """Causes a fault on a link's way to ICOM or to Kafka. Returns how many connections it met."""
@@ -226,8 +239,10 @@ class Sandbox:
         [(primary, _), (secondary, _)] = self._proxies[f"icom-{number}"]
         icom = {"url": f"https://{HOST}:{primary}", "secondary": {"url": f"https://{HOST}:{secondary}"}}
         bootstrap = ",".join(f"{HOST}:{port}" for port, _ in self._proxies[f"kafka-{number}"])
-        changes = {"kafka": {"bootstrap": bootstrap}, "lanes": {ispb: {"icom": icom}}}
-        path = self.folder / f"cabine-link-{number}.toml"
+        return self._config_with(f"link-{number}", {"kafka": {"bootstrap": bootstrap}, "lanes": {ispb: {"icom": icom}}})
+
+    def _config_with(self, name: str, changes: dict[str, Any]) -> Path:
+        path = self.folder / f"cabine-{name}.toml"
         path.write_text(tomli_w.dumps(merged(tomllib.loads(self.config.read_text()), changes)))
         return path
 
@@ -303,13 +318,16 @@ class Sandbox:
     def _settings_document(self, plan: counterparties.Plan) -> dict[str, Any]:
         options = self.options
         defaults = partial(configuration.lane_settings, plan=plan, antifraud=options.antifraud)
-        document = {
+        document: dict[str, Any] = {
             "sandbox": True,
             "kafka": {"bootstrap": self.kafka.bootstrap, "replicas": self.kafka.replicas},
             "lanes": {ispb: reduce(merged, self._changes_of(ispb), defaults(ispb)) for ispb in options.lanes},
         }
         if options.api:
             document |= configuration.api_settings(self.folder, plan)
+        if options.postgresql:
+            (self.folder / "database.url").write_text(self.postgresql.url)
+            document["api"]["database"] = {"file": "database.url"}
         if self.kafka.secure:
             document = merged(document, self._add_kafka_users())
         return merged(document, options.shared_settings)

@@ -7,21 +7,20 @@ called, Confluent's (00 and the schema's id). Both are read, under any schema th
 import json
 import time
 from collections.abc import Callable, Mapping
-from functools import cache, lru_cache
+from functools import cache
 from importlib.resources import files
 from io import BytesIO
-from itertools import repeat
-from operator import is_
 from typing import Any, NamedTuple, cast
 
-from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro import parse_schema, schemaless_reader
 from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from cabine.schemas.writing import writer_for
 
 Json = dict[str, Any]
 _REGISTRY_MARKER_BYTES = 5
 _FINGERPRINT_MARKER_BYTES = 10
 _ASK_AGAIN_AFTER_S = 10
-_NULLABLE = [["null", kind] for kind in ("string", "long", "int")]
 
 
 class NotAvro(ValueError):
@@ -36,6 +35,7 @@ class _Parsed(NamedTuple):
     # Without logical types, so that instants and dates stay the integers that Avro stores.
     plain: Any
     rich: Any
+    unparsed: Json
 
 
 def _without_logical_types(schema: Any) -> Any:
@@ -49,53 +49,17 @@ def _without_logical_types(schema: Any) -> Any:
 
 
 def _parse(schema: Json) -> _Parsed:
-    return _Parsed(parse_schema(_without_logical_types(schema)), parse_schema(schema))
+    plain = _without_logical_types(schema)
+    return _Parsed(parse_schema(plain), parse_schema(schema), unparsed=plain)
+
+
+def marker_of(data: bytes) -> bytes:
+    return data[: _REGISTRY_MARKER_BYTES if data.startswith(b"\0") else _FINGERPRINT_MARKER_BYTES]
 
 
 def fingerprint_of(schema: Json) -> bytes:
     """As the marker of single-object encoding."""
     return b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
-
-
-class _Writer:
-    """Writes records faster than fastavro alone, which spends a third of its time on the branches of nullable fields.
-
-    On the wire a branch is one byte, so a schema with those bytes as fixed fields writes the same record. There is
-    one such schema for each set of nulls, and records have few of those.
-    """
-
-    def __init__(self, schema: Json) -> None:
-        self._fields = schema["fields"]
-        self._nullable = [field["name"] for field in self._fields if field["type"] in _NULLABLE]
-        self._shape = lru_cache(maxsize=512)(self._flatten)
-
-    def write(self, buffer: BytesIO, record: Json) -> None:
-        nulls = tuple(map(is_, map(record.get, self._nullable), repeat(None)))
-        schema, branches, trailing = self._shape(nulls)
-        schemaless_writer(buffer, schema, record | branches)
-        buffer.write(trailing)
-
-    def _flatten(self, nulls: tuple[bool, ...]) -> tuple[Any, Json, bytes]:
-        """The schema for one set of nulls, the values of its fixed fields, and the branch bytes that end the record."""
-        is_null = dict(zip(self._nullable, nulls, strict=True))
-        fields = []
-        branches: dict[str, bytes] = {}
-        pending = b""
-        for field in self._fields:
-            name = field["name"]
-            if name in is_null:
-                pending += b"\0" if is_null[name] else b"\2"
-                if is_null[name]:
-                    continue
-                field = {"name": name, "type": field["type"][1]}
-            if pending:
-                branch = f"branch_of_{name}"
-                fields.append({"name": branch, "type": {"type": "fixed", "name": branch, "size": len(pending)}})
-                branches[branch] = pending
-                pending = b""
-            fields.append(field)
-        schema = parse_schema({"type": "record", "name": "Flat", "namespace": "cabine", "fields": fields})
-        return schema, branches, pending
 
 
 class Version:
@@ -105,14 +69,11 @@ class Version:
         self.schema = schema
         self.fingerprint = fingerprint_of(schema)
         self.marker = self.fingerprint
-        self._write = _Writer(_without_logical_types(schema)).write
+        self._write = writer_for(_without_logical_types(schema))
 
     def encode(self, record: Json) -> bytes:
         """The record's bytes. A field left out is null, an unknown key is ignored, and a union takes (name, value)."""
-        buffer = BytesIO()
-        buffer.write(self.marker)
-        self._write(buffer, record)
-        return buffer.getvalue()
+        return self.marker + self._write(record)
 
 
 class Contract:
@@ -160,8 +121,12 @@ class Contract:
         """The record with datetimes and dates, for people."""
         return self._read(data, rich=True)
 
+    def written_as(self, marker: bytes) -> Json:
+        """The schema that a marker names, with no logical types."""
+        return (self._writers.get(marker) or self._learn(marker)).unparsed
+
     def _read(self, data: bytes, rich: bool) -> Json:
-        marker = data[: _REGISTRY_MARKER_BYTES if data.startswith(b"\0") else _FINGERPRINT_MARKER_BYTES]
+        marker = marker_of(data)
         writer = self._writers.get(marker) or self._learn(marker)
         buffer = BytesIO(data)
         buffer.seek(len(marker))

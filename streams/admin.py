@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicCollection
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
-from confluent_kafka.cimpl import NewTopic
+from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from cabine.streams.cluster import MAX_BATCH_BYTES, Cluster
 from cabine.streams.errors import Misconfigured
@@ -44,10 +44,10 @@ class Found(NamedTuple):
     replicas: int
 
 
-def configuration(topic: Topic[Any], replicas: int) -> dict[str, str]:
+def configuration(lane: Lane, topic: Topic[Any], replicas: int) -> dict[str, str]:
     config: dict[str, object] = {
         "cleanup.policy": "delete",
-        "retention.ms": topic.retention_ms,
+        "retention.ms": lane.retention_of(topic),
         "retention.bytes": -1,
         "max.message.bytes": MAX_BATCH_BYTES,
         "min.insync.replicas": min(2, replicas),
@@ -69,7 +69,7 @@ def create(lane: Lane, topics: Iterable[Topic[Any]], replicas: int) -> list[str]
     """Creates the topics that do not exist yet, and returns their names."""
     admin = AdminClient(lane.cluster.client())
     wanted = [
-        NewTopic(lane.name(topic), lane.partitions_of(topic), replicas, config=configuration(topic, replicas))
+        NewTopic(lane.name(topic), lane.partitions_of(topic), replicas, config=configuration(lane, topic, replicas))
         for topic in topics
     ]
     created = []
@@ -87,17 +87,52 @@ def create(lane: Lane, topics: Iterable[Topic[Any]], replicas: int) -> list[str]
     return created
 
 
+def grow(lane: Lane, topics: Iterable[Topic[Any]], partitions: int) -> dict[str, int]:
+    """Gives each topic that has fewer so many partitions, for good. Returns every one's count, by its short name."""
+    names = {lane.name(topic): topic.name for topic in topics}
+
+    def counts() -> dict[str, int]:
+        return {name: each.partitions for name, each in describe(lane.cluster, list(names)).items()} if names else {}
+
+    admin = AdminClient(lane.cluster.client())
+    if wanted := [NewPartitions(name, partitions) for name, count in counts().items() if count < partitions]:
+        for name, result in admin.create_partitions(wanted, request_timeout=_TIMEOUT_S).items():
+            try:
+                result.result()
+            except KafkaException as error:
+                raise trouble(lane.cluster, name, error.args[0]) from None
+    # The controller answers before the brokers have heard.
+    while min((found := counts()).values(), default=partitions) < partitions:
+        time.sleep(0.05)
+    return {names[name]: count for name, count in found.items()}
+
+
+def set_retention(lane: Lane, topics: Iterable[Topic[Any]]) -> None:
+    _configure(lane.cluster, "retention.ms", {lane.name(topic): lane.retention_of(topic) for topic in topics})
+
+
+def _configure(cluster: Cluster, setting: str, by_topic: dict[str, int]) -> None:
+    resources = [
+        ConfigResource(
+            "topic",
+            name,
+            incremental_configs=[ConfigEntry(setting, str(value), incremental_operation=AlterConfigOpType.SET)],
+        )
+        for name, value in by_topic.items()
+    ]
+    if resources:
+        admin = AdminClient(cluster.client())
+        for result in admin.incremental_alter_configs(resources).values():
+            result.result(_TIMEOUT_S)
+
+
 def close_to_writes(lane: Lane, topics: list[Topic[Any]]) -> None:
     """Makes the topics refuse records, and returns once every partition does.
 
     It lowers their size limit, so that a transaction's marker still fits and nothing sealed does.
     """
     names = [lane.name(topic) for topic in topics]
-    admin = AdminClient(lane.cluster.client())
-    limit = [ConfigEntry("max.message.bytes", str(_MARKER_BYTES), incremental_operation=AlterConfigOpType.SET)]
-    resources = [ConfigResource("topic", name, incremental_configs=limit) for name in names]
-    for result in admin.incremental_alter_configs(resources).values():
-        result.result(_TIMEOUT_S)
+    _configure(lane.cluster, "max.message.bytes", dict.fromkeys(names, _MARKER_BYTES))
     # Each leader applies the change a moment after it is made. Only its refusal of a record proves that it has.
     producer = Producer(lane.cluster.client() | {"linger.ms": 0})
     still_open = set(lane.places(*topics))
@@ -202,7 +237,7 @@ def drift(lane: Lane, topics: Iterable[Topic[Any]], replicas: int) -> list[tuple
     thin = (name for name, found in describe(lane.cluster, list(by_name)).items() if found.replicas < replicas)
     found = [(name, "replicas", str(replicas), "fewer") for name in thin]
     for resource, result in admin.describe_configs([ConfigResource("topic", name) for name in by_name]).items():
-        for key, wanted in configuration(by_name[resource.name], replicas).items():
+        for key, wanted in configuration(lane, by_name[resource.name], replicas).items():
             actual = result.result(_TIMEOUT_S)[key].value
             keeps_longer = key == "retention.ms" and (actual == "-1" or 0 <= int(wanted) <= int(actual))
             if actual != wanted and not keeps_longer:

@@ -11,7 +11,7 @@ from cabine.streams.clock import wall_clock
 from cabine.streams.commit import produce
 from cabine.streams.errors import Misconfigured
 from cabine.streams.lane import Lane
-from cabine.streams.layout import LAYOUT, Layout
+from cabine.streams.layout import LAYOUT
 from cabine.streams.processor import AnyTopic
 from cabine.streams.topic import Output
 from cabine.streams.transactions import Transactor
@@ -23,7 +23,7 @@ class Announcer:
     def __init__(self, lane: Lane) -> None:
         self._base = lane
         self.transactor = Transactor(lane, "scaler", timeout_ms=60_000, on_reconnected=self._require_alone)
-        self.layout = self._read()
+        self.layout = layout.read(lane)
 
     @property
     def lane(self) -> Lane:
@@ -54,11 +54,7 @@ class Announcer:
         self.announce(skipped=skipped, changed_at=self.layout.changed_at)
         return {source.partition: first for source, first in firsts.items()}
 
-    def _read(self) -> Layout:
-        with layout.follower(self._base) as follower:
-            return follower.latest
-
     def _require_alone(self) -> None:
         """An id that has expired is fenced by nobody."""
-        if self._read().version != self.layout.version:
+        if layout.read(self._base).version != self.layout.version:
             raise Misconfigured("another command has changed the lane meanwhile: run this one again")

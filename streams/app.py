@@ -73,7 +73,7 @@ class _Consumer(base.Consumer):
             while batch:
                 await self._deliver(batch)
                 batch = processor.handed_over()
-            if inputs.touched or processor.outputs:
+            if processor.touched or processor.outputs:
                 async with asyncio.timeout(COMMIT_WATCHDOG_S):
                     await blocking(committer.commit, inputs)
             tick_at = processor.tick()
@@ -168,8 +168,14 @@ class App(faust.App):
         self.finished = asyncio.Event()
         self.undelivered = 0
 
-    def table[Row](self, name: str, row_type: type[Row], due_at: Callable[[Row], int | None]) -> Table[Row]:
-        table = Table(self, self.processor, name, row_type, due_at)
+    def table[Row](
+        self,
+        name: str,
+        row_type: type[Row],
+        due_at: Callable[[Row], int | None],
+        is_finished: Callable[[Row], bool] | None = None,
+    ) -> Table[Row]:
+        table = Table(self, self.processor, name, row_type, due_at, is_finished)
         self.tables.add(table)
         return table
 

@@ -6,14 +6,15 @@ from contextlib import closing
 from cabine.streams import reading
 from cabine.streams.admin import COMPACTION_LAG_MS
 from cabine.streams.clock import wall_clock
-from cabine.streams.disk import Checkpoint, RocksDisk
+from cabine.streams.disk import Checkpoint, RocksDisk, is_local
 from cabine.streams.errors import Misconfigured
 from cabine.streams.lane import Lane
+from cabine.streams.rows import Rows
 from cabine.streams.seal import BrokenSeal
-from cabine.streams.state import Rows
 from cabine.streams.topic import CHANGELOG, Output, Record
 
 _ROWS_PER_WRITE = 5000
+_BYTES_PER_WRITE = 2 * 1024 * 1024
 
 
 def outputs(lane: Lane, partition: int, rows: Rows, after: int) -> list[Output]:
@@ -56,34 +57,34 @@ class Restorer:
         reader = self._reader = self._reader or self._begin()
         sequences = self._sequences
         foreign = self._foreign
-        check = self._lane.seals.check
         rows: dict[int, Rows] = {partition: {} for partition in self._disks}
         key_ids: dict[int, set[str]] = {partition: set() for partition in self._disks}
         count = 0
+        size = 0
         for _, message in reader.read(timeout_s, _ROWS_PER_WRITE):
             count += 1
             record = reading.record_of(message)
             partition = record.partition
-            try:
-                sequence, signer = check(self._name, record)
-            except BrokenSeal:
-                sequence = 0
+            sequence, key_id = _authenticate(self._lane, self._name, record)
             if sequence > sequences[partition]:
-                key_ids[partition].add(signer.key_id)
+                key_ids[partition].add(key_id)
                 sequences[partition] = sequence
                 rows[partition][record.key] = record.value
                 if foreign[partition]:
                     foreign[partition].pop(record.key, None)
-            else:
+            elif not is_local(record.key):
                 foreign[partition].setdefault(record.key, message.timestamp()[1])
                 self._before_foreign.setdefault(partition, (record.offset, sequences[partition]))
+            size += len(record.value or b"")
+            if size >= _BYTES_PER_WRITE:
+                break
         for partition, written in rows.items():
             if not foreign[partition]:
                 self._before_foreign.pop(partition, None)
             if written:
                 next_offset, sequence = self._before_foreign.get(partition) or self._progress(partition)
                 self._disks[partition].write(written, next_offset, sequence, key_ids[partition])
-        return count == _ROWS_PER_WRITE
+        return count == _ROWS_PER_WRITE or size >= _BYTES_PER_WRITE
 
     def finish(self) -> dict[int, set[bytes]]:
         """Restores the rest, for a new owner. Returns the keys of foreign records, whose rows it must write again."""
@@ -139,10 +140,16 @@ def foreign_keys(lane: Lane, partition: int, checkpoint: Checkpoint, end: int) -
 
 def sequence_of(lane: Lane, record: Record) -> int:
     """A changelog record's sequence number, or 0 if its seal is broken. Raises `UnknownKey`."""
+    return _authenticate(lane, lane.name(CHANGELOG), record)[0]
+
+
+def _authenticate(lane: Lane, name: str, record: Record) -> tuple[int, str]:
+    """The sequence number, and the id of the key that sealed it."""
     try:
-        return lane.seals.check(lane.name(CHANGELOG), record)[0]
+        sequence, signer = lane.seals.check(name, record)
     except BrokenSeal:
-        return 0
+        return 0, ""
+    return sequence, signer.key_id
 
 
 def _check_restorable(name: str, disk: RocksDisk, low: int, high: int) -> None:

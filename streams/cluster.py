@@ -143,7 +143,8 @@ class Cluster:
             "enable.idempotence": True,
             "compression.type": "lz4",
             "message.max.bytes": MAX_BATCH_BYTES,
-            "partitioner": "murmur2_random",
+            # The CRC-32 of the key, as `partition_of` has it.
+            "partitioner": "consistent_random",
         }
 
     def transactional_producer(self, transactional_id: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 from cabine.streams import changelog
 from cabine.streams.inputs import Inputs
 from cabine.streams.processor import Processor
-from cabine.streams.state import Rows
+from cabine.streams.rows import Rows
 from cabine.streams.topic import Output
 from cabine.streams.transactions import Transactor
 
@@ -43,7 +43,7 @@ class Committer:
         4. Only then store the rows in RocksDB. After a crash the changelog brings it up to date.
         """
         processor = self._processor
-        rows = {partition: processor.states[partition].finish() for partition in inputs.touched}
+        rows = {partition: processor.states[partition].finish() for partition in processor.touched}
         self._after_step("handled")
 
         ends = self._transactor.run(lambda producer: self._transact(producer, inputs, rows))  # 1 to 3
@@ -57,7 +57,7 @@ class Committer:
             self._after_step("partly_stored")
         processor.outputs.clear()
         inputs.offsets.clear()
-        inputs.touched.clear()
+        processor.touched.clear()
         self._after_step("stored")
 
         # Our rows and the last commit's marker should be all that the changelog has gained.
@@ -80,7 +80,7 @@ class Committer:
 
         if inputs.offsets:  # 2. A transaction with only ticks has none.
             offsets = [TopicPartition(*place, offset) for place, offset in inputs.offsets.items()]
-            _retrying(lambda: producer.send_offsets_to_transaction(offsets, inputs.membership, _TIMEOUT_S))
+            _retrying(lambda: producer.send_offsets_to_transaction(offsets, inputs.membership.metadata, _TIMEOUT_S))
         self._after_step("offsets_sent")
 
         _retrying(lambda: producer.commit_transaction(_TIMEOUT_S))  # 3

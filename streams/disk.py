@@ -4,20 +4,18 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import cast
-from urllib.parse import quote
 
 import rocksdict
 from msgspec import Struct, msgpack
 
-from cabine.streams import admin
+from cabine.streams import admin, packs
 from cabine.streams.clock import wall_clock
 from cabine.streams.errors import DiskFailure
-from cabine.streams.lane import Lane
+from cabine.streams.rows import Rows
 from cabine.streams.seal import FORMAT_VERSION, NewerFormat
-from cabine.streams.state import Rows
-from cabine.streams.topic import CHANGELOG
 
 CHECKPOINT_KEY = b"#checkpoint"
 _MEBIBYTE = 1024 * 1024
@@ -32,6 +30,11 @@ class Checkpoint(Struct, array_like=True):
     format_version: int = 1
     # The seal keys without which the changelog could not be read again.
     key_ids: list[str] = []
+
+
+def is_local(key: bytes) -> bool:
+    """Whether no true record of the changelog has such a key."""
+    return not key or key == CHECKPOINT_KEY or key.startswith(packs.INDEX_PREFIX)
 
 
 @cache
@@ -112,7 +115,7 @@ class RocksDisk:
             key_ids=sorted({*self.checkpoint.key_ids, *key_ids}),
         )
         batch = rocksdict.WriteBatch(raw_mode=True)
-        for key, value in rows.items():
+        for key, value in chain(rows.items(), packs.index_changes(rows, self.get).items()):
             if value is None:
                 batch.delete(key)
             else:
@@ -123,12 +126,15 @@ class RocksDisk:
         self.checkpoint = checkpoint
 
     def wipe(self) -> None:
+        self.delete()
+        self._open()
+
+    def delete(self) -> None:
         self.close()
         # Renamed first, so that a crash cannot leave half a store under the real name.
         discarded = self._path.with_suffix(".discarded")
         shutil.rmtree(discarded, ignore_errors=True)
         shutil.rmtree(self._path.rename(discarded))
-        self._open()
 
     def close(self) -> None:
         self._db.close()
@@ -143,15 +149,3 @@ class RocksDisk:
             yield
         except Exception as error:
             raise self._failure(error) from error
-
-
-def open_all(lane: Lane, data_dir: Path) -> dict[int, RocksDisk]:
-    """Opens every partition's disk. The folder has the changelog's id, so it is never taken for another topic's."""
-    [found] = admin.describe(lane.cluster, [lane.name(CHANGELOG)]).values()
-    folder = data_dir / f"g{lane.generation}-{quote(found.id, safe='')}"
-    folder.mkdir(exist_ok=True)
-    tombstones_last_ms = admin.tombstone_retention_ms(lane)
-    return {
-        number: RocksDisk(folder / str(number), lane.partitions, lane.format, tombstones_last_ms)
-        for number in range(lane.partitions)
-    }

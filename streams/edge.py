@@ -19,7 +19,7 @@ from cabine.streams.clock import wall_clock
 from cabine.streams.cluster import HEARTBEAT_MS, MAX_BATCH_BYTES, SESSION_TIMEOUT_MS
 from cabine.streams.duty import Assignor, Duty, Shift
 from cabine.streams.errors import crash
-from cabine.streams.lane import Lane
+from cabine.streams.lane import Lane, partition_of
 from cabine.streams.parking import PARKED, Parked
 from cabine.streams.seal import NewerFormat, without_generation
 from cabine.streams.topic import Output, Record, Topic
@@ -64,6 +64,7 @@ class Publisher:
             compression_type="lz4",
             max_batch_size=512 * 1024,
             max_request_size=MAX_BATCH_BYTES,
+            partitioner=lambda key, partitions, available: partition_of(key, len(partitions)),
         )
         # It would give up on a partition that has had no leader for one request's timeout, and then fail for good.
         self._producer._message_accumulator._batch_ttl = inf
@@ -172,6 +173,10 @@ class Edge[T](ConsumerRebalanceListener):
             committing = spawn_or_crash(self._commit_often())
             working = [spawn_or_crash(shift.run())] if shift else []
             while not stopping.is_set():
+                if self.publisher.lane.counts != lane.counts:
+                    # A topic has grown. aiokafka would not look for seconds.
+                    lane = self.publisher.lane
+                    consumer._client.force_metadata_update()
                 paused = consumer.paused()
                 fetched = await consumer.getmany(timeout_ms=20 if paused else 1000)
                 # aiokafka fetches while its listener is still finding where to begin.

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
-from cabine.streams import disk, layout
+from cabine.streams import layout, placement
 from cabine.streams.clock import wall_clock
 from cabine.streams.commit import produce
+from cabine.streams.copies import Copies
 from cabine.streams.edge import cancel, spawn_or_crash
 from cabine.streams.errors import crash
 from cabine.streams.lane import Lane
 from cabine.streams.layout import STANDBY_REPORTS, Layout, StandbyReport
-from cabine.streams.standby import Standby
 
 log = logging.getLogger(__name__)
 
@@ -24,25 +24,25 @@ _REPORT_EVERY_MS = 200
 
 
 @contextmanager
-def _standby_for(lane: Lane, worker: str, folder: Path) -> Iterator[None]:
-    """Restores the next generation's changelog to this worker's disk, and tells the scaler how far it has got."""
+def _standby_for(lane: Lane, worker: str, workers: list[str], folder: Path) -> Iterator[None]:
+    """Restores this worker's share of the next generation's changelog, and tells the scaler how far it has got."""
     producer = Producer(lane.cluster.producer())
-    disks = disk.open_all(lane, folder)
+    standbys = len(workers) if lane.format == 1 else lane.standbys
+    share = placement.to_keep(worker, dict.fromkeys([*workers, worker], frozenset()), lane.partitions, standbys)
     reported_at = 0
 
     def report() -> None:
         nonlocal reported_at
         if (now := wall_clock()) - reported_at > _REPORT_EVERY_MS:
             reported_at = now
-            records = sum(each.checkpoint.next_offset for each in disks.values())
-            progress = StandbyReport(version=now, generation=lane.generation, records=records)
+            records = sum(each.checkpoint.next_offset for each in copies.disks.values())
+            progress = StandbyReport(version=now, generation=lane.generation, records=records, partitions=sorted(share))
             produce(producer, lane.output(STANDBY_REPORTS, worker, progress))
 
-    standby = Standby(lane, disks, on_failure=crash, on_progress=report)
+    copies = Copies(lane, folder, on_failure=crash, on_progress=report)
+    copies.keep(share)
     yield
-    standby.stop()
-    for each in disks.values():
-        each.close()
+    copies.close()
 
 
 async def run(
@@ -52,7 +52,7 @@ async def run(
     stopping: asyncio.Event,
     serve: Callable[[Lane, asyncio.Event, Callable[[], Layout]], Awaitable[None]],
 ) -> None:
-    """Calls `serve` until `stopping`: anew for each generation, format and set of Kafka's certificates.
+    """Calls `serve` until `stopping`: anew whenever its topics, its format or Kafka's certificates change.
 
     `serve` must return once its event is set.
     """
@@ -63,7 +63,7 @@ async def run(
     standby_generation = 0
 
     def terms(latest: Layout) -> object:
-        return latest.generation, latest.format, lane.cluster.renewals
+        return latest.generation, latest.format, latest.counts, latest.spreads, lane.cluster.renewals
 
     async def watch() -> None:
         nonlocal standby_generation
@@ -76,7 +76,8 @@ async def run(
                 await asyncio.to_thread(standby.close)
                 standby_generation = wanted
                 if wanted:
-                    await asyncio.to_thread(standby.enter_context, _standby_for(latest.following(lane), worker, folder))
+                    warming = _standby_for(latest.following(lane), worker, latest.next_workers, folder)
+                    await asyncio.to_thread(standby.enter_context, warming)
             await asyncio.to_thread(follower.follow)
 
     async def leave_when_stopped() -> None:

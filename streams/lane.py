@@ -1,6 +1,6 @@
 """A lane: a set of topics, groups and keys that shares nothing with any other."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -38,6 +38,13 @@ class Lane:
     generation: int = 1
     # The partition counts of topics that are not tied to the lane's, as found in Kafka.
     counts: dict[str, int] = field(default_factory=dict)
+    # Each is the partition counts that some topics have had, and the last is in force. Once they have grown, a writer
+    # can keep a key on its partition by remembering which of these it began under.
+    spreads: Sequence[Mapping[str, int]] = ()
+    # How many workers, besides its owner, keep a copy of each partition.
+    standbys: int = 1
+    # By short name: for how long a topic keeps its records, where the settings say.
+    retention_ms: Mapping[str, int] = field(default_factory=dict)
     # The topics, by their short names, that are written only in transactions.
     transactional: frozenset[str] = frozenset()
     # As `may_write(writer, topic, value)`: whether a writer that has a key for the topic may put that record there.
@@ -65,6 +72,13 @@ class Lane:
         if topic.kind in (Kind.SINGLE, Kind.COMPACTED):
             return 1
         return self.counts.get(topic.name, self.partitions)
+
+    def partition_under(self, spread: int, topic: Topic[Any], key: str) -> int | None:
+        """The key's partition under one of `spreads`. None, for the usual one, if the topic has never grown."""
+        return partition_of(key.encode(), self.spreads[spread][topic.name]) if self.spreads else None
+
+    def retention_of(self, topic: Topic[Any]) -> int:
+        return self.retention_ms.get(topic.name, topic.retention_ms)
 
     def places(self, *topics: Topic[Any]) -> list[Place]:
         """Every partition of these topics."""

@@ -53,6 +53,12 @@ class Layout(Struct, array_like=True):
     schema_ids: dict[int, bytes] = {}
     # By root key. Under a wrong secret, all that the lane sealed with that key would pass for forged.
     key_fingerprints: dict[str, bytes] = {}
+    # The workers that ran when the next generation was announced. They share its partitions out to warm.
+    next_workers: list[str] = []
+    # By short name: the partition count of each topic that has been given more.
+    counts: dict[str, int] = {}
+    # See `Lane.spreads`.
+    spreads: list[dict[str, int]] = []
 
     def current(self, lane: Lane) -> Lane:
         for key_id, fingerprint in lane.seals.fingerprints().items():
@@ -61,7 +67,15 @@ class Layout(Struct, array_like=True):
                     f"the seal key `{key_id}` is not the secret that {lane.prefix} has had under that id"
                 )
         seals = lane.seals.in_format(self.format)
-        return replace(lane, generation=self.generation, partitions=self.partitions, seals=seals)
+        counts = lane.counts | {name: max(count, lane.counts.get(name, 0)) for name, count in self.counts.items()}
+        return replace(
+            lane,
+            generation=self.generation,
+            partitions=self.partitions,
+            seals=seals,
+            counts=counts,
+            spreads=self.spreads,
+        )
 
     def following(self, lane: Lane) -> Lane:
         """The lane as it will be in the next generation."""
@@ -74,6 +88,8 @@ class StandbyReport(Struct, array_like=True):
     version: int
     generation: int
     records: int
+    # Those that it restores. A release of format 1 restores them all.
+    partitions: list[int] | None = None
 
 
 LAYOUT: Topic[Layout] = internal("layout", Kind.COMPACTED, FOR_EVER, Layout)
@@ -148,3 +164,8 @@ class Follower[T](AbstractContextManager["Follower[T]"]):
 def follower(lane: Lane) -> Follower[Layout]:
     """Follows the lane's layout. One that began in format 1 may have none, and is then as its settings say."""
     return Follower(lane, LAYOUT, default=Layout(version=0, generation=lane.generation, partitions=lane.partitions))
+
+
+def read(lane: Lane) -> Layout:
+    with follower(lane) as found:
+        return found.latest

@@ -50,8 +50,7 @@ def starts(lane: Lane, stored: dict[Source, int]) -> dict[Source, int]:
     overtaken = {source: first for source, first in firsts.items() if stored[source] < first}
     if not overtaken:
         return stored
-    with layout.follower(lane) as follower:
-        skipped = follower.latest.skipped
+    skipped = layout.read(lane).skipped
     lost = []
     for source, first in overtaken.items():
         position = max(stored[source], skipped.get(source.label, 0))

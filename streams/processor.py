@@ -1,7 +1,8 @@
 """Runs stages' handlers over records, with no I/O: savepoints, parking, timers, and what is emitted.
 
-A record for a stage on the same partition is handed over in memory, and handled later in the same transaction. That
-saves a transaction for each hop, and keeps order, since between two given partitions every record goes the same way.
+A record for a stage on any partition that this worker owns is handed over in memory, and handled later in the same
+transaction, which saves a transaction for each hop. After a rebalance it may overtake one that went through Kafka, so
+a stage must take the records of other partitions in any order.
 """
 
 import os
@@ -16,8 +17,9 @@ from cabine.streams.clock import wall_clock
 from cabine.streams.errors import DiskFailure
 from cabine.streams.lane import EVERYWHERE, Lane, Refused, partition_of
 from cabine.streams.parking import PARKED, Parked
+from cabine.streams.rows import NEVER, due_of, row_key
 from cabine.streams.seal import NewerFormat
-from cabine.streams.state import NEVER, State, due_of, row_key
+from cabine.streams.state import State
 from cabine.streams.topic import Due, Kind, Output, Record, Retry, Tick, Topic
 
 _TIMERS_PER_TICK = 500
@@ -69,6 +71,16 @@ class _Timers:
     ticked_at: dict[int, int] = field(default_factory=dict)
 
 
+@dataclass
+class _Chore:
+    """Work that a partition does a step at a time, between its records."""
+
+    stage: AnyTopic
+    is_left: Callable[[State], bool]
+    step: Callable[[], None]
+    in_flight: set[int] = field(default_factory=set)
+
+
 class Processor:
     """A transaction is made of rounds: the records taken from Kafka, then those that they handed over, and so on."""
 
@@ -96,29 +108,46 @@ class Processor:
         # Records that a worker sends itself whenever it takes their partition.
         self.start_records: list[Emission] = []
         self.states: dict[int, State] = {}
+        # The partitions that records are handed over to; and those whose rows the open transaction must carry.
+        self.neighbours: Collection[int] = ()
+        self.touched: set[int] = set()
         self.outputs: list[Output] = []
         self._handed: list[tuple[AnyTopic, int, HandOver]] = []
         self._timers: dict[str, _Timers] = {}
+        self._chores: dict[str, _Chore] = {}
         # Called after a round that has handed nothing over, so that what handlers have gathered in memory can be.
         self.on_drained: Callable[[], None] = lambda: None
         self._undo_actions: list[Callable[[], None]] = []
 
-    def emit[T](self, topic: Topic[T], key: str, value: T | None) -> None:
-        """Adds a record to the transaction. It must not be changed afterwards. No value is a tombstone."""
-        if topic.kind is not Kind.STAGE or not self.belongs_here(key):
-            self.outputs.append(self.lane.output(topic, key, value))
-            return
-        self._handed.append((topic, self.partition, HandOver(key, value)))
-        if key.startswith(EVERYWHERE):
-            others = (number for number in range(self.lane.partitions) if number != self.partition)
-            self.outputs += [self.lane.output(topic, key, value, number) for number in others]
+    def emit[T](self, topic: Topic[T], key: str, value: T | None, partition: int | None = None) -> None:
+        """Adds a record to the transaction. It must not be changed afterwards. No value is a tombstone.
+
+        `partition` overrides the key's, on a topic that is no stage's.
+        """
+        lane = self.lane
+        if topic.kind is not Kind.STAGE:
+            self.outputs.append(lane.output(topic, key, value, partition))
+        elif lane.partitions == 1:
+            self._handed.append((topic, 0, HandOver(key, value)))
+        elif key.startswith(EVERYWHERE):
+            self._handed.append((topic, self.partition, HandOver(key, value)))
+            others = (number for number in range(lane.partitions) if number != self.partition)
+            self.outputs += [lane.output(topic, key, value, number) for number in others]
+        elif self.is_near(number := partition_of(key.encode(), lane.partitions)):
+            self._handed.append((topic, number, HandOver(key, value)))
+        else:
+            self.outputs.append(lane.output(topic, key, value, number))
+
+    def is_near(self, partition: int) -> bool:
+        """Whether a record reaches that partition without a trip through Kafka."""
+        return partition == self.partition or partition in self.neighbours
 
     def enqueue[T](self, stage: Topic[T], key: str, value: T) -> None:
         """Emits through the stage's topic even on this partition, so that the record waits for that stage's turn."""
         self.outputs.append(self.lane.output(stage, key, value))
 
     def hand_over(self, stage: AnyTopic, partition: int, key: str, value: object) -> None:
-        """Emits, between two rounds, to a stage on the key's own partition."""
+        """Emits to a stage on a partition that this worker owns, even between two rounds."""
         self._handed.append((stage, partition, HandOver(key, value)))
 
     def on_undo(self, action: Callable[[], None]) -> None:
@@ -153,11 +182,19 @@ class Processor:
     def add_timers(self, table: str, stage: AnyTopic, handler: Callable[[str, int], None], pace: Pace | None) -> None:
         self._timers[table] = _Timers(stage, handler, pace)
 
+    def add_chore(self, name: str, stage: AnyTopic, is_left: Callable[[State], bool], step: Callable[[], None]) -> None:
+        """Has `stage` call `step` once in each transaction, on each partition of which `is_left` is true."""
+        self._chores[name] = _Chore(stage, is_left, step)
+
     def own(self, states: dict[int, State]) -> None:
         """Starts on these partitions, in place of any others."""
         self.states = states
+        self.neighbours = states.keys()
+        self.touched.clear()
         for timers in self._timers.values():
             timers.in_flight.clear()
+        for chore in self._chores.values():
+            chore.in_flight.clear()
         self.outputs += [
             output for each in self.start_records if (output := self.lane.output(*each)).partition in states
         ]
@@ -167,6 +204,7 @@ class Processor:
         self.partition = partition
         self.now = self.clock()
         self.state = self.states[partition]
+        self.touched.add(partition)
         for item in items:
             self._run_one(topic, item)
 
@@ -223,6 +261,11 @@ class Processor:
                     self.outputs.append(self.lane.output(timers.stage, "", Tick(table, now), partition))
                 else:
                     again_at = min(again_at, due_at)
+        for name, chore in self._chores.items():
+            for partition, state in self.states.items():
+                if partition not in chore.in_flight and chore.is_left(state):
+                    chore.in_flight.add(partition)
+                    self.outputs.append(self.lane.output(chore.stage, "", Tick(name, now), partition))
         return again_at
 
     def _handle(self, topic: AnyTopic, item: Record | HandOver) -> None:
@@ -233,7 +276,10 @@ class Processor:
         else:
             value = self.lane.open(topic, item)
             key = item.key.decode()
-        if type(value) is Tick:
+        if type(value) is Tick and (chore := self._chores.get(value.table)):
+            chore.in_flight.discard(self.partition)
+            chore.step()
+        elif type(value) is Tick:
             self._close_timers(topic, value)
         elif type(value) is Retry:
             self._retry(topic, key, value)
@@ -277,7 +323,7 @@ class Processor:
         due = Due(tick.table, min(tick.as_of, self.now))
         for key in self.state.close_timers(tick.table, due.as_of, limit):
             if self._is_due(tick.table, key, due.as_of):
-                self.emit(stage, key, due)
+                self.hand_over(stage, self.partition, key, due)
 
     def _is_due(self, table: str, key: str, as_of: int) -> bool:
         """A row whose time has moved gets its timer again."""

@@ -1,6 +1,6 @@
 """Moves a lane to a new generation while it runs: to change its partition count, or to seal every row again.
 
-1. Announce the next generation, and create its topics.
+1. Announce the next generation, and create its topics. Add partitions to the topics that grow with the lane.
 2. Copy the changelog to it, each row to the partition of its key, while workers restore the copy to their disks.
 3. Announce the switch: workers stop, and edges write to the new topics.
 4. Close the old topics to writes, so that no paused process can add to them.
@@ -18,19 +18,21 @@ from typing import Any
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from cabine.streams import admin, changelog, parking, positions, reading, state
+from cabine.streams import admin, changelog, members, packs, parking, positions, reading, state
 from cabine.streams.announcer import Announcer
 from cabine.streams.clock import wall_clock
 from cabine.streams.errors import Misconfigured
 from cabine.streams.lane import EVERYWHERE, Lane, partition_of
 from cabine.streams.layout import STANDBY_REPORTS, Follower, Layout, Progress, StandbyReport
 from cabine.streams.processor import AnyTopic
+from cabine.streams.rows import Rows, due_of, is_row, table_of
 from cabine.streams.seal import LANE, BrokenSeal, UnknownKey
-from cabine.streams.state import NoDisk, Rows, State
+from cabine.streams.state import NoDisk, State
 from cabine.streams.topic import CHANGELOG, Kind, Output, Record, Tick
 
 STEPS = ("announced", "copying", "switch_announced", "closed", "copied", "forwarded", "switched")
 _ROWS_PER_TRANSACTION = 20_000
+_PACKED_ROWS_PER_TRANSACTION = 50_000
 # What a worker may still have to restore when the pause begins.
 _MAX_STANDBY_LAG = 20_000
 # A worker that has not spoken for this long is not waited for.
@@ -39,10 +41,15 @@ _REPORT_LASTS_MS = 10_000
 _NOTICE_S = 1
 _MAX_FOREIGN_ROWS = 1000
 
+# By key: a packed row's value, and when it expires.
+type _Packed = dict[bytes, tuple[bytes, int]]
+
 
 class Scaler(Announcer):
-    def __init__(self, lane: Lane, topics: tuple[AnyTopic, ...]) -> None:
+    def __init__(self, lane: Lane, topics: tuple[AnyTopic, ...], growing: tuple[AnyTopic, ...] = ()) -> None:
+        """`growing` are those that keep their names, and get at least as many partitions as the lane."""
         super().__init__(lane)
+        self._growing = growing
         self._tied = [topic for topic in topics if topic.kind in (Kind.STAGE, Kind.CHANGELOG)]
         self._stages = [topic for topic in topics if topic.kind is Kind.STAGE]
         self._outside = [topic for topic in topics if topic.kind is Kind.OUTSIDE]
@@ -54,6 +61,8 @@ class Scaler(Announcer):
     def scale(self, partitions: int, replicas: int) -> float:
         """Moves the lane to this many partitions. Returns for how many seconds no generation worked."""
         if self.layout.phase == "running" and self.layout.partitions == partitions:
+            if grown := admin.grow(self.lane, self._growing, partitions):
+                self.announce(counts=self.layout.counts | grown)
             self._delete_others()
             return 0
         return self._move(partitions, replicas)
@@ -82,7 +91,9 @@ class Scaler(Announcer):
             planned = replace(found, phase="copying", **following)
             admin.create(planned.following(self._base), self._tied, replicas)
             self.on_created(planned)
-            self.announce(phase="copying", copied={}, sequences={}, **following)
+            workers = sorted({each.worker for each in members.of(self._base.cluster, [self.lane.workers_group])})
+            counts = found.counts | admin.grow(self.lane, self._growing, partitions)
+            self.announce(phase="copying", copied={}, sequences={}, next_workers=workers, counts=counts, **following)
         self._old = self.layout.current(self._base)
         self._new = self.layout.following(self._base)
         self.after_step("announced")
@@ -125,14 +136,14 @@ class Scaler(Announcer):
             while True:
                 copied = self._copy()
                 workers.follow()
-                total = sum(high for _, high in self._new.ends(CHANGELOG).values())
-                restored = [
-                    report.records
+                ends = {number: high for (_, number), (_, high) in self._new.ends(CHANGELOG).items()}
+                lags = [
+                    sum(ends[number] for number in (ends if report.partitions is None else report.partitions))
+                    - report.records
                     for report in workers.by_key.values()
                     if report.generation == self._new.generation and wall_clock() - report.version < _REPORT_LASTS_MS
                 ]
-                lag = max(copied, total - min(restored, default=total))
-                if lag < _MAX_STANDBY_LAG and time.monotonic() - started_s > 2 * _NOTICE_S:
+                if max([copied, *lags]) < _MAX_STANDBY_LAG and time.monotonic() - started_s > 2 * _NOTICE_S:
                     return
 
     def _require_whole(self) -> None:
@@ -144,7 +155,7 @@ class Scaler(Announcer):
             )
 
     def _copy(self) -> int:
-        """Copies the old changelog up to where it ends now. Returns how many records that was."""
+        """Copies the old changelog up to where it ends now. Returns how many rows that was."""
         old = self._old
         name = old.name(CHANGELOG)
         ends = old.ends(CHANGELOG)
@@ -156,12 +167,13 @@ class Scaler(Announcer):
         with closing(old.reader(starts, wait_ms=10)) as reader:
             while not reader.reached(ends):
                 rows: Rows = {}
+                packed: _Packed = {}
                 for _, message in reader.read(1, _ROWS_PER_TRANSACTION):
                     count += 1
                     record = reading.record_of(message)
                     progress = copied[record.partition]
                     if (sequence := changelog.sequence_of(old, record)) <= progress.sequence:
-                        if record.key and state.is_row(record.key) and len(progress.foreign) < _MAX_FOREIGN_ROWS:
+                        if record.key and is_row(record.key) and len(progress.foreign) < _MAX_FOREIGN_ROWS:
                             progress.foreign.append(record.key)
                         continue
                     progress.sequence = sequence
@@ -169,17 +181,23 @@ class Scaler(Announcer):
                         progress.foreign.remove(record.key)
                     if record.key == state.POSITIONS:
                         progress.positions = msgpack.decode(record.value or b"")
+                    elif packs.is_pack(record.key):
+                        # Its rows part ways, and their new packs expire by themselves.
+                        packed |= _unpacked(record.value)
                     # Timers are set anew from their rows. A row that every partition has is taken from one.
-                    elif state.is_row(record.key) and (record.partition == 0 or not _everywhere(record.key)):
+                    elif is_row(record.key) and (record.partition == 0 or not _everywhere(record.key)):
                         rows[record.key] = record.value
+                    if len(packed) >= _PACKED_ROWS_PER_TRANSACTION:
+                        break
+                count += len(packed)
                 for number, progress in copied.items():
                     progress.next_offset = reader.positions[name, number]
-                self.announce(self._rerouted(rows), copied=copied)
+                self.announce(self._rerouted(rows, packed), copied=copied)
                 self.on_progress(sum(reader.positions.values()), sum(high for _, high in ends.values()))
                 self.after_step("copying")
         return count
 
-    def _rerouted(self, rows: Rows, carried: dict[int, dict[str, int]] | None = None) -> list[Output]:
+    def _rerouted(self, rows: Rows, packed: _Packed, carried: dict[int, dict[str, int]] | None = None) -> list[Output]:
         """The new changelog's records for these rows, with their timers and each partition's `carried` positions."""
         new = self._new
         sequences = self.layout.sequences
@@ -189,10 +207,15 @@ class Scaler(Announcer):
             for number in states if _everywhere(key) else [partition_of(row_key, new.partitions)]:
                 states[number].written[key] = value
                 if value is not None:
-                    states[number].arm(table.decode(), row_key.decode(), state.due_of(value))
+                    states[number].arm(table.decode(), row_key.decode(), due_of(value))
+        changed = {number for number, each in states.items() if each.written or carried}
+        for key, (value, expires_at) in packed.items():
+            number = partition_of(key.partition(b":")[2], new.partitions)
+            states[number].pack(table_of(key), key, value, expires_at)
+            changed.add(number)
         outputs = []
         for number, each in states.items():
-            if each.written or carried:
+            if number in changed:
                 each.positions = (carried or {}).get(number, {})
                 written = each.finish()
                 outputs += changelog.outputs(new, number, written, each.sequence)
@@ -252,7 +275,14 @@ class Scaler(Announcer):
                 name, _, number = label.split(" ")
                 if name in outside:
                     carried[int(number) % self._new.partitions][label] = offset
-        return self._rerouted({}, carried)
+        return self._rerouted({}, {}, carried)
+
+
+def _unpacked(pack: bytes | None) -> _Packed:
+    if pack is None:
+        return {}
+    expires_at = due_of(pack)
+    return {key: (value, expires_at) for key, value in packs.rows_of(pack).items()}
 
 
 def _everywhere(row_key: bytes) -> bool:

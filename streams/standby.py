@@ -1,4 +1,4 @@
-"""Keeps a worker's copies of the partitions that it does not own up to date, so that it can take any over at once."""
+"""Keeps a worker's copies of the partitions that it does not own up to date, so that it can take them over at once."""
 
 import logging
 import threading
@@ -35,6 +35,8 @@ class Standby:
         self._writing = threading.Lock()
         if disks:
             threading.Thread(target=self._run, name="standby", daemon=True).start()
+        else:
+            self.caught_up.set()
 
     def stop(self) -> None:
         """Stops the thread, and returns once it can no longer touch the disks."""

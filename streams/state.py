@@ -4,16 +4,19 @@ A row may fall due at some instant. A timer is a row too, whose key orders it by
 whose value lists the keys to look at then. Timers are never cancelled, which would cost a write for each payment. The
 rule is only that a row has some timer at or before its instant: one that fires early is set again, and one whose row
 is gone does nothing.
+
+A finished row may be in a pack instead: see packs.py.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 from msgspec import msgpack
 
-NEVER = 2**63 - 1
-_INSTANT = struct.Struct(">q")
+from cabine.streams import packs
+from cabine.streams.rows import NEVER, Rows, due_of, row_key, stored_row, table_of
+
 _TIMER_SUFFIX = struct.Struct(">qQ")
 _KEYS_PER_TIMER = 200
 # Keeps a timer within what Kafka takes, however long its keys are.
@@ -21,8 +24,8 @@ _CHARACTERS_PER_TIMER = 500_000
 # Stands for a key that has not been read from the disk. No row is this short.
 _UNREAD = b"?"
 POSITIONS = b"#positions"
-
-Rows = dict[bytes, bytes | None]
+# Rows share a pack only if they expire within the same period, since it is kept as long as its last.
+_PACK_SPAN_MS = 3_600_000
 
 
 class Disk(Protocol):
@@ -41,29 +44,12 @@ class NoDisk:
         return iter(())
 
 
-def row_key(table: str, key: str) -> bytes:
-    return f"{table}:{key}".encode()
-
-
-def is_row(key: bytes) -> bool:
-    """Whether the key is a table's, and not a timer's (`@`) or the runtime's own (`#`)."""
-    return not key.startswith((b"@", b"#"))
-
-
 def timer_key(table: str, window: int, serial: int = 0) -> bytes:
     return b"@%b:%b" % (table.encode(), _TIMER_SUFFIX.pack(window, serial))
 
 
 def window_of(timer: bytes) -> int:
     return int(_TIMER_SUFFIX.unpack(timer[-_TIMER_SUFFIX.size :])[0])
-
-
-def due_of(row: bytes) -> int:
-    return int(_INSTANT.unpack_from(row)[0])
-
-
-def value_of(row: bytes) -> bytes:
-    return row[_INSTANT.size :]
 
 
 class State:
@@ -85,6 +71,8 @@ class State:
         self._read: Rows = {}
         # By table and window: the keys that get a timer when the transaction ends, as an ordered set.
         self._armed: dict[tuple[str, int], dict[str, None]] = {}
+        # The rows to pack when the transaction ends, each with its table and when it expires.
+        self._packing: dict[bytes, tuple[bytes, str, int]] = {}
         # By table: the window of its earliest timer.
         self._next_window: dict[str, int] = {}
 
@@ -105,11 +93,38 @@ class State:
         was_due_at = due_of(previous) if previous else NEVER
         if due_at < was_due_at or was_due_at <= now:
             self.arm(table, key, due_at)
-        self._savepoint[raw_key] = _INSTANT.pack(due_at) + value
+        self._savepoint[raw_key] = stored_row(due_at, value)
 
     def delete(self, key: bytes) -> None:
         if self.get(key) is not None:
             self._savepoint[key] = None
+
+    def pack(self, table: str, key: bytes, value: bytes, expires_at: int) -> None:
+        """Has a row packed. Any ordinary row under its key hides it, so this needs no undoing."""
+        self._packing[key] = value, table, expires_at
+
+    def get_packed(self, key: bytes) -> bytes | None:
+        """A packed row's value."""
+        if key in self._packing:
+            return self._packing[key][0]
+        serial = self.get(packs.INDEX_PREFIX + key)
+        pack = serial and self.get(packs.key_of(key, serial))
+        return packs.rows_of(pack)[key] if pack else None
+
+    def in_pack(self, pack_key: bytes, among: Iterable[bytes]) -> list[bytes]:
+        """Those of the keys whose rows have not been packed again since that pack."""
+        serial = packs.serial_of(pack_key)
+        return [key for key in among if key not in self._packing and self.get(packs.INDEX_PREFIX + key) == serial]
+
+    def write_again(self, key: bytes) -> None:
+        """Has the transaction write what a key holds. A pack is replaced, since it would hide those made after it."""
+        row = self.disk.get(key)
+        self.written[key] = row
+        if row and packs.is_pack(key):
+            rows = packs.rows_of(row)
+            for each in self.in_pack(key, rows):
+                self.pack(table_of(each), each, rows[each], due_of(row))
+            self.written[key] = None
 
     def keep(self) -> None:
         """Adds the record's writes to the transaction."""
@@ -158,9 +173,15 @@ class State:
         self._next_window[table] = next_window
         return keys
 
+    def timer_after(self, table: str, cursor: bytes) -> tuple[bytes, list[str]] | None:
+        """The table's first timer whose own key is past the cursor, and the keys that it lists."""
+        found = next(self.disk.scan(cursor + b"\0", timer_key(table, NEVER)), None)
+        return found and (found[0], msgpack.decode(found[1]))
+
     def finish(self) -> Rows:
         """Ends the transaction, and returns all that it wrote. They must reach the disk before the next one."""
         rows = self.written
+        self._write_packs(rows)
         for (table, window), armed in self._armed.items():
             self._next_window[table] = min(window, self.next_due_at(table) // 1000)
             keys = list(armed)
@@ -173,6 +194,20 @@ class State:
         self._read = {}
         self._armed = {}
         return rows
+
+    def _write_packs(self, rows: Rows) -> None:
+        groups: dict[tuple[str, int], dict[bytes, bytes]] = {}
+        expiries: dict[tuple[str, int], int] = {}
+        for key, (value, table, expires_at) in self._packing.items():
+            group = packs.table_of(table), expires_at // _PACK_SPAN_MS
+            groups.setdefault(group, {})[key] = value
+            expiries[group] = max(expiries.get(group, 0), expires_at)
+        for group, values in groups.items():
+            for pack in packs.encode(values):
+                serial = f"{self.sequence + len(rows):010x}"
+                rows[row_key(group[0], serial)] = stored_row(expiries[group], pack)
+                self.arm(group[0], serial, expiries[group])
+        self._packing = {}
 
     def _timers(self, table: str, first_window: int) -> Iterator[tuple[bytes, bytes]]:
         for timer, listed in self.disk.scan(timer_key(table, first_window), timer_key(table, NEVER)):

@@ -2,7 +2,7 @@
 
 from cabine.pix.time import Instant
 from cabine.pix.transfers import Stored
-from cabine.streams.state import NEVER
+from cabine.streams.rows import NEVER
 from cabine.tables.declaration import DeclaredTable
 
 

@@ -23,15 +23,23 @@ class DeclaredTable[Row]:
 
     `name` is the prefix of its keys in RocksDB and in the changelog, so it never changes. `due_at` says when a row
     next needs the table's `on_due` handler, if ever. A row with no such time stays until a handler deletes it.
+    A row that `is_finished` only waits to expire at that time, and is packed meanwhile: see streams/packs.py.
     """
 
     name: str
     row_type: type[Row]
     due_at: Callable[[Row, Timing], Instant | None] = _never
+    is_finished: Callable[[Row, Timing], bool] | None = None
 
     def create(self, app: App, timing: Timing) -> Table[Row]:
         due_at = self.due_at
-        return app.table(self.name, self.row_type, lambda row: due_at(row, timing))
+        is_finished = self.is_finished
+        return app.table(
+            self.name,
+            self.row_type,
+            due_at=lambda row: due_at(row, timing),
+            is_finished=(lambda row: is_finished(row, timing)) if is_finished else None,
+        )
 
     if TYPE_CHECKING:
         # The class `Tables` has the declarations, and an instance of it has the tables.

@@ -21,11 +21,12 @@ class OrderRow(Stored):
     body_digest: bytes
     # The latest issue time seen, so that the row outlasts every copy that could be replayed.
     issued_at: Instant
-    # Its operation has been forgotten. Until then an order's row never expires.
+    # Its operation is over, and has last changed at `ended_at`. Until then an order's row never expires.
     forgotten: bool = False
+    ended_at: Instant = 0
 
     def kept_until(self, timing: Timing) -> Instant:
-        return self.issued_at + timing.retention_ms
+        return max(self.issued_at, self.ended_at) + timing.retention_ms
 
 
 class SeenMessage(Stored):
@@ -79,7 +80,10 @@ class Reference(Stored):
 class InboundDedup:
     # From the core: by client, and order id or instruction id.
     orders = DeclaredTable(
-        "order", OrderRow, due_at=lambda row, timing: row.kept_until(timing) if row.forgotten else None
+        "order",
+        OrderRow,
+        due_at=lambda row, timing: row.kept_until(timing) if row.forgotten else None,
+        is_finished=lambda row, _: row.forgotten,
     )
     # Orders from a lost site that may not go on yet, under the same keys.
     restored = DeclaredTable("restored", RestoredOrder, due_at=lambda row, _: row.look_at)
@@ -91,6 +95,11 @@ class InboundDedup:
     obeyed = DeclaredTable("obeyed", Trace, due_at=lambda row, _: row.expires_at)
 
     # From the SPI: by its MsgId.
-    seen_messages = DeclaredTable("seen", SeenMessage, due_at=lambda row, timing: row.seen_at + timing.retention_ms)
+    seen_messages = DeclaredTable(
+        "seen",
+        SeenMessage,
+        due_at=lambda row, timing: row.seen_at + timing.retention_ms,
+        is_finished=lambda row, _: True,
+    )
     # By our MsgId, or by R and the PI-ResourceId.
     references = DeclaredTable("ref", Reference, due_at=Reference.kept_until)

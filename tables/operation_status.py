@@ -29,6 +29,6 @@ class Breaks(Stored):
 class OperationStatus:
     """Keyed by EndToEndId, and then by RtrId for a return, so that a return lives beside its payment."""
 
-    operations = DeclaredTable("op", Operation, due_at=funnel.due_at)
+    operations = DeclaredTable("op", Operation, due_at=funnel.due_at, is_finished=funnel.only_waits_to_expire)
     early_evidence = DeclaredTable("early", EarlyEvidence, due_at=lambda row, _: row.give_up_at)
     breaks = DeclaredTable("break", Breaks)

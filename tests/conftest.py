@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from cabine.sandbox.servers import children
 from cabine.sandbox.servers.kafka import Kafka
+from cabine.sandbox.servers.postgresql import PostgreSQL
 from cabine.sandbox.system import catalog_from_environment
 from cabine.spi.catalog import WHERE_TO_GET, Catalog
 from tests import forking
@@ -25,6 +26,11 @@ def pytest_addoption(parser):
     parser.addoption("--seed", type=int, help="Replay one history of the simulation, and print it.")
     parser.addoption("--histories", type=int, default=400, help="How many histories the simulation runs.")
     parser.addoption("--stuck", type=int, default=10_000, help="How many operations are stuck at once, in one test.")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("on_both_databases") and "bank" in metafunc.fixturenames:
+        metafunc.parametrize("bank", ["sqlite", "postgresql"], indirect=True, scope="module")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -89,6 +95,12 @@ def kafka(tmp_path_factory):
 def secure_kafka(tmp_path_factory):
     with Kafka(tmp_path_factory.mktemp("secure"), secure=True) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def postgresql(tmp_path_factory):
+    with PostgreSQL(tmp_path_factory.mktemp("postgresql")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

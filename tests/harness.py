@@ -26,12 +26,14 @@ from cabine.schemas import contract, orders
 from cabine.spi import envelope
 from cabine.spi.messages import admi002, camt054, pacs002, pacs004, pacs008
 from cabine.spi.signature import Signer, Trust, certificate_id
+from cabine.streams import packs
 from cabine.streams.app import App
 from cabine.streams.cluster import Cluster
 from cabine.streams.lane import Lane, partition_of
 from cabine.streams.parking import PARKED
+from cabine.streams.rows import NEVER
 from cabine.streams.seal import Seals
-from cabine.streams.state import NEVER
+from cabine.streams.state import POSITIONS
 from cabine.streams.topic import Kind, Record
 from tests.watched import WatchedProcessor, WatchedState
 
@@ -81,6 +83,8 @@ class MemoryKafka:
         self.processor.own(
             {number: WatchedState(disk, self._sequences[number]) for number, disk in enumerate(self.disks)}
         )
+        # As if each partition had a worker of its own, so that every hop between two goes through a queue.
+        self.processor.neighbours = ()
 
     def write(self, output):
         topic = self._topics[output.topic]
@@ -106,11 +110,12 @@ class MemoryKafka:
         for place, count in counts.items():
             for _ in range(count):
                 self.queues[place].popleft()
-        for partition in {partition for _, partition in counts}:
+        while processor.touched:
+            partition = processor.touched.pop()
             state = processor.states[partition]
             rows = state.finish()
             self._sequences[partition] = state.sequence = state.sequence + len(rows)
-            for key, value in rows.items():
+            for key, value in (rows | packs.index_changes(rows, state.disk.get)).items():
                 if value is None:
                     state.disk.pop(key, None)
                 else:
@@ -142,7 +147,7 @@ class MemoryKafka:
         self.settle()
 
     def rows(self):
-        return [key for disk in self.disks for key in disk if not key.startswith(b"#")]
+        return [key for disk in self.disks for key in disk if key != POSITIONS]
 
 
 class MemoryLane(MemoryKafka):

@@ -6,7 +6,8 @@ from cabine.agents.contracts.actions import Command
 from cabine.agents.contracts.records import Raised
 from cabine.streams.parking import PARKED
 from cabine.streams.processor import Processor
-from cabine.streams.state import State, row_key
+from cabine.streams.rows import row_key
+from cabine.streams.state import State
 from cabine.streams.topic import Retry
 from cabine.tables import Tables
 
@@ -40,11 +41,11 @@ class WatchedProcessor(Processor):
 
         super().add_timers(table, stage, watched, pace)
 
-    def emit(self, topic, key, value):
+    def emit(self, topic, key, value, partition=None):
         # A command goes to whichever stage obeys it, a redriven record to whichever had it, and any stage may alert.
         if self._stage and not isinstance(value, Command | Retry | Raised):
             self.emitted_to.add(topic)
-        super().emit(topic, key, value)
+        super().emit(topic, key, value, partition)
 
     def redrive(self, parked, topic, token):
         before = set(self.emitted_to)

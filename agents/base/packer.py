@@ -32,6 +32,7 @@ class MessageKind(Protocol):
 class _Message:
     id: str
     kind: MessageKind
+    # That of its first item. The others may be from any that the worker owns.
     partition: int
     send_by: Instant
     items: dict[str, Any]
@@ -48,20 +49,19 @@ class Packer:
         self._processor = processor
         self._mint_message_id = mint_message_id
         self._messages: list[_Message] = []
-        self._latest: dict[tuple[int, MessageKind], _Message] = {}
+        self._latest: dict[MessageKind, _Message] = {}
         processor.on_drained = self._finish_messages
 
     def reserve(self, kind: MessageKind, key: str, send_by: Instant) -> str:
         """Finds a place for an item, and returns the MsgId that it will go under if `place` follows."""
-        partition = self._processor.partition
-        message = self._latest.get((partition, kind))
+        message = self._latest.get(kind)
         if (
             message is None
             or len(message.items) == kind.capacity
             or abs(message.send_by - send_by) > _SEND_BY_SPREAD_MS
             or key in message.items
         ):
-            message = _Message(self._mint_message_id(), kind, partition, send_by, items={})
+            message = _Message(self._mint_message_id(), kind, self._processor.partition, send_by, items={})
         self._reserved = _Place(message, key, send_by)
         return message.id
 
@@ -70,7 +70,7 @@ class Packer:
         message, key, send_by = self._reserved
         if not message.items:
             self._messages.append(message)
-            self._latest[message.partition, message.kind] = message
+            self._latest[message.kind] = message
         send_by_before = message.send_by
         message.send_by = min(send_by_before, send_by)
         message.items[key] = item
@@ -80,7 +80,7 @@ class Packer:
             message.send_by = send_by_before
             if not message.items:
                 self._messages.pop()
-                self._latest.pop((message.partition, message.kind), None)
+                self._latest.pop(message.kind, None)
 
         self._processor.on_undo(undo)
 

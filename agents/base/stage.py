@@ -33,9 +33,6 @@ type Handler[R] = Callable[[Task, str, R], None]
 type TimerHandler[R] = Callable[[Task, str, R, Instant], None]
 type ActionHandler[A: Action] = Callable[[Task, str, A, Command], Result]
 
-# The part of each batch that a background stage may fill, so that no flood of its records slows a payment's commit.
-_BACKGROUND_SHARE = 0.1
-
 
 @dataclass
 class ActionRoute:
@@ -55,7 +52,8 @@ class Stage:
     keyed_by: str = "whatever its writer chose"
     tables: Sequence[DeclaredTable[Any]] = ()
     emits: Sequence[Topic[Any]] = ()
-    is_background: bool = False
+    # A background stage may fill only this part of a batch, so that no flood of its records slows a payment's commit.
+    share: float = 1
 
     handlers: dict[type, Handler[Any]] = field(default_factory=dict, init=False)
     actions: dict[str, ActionRoute] = field(default_factory=dict, init=False)
@@ -87,6 +85,18 @@ class Stage:
         def register(handler: TimerHandler[R]) -> TimerHandler[R]:
             def hook(app: App, task: Task) -> None:
                 app.table_named(table.name).on_due(self.topic, partial(handler, task), pace(task) if pace else None)
+
+            self._hooks.append(hook)
+            return handler
+
+        return register
+
+    def on_finished[R](self, table: DeclaredTable[R]) -> Callable[[Handler[R]], Handler[R]]:
+        """Handles each finished row when it is time to pack it. The handler must end by calling the table's `pack`."""
+
+        def register(handler: Handler[R]) -> Handler[R]:
+            def hook(app: App, task: Task) -> None:
+                app.table_named(table.name).on_finished = partial(handler, task)
 
             self._hooks.append(hook)
             return handler
@@ -135,6 +145,6 @@ class Stage:
             except Inadmissible as error:
                 raise Refused(*error.args) from None
 
-        app.stage(self.topic, dispatch, share=_BACKGROUND_SHARE if self.is_background else 1)
+        app.stage(self.topic, dispatch, self.share)
         for hook in self._hooks:
             hook(app, task)

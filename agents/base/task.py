@@ -1,7 +1,6 @@
 """What a handler works with."""
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from msgspec import json
@@ -15,11 +14,11 @@ from cabine.pix.brake import LaneState
 from cabine.pix.controls import Controls
 from cabine.pix.policy import Policy
 from cabine.pix.time import Instant
+from cabine.streams.lane import partition_of
 from cabine.streams.processor import Processor
 from cabine.tables import Tables
 
-_UNTOUCHED = LaneState()
-_decode_controls = lru_cache(maxsize=2)(json.Decoder(Controls).decode)
+_TRIES_FOR_A_NEAR_ID = 8
 
 
 class Task:
@@ -37,14 +36,25 @@ class Task:
         self.is_format_1 = processor.lane.format == 1
         # As `emit(topic, key, record)`.
         self.emit = processor.emit
+        # The latest that have been decoded, each with the bytes that it came from.
+        self._state = LaneState()
+        self._state_row: bytes | None = None
+        self._controls = setup.controls
+        self._encoded_controls: bytes | None = None
 
     @property
     def now(self) -> Instant:
         return self.processor.now
 
     def lane_state(self) -> LaneState:
-        """What operators have changed: the brake, the controls and the indirect participants."""
-        return self.tables.lane_state.find(keys.LANE_STATE) or _UNTOUCHED
+        """What operators have changed: the brake, the controls and the indirect participants. Do not change it."""
+        # With a thousand rules it is large, and every fact needs it. So it is decoded only when it has changed.
+        row = self.tables.lane_state.stored(keys.LANE_STATE)
+        if row is not self._state_row:
+            if row != self._state_row:
+                self._state = self.tables.lane_state.find(keys.LANE_STATE) or LaneState()
+            self._state_row = row
+        return self._state
 
     def policy(self, state: LaneState | None = None) -> Policy:
         """The settings' policy, with the indirect participants that have been registered or removed since."""
@@ -60,10 +70,12 @@ class Task:
         encoded = (state or self.lane_state()).controls
         if not encoded:
             return self.setup.controls
-        controls = _decode_controls(encoded)
-        if self.setup.policy.needs_cap and not controls.bounds_outflow:
-            return controls.with_caps_of(self.setup.controls)
-        return controls
+        if encoded is not self._encoded_controls:
+            controls = json.decode(encoded, type=Controls)
+            lacks_cap = self.setup.policy.needs_cap and not controls.bounds_outflow
+            self._controls = controls.with_caps_of(self.setup.controls) if lacks_cap else controls
+            self._encoded_controls = encoded
+        return self._controls
 
     def alert(self, kind: str, text: str, subject: str | None = None, cause: str = "") -> None:
         """Raises an alert. One of a kind that can flood is first counted with the others of its cause."""
@@ -80,4 +92,10 @@ class Task:
         self.emit(topics.views, f"{kind}/{name}", None if view is None else {"at": self.now} | view)
 
     def mint_message_id(self) -> str:
-        return ids.mint_message_id(self.ispb, self.now, self.processor.entropy(11))
+        """Prefers one whose partition this worker owns, since records about the message are kept under it."""
+        processor = self.processor
+        for _ in range(_TRIES_FOR_A_NEAR_ID):
+            message_id = ids.mint_message_id(self.ispb, self.now, processor.entropy(11))
+            if processor.is_near(partition_of(message_id.encode(), processor.lane.partitions)):
+                break
+        return message_id

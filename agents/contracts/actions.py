@@ -25,6 +25,8 @@ Moment = Annotated[
 ]
 
 ACTIONS: dict[str, type[Action]] = {}
+# The name of a command that is no action, but the API's own question. Its arguments are digests, by order key.
+FIND_ORDERS = "find-orders"
 
 
 class Action(Struct, forbid_unknown_fields=True):

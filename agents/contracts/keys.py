@@ -60,6 +60,11 @@ def last_part(key: str) -> str:
     return key.rpartition("/")[2]
 
 
+def body_digest(body: bytes) -> bytes:
+    """What the lane remembers of an order or an instruction, to tell a repeat from another under the same id."""
+    return sha256(body).digest()[:16]
+
+
 def order_digest(seals: Seals, body: bytes, key_id: str) -> str:
     """A keyed hash of an order, for `events`. An unkeyed one would let anyone confirm a guess at its personal data."""
     return f"{key_id}:{seals.derive('order digest', body, key_id)[:12].hex()}"

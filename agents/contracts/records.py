@@ -29,8 +29,22 @@ class AuthenticOrder(_Record):
     fault: Rejection | None = None
 
 
-class OperationForgotten(_Record):
-    """An order's operation has expired, so its order id may too."""
+class OperationEnded(_Record, tag="OperationForgotten"):
+    """An order's operation only waits to expire, or has expired. So its order id may expire too, and no sooner."""
+
+    changed_at: Instant = 0
+
+
+class OrderQuestion(_Record):
+    """From an API whose projection is not whole: whether an order id has been used, and for this body."""
+
+    question_id: str
+    body_digest: bytes
+
+
+class OrderAnswer(_Record):
+    order_key: str
+    used_for: Literal["nothing", "this", "another"]
 
 
 class Draft(_Record):

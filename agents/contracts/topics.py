@@ -6,7 +6,7 @@ from cabine.agents.contracts import records as r
 from cabine.agents.contracts.actions import Command
 from cabine.pix.brake import LaneState
 from cabine.pix.facts import Screening
-from cabine.pix.time import DAY
+from cabine.pix.time import DAY, HOUR
 from cabine.schemas import contract
 from cabine.streams.layout import LAYOUT, STANDBY_REPORTS
 from cabine.streams.parking import PARKED
@@ -70,6 +70,8 @@ lane_state: Topic[LaneState] = internal("state", Kind.COMPACTED, FOR_EVER, LaneS
 downloads: Topic[r.Download] = internal("downloads", Kind.SINGLE, DAY, r.Download)
 # For the API's projection: the SPI's statements, and the latest state of whatever else the console shows.
 statements: Topic[r.StatementLines] = internal("statements", Kind.SINGLE, _PUBLIC_MS, r.StatementLines, is_history=True)
+# By the question's id.
+order_answers: Topic[r.OrderAnswer] = internal("order-answers", Kind.SINGLE, HOUR, r.OrderAnswer)
 views: Topic[dict[str, Any]] = Topic("views", Kind.COMPACTED, FOR_EVER, is_history=True)
 
 # For each channel, in the order in which the link serves them.
@@ -82,6 +84,10 @@ OUTBOXES: dict[str, tuple[Topic[r.Outgoing], ...]] = {
 }
 ALL_OUTBOXES = (*OUTBOXES["primary"], *OUTBOXES["secondary"])
 answers_outbox, payments_outbox, general_outbox = OUTBOXES["primary"]
+
+# `lanes scale` gives the first as many partitions as the lane. Cores read the second, so those grow only when asked to.
+GROWING: tuple[Topic[Any], ...] = (orders, credit_checks, fraud_checks)
+OF_OPERATIONS: tuple[Topic[Any], ...] = (settled, rejected, events)
 
 _RUNTIME = (LAYOUT, STANDBY_REPORTS, PARKED, CHANGELOG)
 _DECLARED = [value for value in list(globals().values()) if isinstance(value, Topic) and value not in _RUNTIME]

@@ -17,7 +17,7 @@ from cabine.agents.base.task import Task
 from cabine.agents.contracts import actions, keys, topics
 from cabine.agents.contracts.actions import ACTIONS, Command
 from cabine.agents.contracts.audit import audited
-from cabine.agents.contracts.records import CommandReceived, ProposalChecked
+from cabine.agents.contracts.records import CommandReceived, OrderQuestion, ProposalChecked
 from cabine.pix import proposals
 from cabine.pix.facts import Inadmissible
 from cabine.pix.time import MINUTE, Instant
@@ -38,7 +38,11 @@ topology.general.expires(Tables.obeyed)
 def authenticate(task: Task, _: str, record: Record) -> None:
     """Checks a command's seal, and sends it to the partition that remembers its id."""
     command = task.processor.lane.open(topics.commands, record)
-    task.emit(topics.operations, command.id, CommandReceived(command))
+    if command.name == actions.FIND_ORDERS:
+        for order_key, body_digest in command.arguments.items():
+            task.emit(topics.intake, order_key, OrderQuestion(command.id, body_digest))
+    else:
+        task.emit(topics.operations, command.id, CommandReceived(command))
 
 
 @topology.operations.on(CommandReceived)

@@ -1,11 +1,11 @@
 """Absorbs the repeats of what a core sends under an id of its own: orders and instructions."""
 
-from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from cabine.agents.base.task import Task
+from cabine.agents.contracts import keys
 from cabine.pix.time import Instant
 from cabine.streams.lane import Refused
 from cabine.tables.inbound_dedup import OrderRow
@@ -25,7 +25,7 @@ def is_first_copy(task: Task, seen: Table[OrderRow], key: str, body: bytes, issu
         raise Refused(
             "too_old", f"issued_at is further from now than {seen.name}s are remembered; it is in milliseconds"
         )
-    digest = sha256(body).digest()[:16]
+    digest = keys.body_digest(body)
     row = seen.find(key)
     if row is None:
         seen[key] = OrderRow(digest, issued_at)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from cabine.agents import topology
 from cabine.agents.base.task import Task
 from cabine.agents.contracts import keys, topics
-from cabine.agents.contracts.records import AuthenticOrder, OperationForgotten, OrderImported
+from cabine.agents.contracts.records import AuthenticOrder, OperationEnded, OrderAnswer, OrderImported, OrderQuestion
 from cabine.agents.stages import dedup, deferral
 from cabine.agents.stages.restore import orders as restored_orders
 from cabine.pix import ids, validation
@@ -63,10 +63,20 @@ def remember_imported(task: Task, key: str, _: OrderImported) -> None:
         restored_orders.note_imported(task, key)
 
 
-@topology.intake.on(OperationForgotten)
-def let_expire(task: Task, key: str, _: OperationForgotten) -> None:
+@topology.intake.on(OperationEnded)
+def let_expire(task: Task, key: str, record: OperationEnded) -> None:
     if row := task.tables.orders.find(key):
-        task.tables.orders[key] = replace(row, forgotten=True)
+        task.tables.orders.pack(key, replace(row, forgotten=True, ended_at=max(row.ended_at, record.changed_at)))
+
+
+@topology.intake.on(OrderQuestion)
+def answer_question(task: Task, key: str, question: OrderQuestion) -> None:
+    row = task.tables.orders.find(key)
+    if row is None:
+        answer = OrderAnswer(key, used_for="nothing")
+    else:
+        answer = OrderAnswer(key, used_for="this" if row.body_digest == question.body_digest else "another")
+    task.emit(topics.order_answers, question.question_id, answer)
 
 
 def _complete(task: Task, key: str, record: AuthenticOrder, order: OrderReference) -> Ordered:

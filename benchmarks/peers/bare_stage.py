@@ -7,7 +7,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from cabine.streams.cluster import Cluster
 from cabine.streams.disk import RocksDisk
-from cabine.streams.state import Rows
+from cabine.streams.rows import Rows
 
 prefix = os.environ["PREFIX"]
 source = os.environ["INPUT"]

@@ -61,11 +61,12 @@ def route(endpoint: Endpoint, services: Mapping[str, LaneService], principals: P
             service = service_for(services, who, request.path_params["ispb"])
             query = read_query(request, endpoint.query)
             body = await _read_json(request, endpoint.body) if endpoint.body else None
-            response = await endpoint.handler(Call(service, who, path=request.path_params, query=query, body=body))
+            with service.answering():
+                response = await endpoint.handler(Call(service, who, path=request.path_params, query=query, body=body))
         except Problem as problem:
             return problem_response(problem)
         response.headers["Cache-Control"] = "no-store"
-        if service.projector.behind:
+        if service.behind:
             response.headers["Cabine-Behind"] = "true"
         return response
 

@@ -84,6 +84,31 @@ def scale(settings: Settings, ispb: str, partitions: int, dry_run: bool) -> None
     report({"partitions": partitions, "paused_s": paused_s}, text)
 
 
+_BEFORE_GROWING = """This cannot be undone: Kafka never takes a partition away.
+
+First make sure that every reader of `settled`, `rejected` and `events`, the core above all:
+  - subscribes to the topics, and does not assign itself a fixed list of partitions;
+  - has `auto.offset.reset=earliest`, or it would skip a new partition's first credits.
+
+Then run this again with --readers-are-ready."""
+
+
+@command("grow-outcomes")
+@click.argument("ispb")
+@with_settings
+@click.option("--partitions", type=click.IntRange(2, 256), required=True)
+@click.option("--readers-are-ready", is_flag=True, help="Without it, only say what the core must do first.")
+def grow_outcomes(settings: Settings, ispb: str, partitions: int, readers_are_ready: bool) -> None:
+    """Give `settled`, `rejected` and `events` more partitions, for good."""
+    from cabine.tools import lane_admin
+
+    if readers_are_ready:
+        lane_admin.grow_outcomes(settings, settings.pick(ispb), partitions)
+    counts = lane_admin.outcome_partitions(settings, settings.pick(ispb))
+    text = f"They have {partitions} partitions." if readers_are_ready else f"Nothing is changed. {_BEFORE_GROWING}"
+    report({"changed": readers_are_ready, "partitions": counts, "text": text}, text)
+
+
 @command("skip-expired")
 @click.argument("ispb")
 @with_settings
@@ -107,5 +132,5 @@ def switch_format(settings: Settings, ispb: str) -> None:
     report({"format": version}, f"The lane writes format {version}. docs/upgrading.md has the steps that are left.")
 
 
-_SUBCOMMANDS = [listing, add, inspect, drain, scale, skip_expired, switch_format]
+_SUBCOMMANDS = [listing, add, inspect, drain, scale, grow_outcomes, skip_expired, switch_format]
 COMMANDS = (click.Group("lanes", _SUBCOMMANDS, help="Add, inspect, drain, scale and upgrade lanes."),)

@@ -41,6 +41,8 @@ def declared(settings: Settings, ispb: str, roles: Sequence[str] = ()) -> Lane:
         cluster=kafka.cluster(settings.kafka, members.client_id(lane_settings.seal.active)),
         seals=seals.load(lane_settings.seal, ispb, roles),
         partitions=lane_settings.partitions,
+        standbys=lane_settings.standbys,
+        retention_ms=lane_settings.retention.by_topic(),
         transactional=_transactional(),
         may_write=writers.may_write,
     )
@@ -66,8 +68,7 @@ def for_reading(settings: Settings, ispb: str, topic: Topic[Any], *, with_keys: 
 def layout_of(lane: Lane) -> layout.Layout:
     """What Kafka says of the lane's generation, partitions and phase."""
     admin.describe(lane.cluster, [lane.name(layout.LAYOUT)])
-    with layout.follower(lane) as follower:
-        return follower.latest
+    return layout.read(lane)
 
 
 def current(settings: Settings, ispb: str) -> Lane:
@@ -83,7 +84,7 @@ def attached(settings: Settings, ispb: str) -> Lane:
 
 def _attach(settings: Settings, lane: Lane) -> Lane:
     found = layout_of(lane)
-    registry.connect(settings, lane.prefix, found.schema_ids)
+    registry.connect(settings, lane.prefix, lambda: found.schema_ids)
     return admin.attach(found.current(lane), topics.ALL)
 
 
@@ -108,7 +109,7 @@ async def started(settings: Settings, ispb: str, stopping: asyncio.Event, roles:
 
 
 def create(settings: Settings, ispb: str) -> list[str]:
-    """Creates the topics that the lane lacks, and returns their names. Also gives its Kafka users their rights."""
+    """Creates the topics that the lane lacks, and returns their names. Also sets their retention and rights."""
     lane = declared(settings, ispb)
     has_begun = admin.exists(lane.cluster, lane.name(CHANGELOG))
     created = admin.create(lane, [layout.LAYOUT], settings.kafka.replicas)
@@ -116,12 +117,13 @@ def create(settings: Settings, ispb: str) -> list[str]:
     changes: dict[str, object] = {}
     if not (has_begun or found.version):
         changes["format"] = FORMAT_VERSION
-    if (schema_ids := registry.connect(settings, lane.prefix, found.schema_ids)) != found.schema_ids:
+    if (schema_ids := registry.connect(settings, lane.prefix, lambda: found.schema_ids)) != found.schema_ids:
         changes["schema_ids"] = schema_ids
     # Announcing would fence a scaler that is at work.
     if changes and found.phase == "running":
         Announcer(lane).announce((), **changes)
     created += admin.create(found.current(lane), topics.ALL, settings.kafka.replicas)
+    admin.set_retention(lane, [topics.BY_NAME[name] for name in lane.retention_ms])
     grant(settings, ispb, found)
     return created
 

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +28,7 @@ def read_by_id(settings: Settings) -> None:
             contract(name).look_up = partial(_look_up, registry)
 
 
-def connect(settings: Settings, prefix: str, stored_ids: Mapping[int, bytes] | None = None) -> dict[int, bytes]:
+def connect(settings: Settings, prefix: str, stored_ids: Callable[[], dict[int, bytes]] = dict) -> dict[int, bytes]:
     """Registers our schemas under the lane's subjects, and writes under their ids. Returns each id's fingerprint.
 
     While the registry is down, the `stored_ids` that `cabine topics` left in Kafka will do.
@@ -43,7 +43,7 @@ def connect(settings: Settings, prefix: str, stored_ids: Mapping[int, bytes] | N
         ids = _register(registry, prefix)
     except httpx.HTTPError as error:
         text = f"the schema registry: {str(error).splitlines()[0] if str(error) else type(error).__name__}"
-        ids = dict(stored_ids or {})
+        ids = stored_ids()
         if not all(each.fingerprint in ids.values() for name in NAMES for each in contract(name).written):
             raise UserError(text) from None
         log.warning("%s; going on with the ids that `cabine topics` stored", text)

@@ -43,10 +43,11 @@ def console_app(api: ApiSettings, services: Mapping[str, LaneService], principal
             if who is None:
                 return render(request, "welcome", 401)
             visit = Visit(request, service_for(services, who, request.path_params["ispb"]), who)
-            try:
-                return await page(visit)
-            except Problem as problem:
-                return visit.render("problem", problem.status, problem=problem)
+            with visit.service.answering():
+                try:
+                    return await page(visit)
+                except Problem as problem:
+                    return visit.render("problem", problem.status, problem=problem)
 
         return Route("/{ispb}" + path, serve, methods=["GET", "POST"])
 

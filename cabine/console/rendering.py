@@ -60,7 +60,7 @@ class Visit:
             who=self.who,
             ispb=self.service.ispb,
             home=self.home,
-            behind=self.service.projector.behind,
+            behind=self.service.behind,
             stopped=overview.is_stopped(self.service),
             **values,
         )

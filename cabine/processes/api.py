@@ -44,8 +44,7 @@ async def run(settings: Settings, stopping: asyncio.Event) -> None:
             listener = socket.create_server((api.host, api.port), backlog=2048)
         except OSError as error:
             raise UserError(f"cannot listen on {api.host}:{api.port}: {error.strerror}") from None
-        # It is ready even while behind: orders need no projection, and every answer says that it is behind.
-        probes.watch(metrics=lambda: metrics.collect(served.services, settings.lanes), ready=lambda: True)
+        probes.watch(metrics=lambda: metrics.collect(served.services, settings.lanes), ready=served.is_ready)
         serving = spawn_or_crash(server.serve([listener]))
         print(f"{READY} on {api.public_url}", flush=True)
         await stopping.wait()

@@ -33,6 +33,13 @@ class ServedLanes:
         self._stopping = stopping
         # Those that are being served now.
         self.services: dict[str, LaneService] = {}
+        self._has_been_ready = False
+
+    def is_ready(self) -> bool:
+        """Whether new payments show in every lane's projection or, once they have, in any: one stops no other."""
+        current = [each.status.is_current for each in self.services.values()]
+        self._has_been_ready |= bool(current) and all(current)
+        return self._has_been_ready and any(current)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -72,6 +79,7 @@ class ServedLanes:
         lane = await lanes.started(self._settings, ispb, self._stopping)
         service = await asyncio.to_thread(LaneService, self._settings, self._api, ispb, lane)
         async with service.running(), certificates.watching(ispb, lambda: service.lane, self._renewables):
+            await service.until_tried()
             self.services[ispb] = service
             if not first_try.done():
                 first_try.set_result(None)

@@ -44,7 +44,9 @@ async def run(
         app = make_app(Processor(lane))
         build(app, setup)
         app.processor.unread = lambda: (topics.orders, topics.instructions) if layout().draining else ()
-        probes.watch(metrics=_metrics(ispb, app), ready=lambda: app.inputs is not None and app.inputs.is_warm)
+        probes.watch(
+            metrics=_metrics(ispb, app), ready=lambda: app.inputs is not None and app.inputs.membership.is_warm
+        )
         await app.serve(name, folder, leaving)
 
     with locked(folder):
@@ -63,7 +65,7 @@ def _metrics(ispb: str, app: App) -> probes.Metrics:
                 for (topic, partition), count in counts.items():
                     family.add_metric([ispb, topic, str(partition)], count)
         owned = GaugeMetricFamily("cabine_partitions_owned", "Given only by a warm worker.", labels=["lane"])
-        if app.inputs and app.inputs.is_warm:
+        if app.inputs and app.inputs.membership.is_warm:
             owned.add_metric([ispb], len(app.processor.states))
         yield from (handled, waiting, owned)
 

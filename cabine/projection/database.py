@@ -1,77 +1,142 @@
-"""Opening a lane's projection, and the pieces of SQL that its readers share."""
+"""A connection to a lane's projection. Queries are written once, in the SQL that SQLite and PostgreSQL share."""
 
-import sqlite3
-from datetime import date
-from hashlib import sha256
-from importlib.resources import files
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from typing import Any
 
-from msgspec import msgpack
+import sqlalchemy
+from sqlalchemy import Connection, CursorResult, Table, TextClause
+from sqlalchemy.exc import DBAPIError
 
-from cabine.errors import UserError
-from cabine.pix import brasilia, lifecycle
-
-# That of RHEL 9.
-LEAST_SQLITE = (3, 34)
-_SCHEMA = files("cabine.projection").joinpath("schema.sql").read_text()
-# An outgoing operation takes from the Conta PI, and an incoming one adds to it.
-SIGNED_CENTS = "CASE direction WHEN 'incoming' THEN amount_cents ELSE -amount_cents END"
-# The `id`, `cents` and `at` of each settled operation that has no `settled_at`, as when operators close one. It belongs
-# to the start of its accounting date. A weekend's accounting date is the Monday, so where a statement lists the
-# operation under that same date, the statement's instant is taken.
-SETTLED_WITHOUT_INSTANT = f"""
-    SELECT ours.operation_id AS id, {SIGNED_CENTS} AS cents,
-        coalesce(listed.at, midnight(ours.accounting_date), finished_at) AS at
-    FROM operations AS ours LEFT JOIN listed_settlements AS listed
-        ON listed.operation_id = ours.operation_id AND coalesce(listed.accounting_date = ours.accounting_date, TRUE)
-    WHERE status = 'settled' AND settled_at IS NULL
-"""
-# The statuses of an operation that the SPI may have settled unknown to us, as a list for `IN`.
-WITH_THE_SPI = ", ".join(f"'{status}'" for status in (*lifecycle.WITH_THE_SPI, lifecycle.Status.DISPUTED))
-_EPOCH = date(1970, 1, 1)
+Json = dict[str, Any]
 
 
-def day_number(day: date) -> int:
-    """A date as the public topics and the projection hold it."""
-    return (day - _EPOCH).days
+class Unavailable(Exception):
+    """The database has failed, or is no longer the one that was being written. The text has no personal data."""
 
 
-def _midnight(number: int | None) -> int | None:
-    return None if number is None else brasilia.midnight(date.fromordinal(_EPOCH.toordinal() + number))
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except DBAPIError as error:
+        # Later lines may quote a row.
+        raise Unavailable(f"{type(error.orig).__name__}: {str(error.orig).partition('\n')[0]}") from None
 
 
-def path_for(folder: Path, ispb: str, topic_ids: list[str]) -> Path:
-    """Names the lane's file, and deletes those that it replaces. Another schema, or new topics, give another name."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    name = f"projection-{ispb}-{sha256(' '.join([_SCHEMA, *topic_ids]).encode()).hexdigest()[:12]}.sqlite"
-    exists = (folder / name).exists()
-    for old in folder.glob(f"projection-{ispb}-*"):
-        # SQLite's -wal and -shm files are kept only with their database.
-        is_current = exists and old.name.startswith(name)
-        if not is_current:
-            old.unlink()
-    (folder / name).touch(mode=0o600)
-    return folder / name
+def _storable(value: object) -> object:
+    """PostgreSQL's text cannot hold a NUL, which a search or a refused record can."""
+    return value.replace("\0", "\ufffd") if isinstance(value, str) else value
 
 
-def connect(path: Path) -> sqlite3.Connection:
-    """A connection for one thread at a time, which need not be this one."""
-    if sqlite3.sqlite_version_info < LEAST_SQLITE:
-        raise UserError(
-            f"the API needs SQLite {'.'.join(map(str, LEAST_SQLITE))}; this Python has {sqlite3.sqlite_version}"
+@lru_cache(maxsize=512)
+def _statement(sql: str, lists: tuple[str, ...]) -> TextClause:
+    return sqlalchemy.text(sql).bindparams(*(sqlalchemy.bindparam(name, expanding=True) for name in lists))
+
+
+@cache
+def _insert(table: Table, columns: tuple[str, ...], placeholder: str, keep_old: bool) -> str:
+    key = [column.name for column in table.primary_key]
+    changes = ", ".join(f"{name} = excluded.{name}" for name in columns if name not in key)
+    on_conflict = "DO NOTHING" if keep_old else f"({', '.join(key)}) DO UPDATE SET {changes}"
+    values = ", ".join([placeholder] * len(columns))
+    return f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES ({values}) ON CONFLICT {on_conflict}"
+
+
+class Database:
+    """For one thread at a time. A query names its arguments, as `:day`; a list is for `IN :days`.
+
+    Outside `transaction`, each statement commits by itself. The last methods do nothing here, and are for a database
+    that replicas share.
+    """
+
+    is_shared = False
+    _PLACEHOLDER = "?"
+
+    def __init__(self, dialect: str, connect: Callable[[], Any]) -> None:
+        engine = sqlalchemy.create_engine(
+            f"{dialect}://",
+            creator=connect,
+            poolclass=sqlalchemy.NullPool,
+            isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
         )
-    database = sqlite3.connect(path, timeout=30, check_same_thread=False)
-    database.row_factory = sqlite3.Row
-    database.create_function("midnight", 1, _midnight, deterministic=True)
-    database.executescript(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -65536;"
-        "PRAGMA wal_autocheckpoint = 10000;" + _SCHEMA
-    )
-    return database
+        with explained():
+            self._connection = engine.connect()
 
+    def close(self) -> None:
+        self._connection.close()
 
-def view(database: sqlite3.Connection, kind: str, name: str) -> dict[str, Any] | None:
-    """What the lane last put on `views` under that kind and name."""
-    rows = database.execute("SELECT data FROM views WHERE kind = ? AND name = ?", (kind, name)).fetchall()
-    return msgpack.decode(rows[0]["data"]) if rows else None
+    def execute(self, sql: str, /, **arguments: object) -> int:
+        """Returns how many rows it changed."""
+        return self._run(sql, arguments, lambda result: result.rowcount)
+
+    def rows(self, sql: str, /, **arguments: object) -> list[Json]:
+        return self._run(sql, arguments, lambda result: [row._asdict() for row in result])
+
+    def row(self, sql: str, /, **arguments: object) -> Json | None:
+        return next(iter(self.rows(sql, **arguments)), None)
+
+    def column(self, sql: str, /, **arguments: object) -> list[Any]:
+        """The first column of each row."""
+        return self._run(sql, arguments, lambda result: list(result.scalars()))
+
+    def count(self, from_clause: str, /, **arguments: object) -> int:
+        return int(self.column(f"SELECT count(*) FROM {from_clause}", **arguments)[0])
+
+    def put(self, table: Table, *rows: Json, keep_old: bool = False) -> None:
+        """Stores rows that all have the same columns. Each replaces any with its key, unless `keep_old`."""
+        if rows:
+            self._put(table, tuple(rows[0]), [tuple(map(_storable, row.values())) for row in rows], keep_old)
+
+    def put_whole(self, table: Table, rows: Sequence[tuple[Any, ...]], *, keep_old: bool = False) -> None:
+        """The quick way, for a table that is by day: each row has every column in order, and no text of a user's."""
+        if rows:
+            self.make_room(table, {row[0] for row in rows})
+            self._put(table, tuple(table.c.keys()), rows, keep_old)
+
+    def _put(self, table: Table, columns: tuple[str, ...], rows: Sequence[tuple[Any, ...]], keep_old: bool) -> None:
+        with explained():
+            self._connection.exec_driver_sql(_insert(table, columns, self._PLACEHOLDER, keep_old), list(rows))
+
+    def _run[T](self, sql: str, arguments: Json, read: Callable[[CursorResult[Any]], T]) -> T:
+        lists = tuple(name for name, value in arguments.items() if isinstance(value, list))
+        values = {name: _storable(value) for name, value in arguments.items()}
+        if self._connection.invalidated:
+            raise Unavailable("the connection has been lost")
+        with explained():
+            return read(self._connection.execute(_statement(sql, lists), values))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """If the block fails, the connection must be closed, which undoes it."""
+        self.execute("BEGIN")
+        yield
+        self.execute("COMMIT")
+
+    def has_table(self, table: Table) -> bool:
+        return sqlalchemy.inspect(self._connection).has_table(table.name)
+
+    @contextmanager
+    def changing_tables(self) -> Iterator[Connection]:
+        """A transaction in which no other replica changes them."""
+        with explained(), self.transaction():
+            yield self._connection
+
+    def become_writer(self) -> bool:
+        """Whether this connection is now the one that writes, for as long as it stays open."""
+        return True
+
+    def announce(self, keys: Collection[str]) -> None:
+        """Tells the other replicas which keys the open transaction changes."""
+
+    def announced(self, timeout_s: float) -> set[str]:
+        """Waits for the writer to announce some keys."""
+        return set()
+
+    def make_room(self, table: Table, days: Collection[int]) -> None:
+        """Called before rows of these days are stored."""
+
+    def drop_days(self, table: Table, before_day: int, unless: str) -> None:
+        """Drops at once what it can of the days before that one, keeping the rows of which `unless` is true."""

@@ -1,102 +1,195 @@
-"""Follows a lane's topics into its projection, in a thread of its own."""
+"""Keeps a lane's projection current, in a thread of its own: by writing it, or by following the replica that does."""
 
 import logging
-import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
+from math import inf
 from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
+from cabine.config.settings import ApiSettings
 from cabine.pix.time import MINUTE, SECOND, Instant
-from cabine.projection import database, retention
+from cabine.projection import embedded, migrations, retention
+from cabine.projection.database import Database, Unavailable
+from cabine.projection.feed import Feed
 from cabine.projection.reconciler import Reconciler
 from cabine.projection.writer import Writer
-from cabine.streams import admin, layout, reading
+from cabine.streams import admin, layout
 from cabine.streams.clock import wall_clock
 from cabine.streams.errors import crash
 from cabine.streams.lane import Lane
 from cabine.streams.processor import Emission
-from cabine.streams.seal import BrokenSeal
-from cabine.streams.topic import FENCE_KEY, Record
 
 log = logging.getLogger(__name__)
 
-_LAG_WHEN_BEHIND_MS = 5 * SECOND
+_TURN_S = 0.5
+_HEARTBEAT_MS = SECOND
+_WRITER_IS_GONE_S = 5
 _RECONCILE_EVERY_MS = SECOND
 _PURGE_EVERY_MS = MINUTE
 
 
+class Status(NamedTuple):
+    """How far a projection can be believed. The default is that of one which cannot be reached."""
+
+    # Names its tables, from when they were made.
+    build: str | None = None
+    # Whether new records show in it.
+    is_current: bool = False
+    # Whether it has all the old ones too; and whether, besides, none has been waiting for seconds.
+    is_whole: bool = False
+    is_behind: bool = True
+
+
+class Connect(Protocol):
+    def __call__(self, *, serves_requests: bool) -> Database: ...
+
+
+def connector(api: ApiSettings, folder: Path, ispb: str) -> Connect:
+    """The way to the lane's projection, wherever the settings put it."""
+    if (secret := api.database) is None:
+        path = embedded.path_for(folder, ispb)
+        return lambda *, serves_requests: embedded.connect(path)
+    from cabine.projection import shared
+
+    def connect(*, serves_requests: bool) -> Database:
+        # Read each time, since its password may have been changed.
+        options = shared.options_of(secret.read().decode())
+        return shared.SharedDatabase(options, ispb, api.retention.ms, serves_requests=serves_requests)
+
+    return connect
+
+
 class Projector(threading.Thread):
-    def __init__(self, lane: Lane, ispb: str, folder: Path, retention_ms: int) -> None:
+    def __init__(self, lane: Lane, ispb: str, connect: Connect, retention_ms: int) -> None:
         super().__init__(name=f"projector-{ispb}", daemon=True)
         self.lane = lane
         self._ispb = ispb
+        self._connect = partial(connect, serves_requests=False)
         self._retention_ms = retention_ms
-        self._topics = {lane.name(topic): topic for topic in Writer.HANDLERS}
-        described = admin.describe(lane.cluster, list(self._topics))
-        self.path = database.path_for(folder, ispb, topic_ids=[each.id for each in described.values()])
-        self.behind = True
+        described = admin.describe(lane.cluster, [lane.name(topic) for topic in Writer.TOPICS])
+        self._topic_ids = " ".join(sorted(each.id for each in described.values()))
+        self.status = Status()
         self.stopping = False
-        # Called from this thread, with the order keys and the keys of views that a commit changed.
+        # These are called from this thread. First, with the order keys and the keys of views that a commit changed.
         self.on_change: Callable[[set[str]], object] = lambda keys: None
-        # Called from this thread, to publish an alert or a command that reconciliation gives.
+        self.on_status: Callable[[Status], object] = lambda status: None
+        # To publish an alert or a command that reconciliation gives.
         self.on_record: Callable[[Emission], object] = lambda record: None
         self.on_failure: Callable[[Exception], object] = crash
 
     def run(self) -> None:
         try:
-            self._follow()
+            with layout.follower(self.lane) as self._layouts:
+                self._layout: layout.Layout | None = None
+                self._keep_trying()
         except Exception as error:
             self.on_failure(error)
 
-    def _follow(self) -> None:
-        connection = database.connect(self.path)
-        ends = self.lane.ends(*self._topics.values())
-        stored = {
-            (topic, partition): offset for topic, partition, offset in connection.execute("SELECT * FROM positions")
-        }
-        starts = {place: max(low, stored.get(place, 0)) for place, (low, _) in ends.items()}
-        writer = Writer(connection)
-        reconciler = Reconciler(connection, self._ispb, self._retention_ms)
-        purge_at = 0
-        reconcile_at = 0
-        followed = None
-        with closing(connection), layout.follower(self.lane) as follower, closing(self.lane.reader(starts)) as reader:
-            while not self.stopping:
-                follower.follow(0)
-                if follower.latest is not followed:
-                    followed = follower.latest
-                    self.lane = followed.current(self.lane)
-                last_written_at = None
-                for topic_name, message in reader.read(timeout_s=0.5, limit=2000):
-                    _, last_written_at = message.timestamp()
-                    self._apply(writer, topic_name, reading.record_of(message))
-                now = wall_clock()
-                is_lagging = last_written_at is not None and now - last_written_at > _LAG_WHEN_BEHIND_MS
-                changed = writer.commit(reader.positions) if last_written_at is not None else set()
-                self.behind = is_lagging or not reader.reached(ends)
-                if changed:
+    def _keep_trying(self) -> None:
+        said = None
+        while self._goes_on():
+            try:
+                with closing(self._connect()) as database:
+                    migrations.migrate(database, self._topic_ids)
+                    said = None
+                    self._follow_writer(database)
+                    self._write(database)
+            except Unavailable as error:
+                self._report(Status())
+                if said != (said := str(error)):
+                    log.warning("the projection of lane %s is not available: %s", self._ispb, said)
+                time.sleep(_TURN_S)
+
+    def _goes_on(self) -> bool:
+        """Also keeps `lane` on its generation, format and partitions."""
+        self._layouts.follow(0)
+        if self._layouts.latest is not self._layout:
+            self._layout = self._layouts.latest
+            self.lane = self._layout.current(self.lane)
+        return not self.stopping
+
+    def _report(self, status: Status) -> None:
+        if status != self.status:
+            self.status = status
+            self.on_status(status)
+
+    def _follow_writer(self, database: Database) -> None:
+        """Passes on what the writer says, until this replica is the writer."""
+        commits = None
+        moved_at_s = -inf
+        while self._goes_on() and not database.become_writer():
+            look_again_at_s = time.monotonic() + _TURN_S
+            while (left_s := look_again_at_s - time.monotonic()) > 0:
+                if changed := database.announced(left_s):
                     self.on_change(changed)
+            progress = _progress(database)
+            if commits not in (None, progress["commits"]):
+                moved_at_s = time.monotonic()
+            commits = progress["commits"]
+            is_alive = time.monotonic() - moved_at_s < _WRITER_IS_GONE_S
+            is_whole = is_alive and progress["is_whole"]
+            is_current = is_alive and progress["is_current"]
+            self._report(Status(progress["build"], is_current, is_whole, not is_whole or progress["is_behind"]))
+
+    def _write(self, database: Database) -> None:
+        """Returns when it is stopping, or when the topics have been given more partitions."""
+        progress = _progress(database)
+        build = progress["build"]
+        commits = progress["commits"]
+        counts = self.lane.counts
+        writer = Writer(database)
+        reconciler = Reconciler(database, self._ispb, self._retention_ms)
+        committed_at = purge_at = reconcile_at = 0
+        self._report(Status(build))
+        with closing(Feed(self.lane, database)) as feed:
+            while self._goes_on() and self.lane.counts == counts:
+                records = feed.read(_TURN_S if self.status.is_current else 0.05)
+                now = wall_clock()
+                if records or not self.status.is_whole or self.status.is_behind or now >= committed_at + _HEARTBEAT_MS:
+                    with database.transaction():
+                        changed = writer.apply(records)
+                        feed.store_positions(database)
+                        is_whole = feed.has_tail and not feed.has_gaps
+                        status = Status(build, feed.has_tail, is_whole, is_behind=feed.is_lagging or not is_whole)
+                        commits = _store_progress(database, status, commits)
+                        database.announce(changed)
+                    committed_at = now
+                    self._report(status)
+                    if changed:
+                        self.on_change(changed)
                 if now >= purge_at:
-                    purge_at = self._purge(connection, now)
-                if not self.behind and now >= reconcile_at:
+                    purge_at = self._purge(database, now)
+                if not self.status.is_behind and now >= reconcile_at:
                     reconcile_at = now + _RECONCILE_EVERY_MS
                     for emission in reconciler.step(now):
                         self.on_record(emission)
 
-    def _apply(self, writer: Writer, topic_name: str, record: Record) -> None:
-        if record.key == FENCE_KEY:
-            return
-        try:
-            self.lane.seals.check(topic_name, record, is_history=True)
-        except BrokenSeal:
-            log.warning(
-                "ignored a record without the lane's seal at %s[%d] %d", topic_name, record.partition, record.offset
-            )
-        else:
-            writer.apply(self._topics[topic_name], record)
-
-    def _purge(self, connection: sqlite3.Connection, now: Instant) -> Instant:
+    def _purge(self, database: Database, now: Instant) -> Instant:
         """Drops some expired rows, and says when to do so again."""
-        has_more = retention.purge(connection, before=now - self._retention_ms)
-        return now if has_more else now + min(_PURGE_EVERY_MS, self._retention_ms)
+        has_more = retention.purge(database, before=now - self._retention_ms)
+        return now if has_more else now + _PURGE_EVERY_MS
+
+
+def _progress(database: Database) -> dict[str, Any]:
+    found = database.row("SELECT * FROM progress WHERE version = :version", version=migrations.version())
+    if found is None:
+        raise Unavailable("it has been emptied, or migrated")
+    return found
+
+
+def _store_progress(database: Database, status: Status, commits: int) -> int:
+    """Refuses to commit unless the tables are as this writer left them. Returns the new count of commits."""
+    changed = database.execute(
+        "UPDATE progress SET commits = commits + 1, is_current = :is_current, is_whole = :is_whole, "
+        "is_behind = :is_behind WHERE build = :build AND commits = :commits AND version = :version",
+        **status._asdict(),
+        commits=commits,
+        version=migrations.version(),
+    )
+    if not changed:
+        raise Unavailable("it has been emptied, migrated or written by another")
+    return commits + 1

@@ -1,11 +1,10 @@
 """Acts on what reconciliation finds: it raises the alerts, and has the lane ask the SPI for what would explain them.
 
-Every replica of the API does this, and so does one that is rebuilding its projection. Three things keep that from
+Every API that writes a projection does this, and so does one that has just rebuilt it. Three things keep that from
 repeating anything. Only the last hour's statements and readings are acted on. A command's id comes from its subject,
 and the lane obeys an id once in a day. And an alert that the projection already has is not raised.
 """
 
-import sqlite3
 from collections.abc import Iterator
 from hashlib import sha256
 
@@ -16,7 +15,8 @@ from cabine.agents.contracts.actions import Action, Ask, Command, FetchStatement
 from cabine.pix import brasilia
 from cabine.pix.time import HOUR, MINUTE, SECOND, Instant
 from cabine.projection import balance, reconciliation
-from cabine.projection.database import view
+from cabine.projection.database import Database
+from cabine.projection.queries import view
 from cabine.streams.processor import Emission
 
 MAX_QUESTIONS_PER_STATEMENT = 100
@@ -28,13 +28,13 @@ _FETCH_EVERY_MS = 15 * MINUTE
 
 _ONLY_THEIRS = """
     SELECT id FROM differences
-    WHERE day = ? AND difference = 'only_theirs' AND ours_status IS NOT 'orphan' AND (ours_status NOT NULL OR at >= ?)
-    ORDER BY theirs_status = 'rejected', abs(theirs_cents) DESC, id LIMIT ?
+    WHERE day = :day AND difference = 'only_theirs' AND coalesce(ours_status != 'orphan', at >= :since)
+    ORDER BY theirs_status = 'rejected', abs(theirs_cents) DESC, id LIMIT :most
 """
 
 
 class Reconciler:
-    def __init__(self, database: sqlite3.Connection, ispb: str, retention_ms: int) -> None:
+    def __init__(self, database: Database, ispb: str, retention_ms: int) -> None:
         self._database = database
         self._ispb = ispb
         self._retention_ms = retention_ms
@@ -47,11 +47,12 @@ class Reconciler:
                 text = f"The SPI's statement of {statement.day} differs from ours in {statement.differences} entries."
                 yield from self._alert(statement.asked_at, "statement_differs", text=text, subject=statement.day)
                 yield from self._ask_about_theirs(statement.day, now)
-        readings = self._database.execute(
-            "SELECT at, cents FROM readings WHERE lowest_drift_cents IS NULL AND at BETWEEN ? AND ? ORDER BY at",
-            (now - _ACT_WITHIN_MS, now - _IN_FLIGHT_MS),
+        readings = self._database.rows(
+            "SELECT * FROM readings WHERE lowest_drift_cents IS NULL AND at BETWEEN :start AND :end ORDER BY at",
+            start=now - _ACT_WITHIN_MS,
+            end=now - _IN_FLIGHT_MS,
         )
-        for reading in readings.fetchall():
+        for reading in readings:
             yield from self._judge(at=reading["at"], spi_cents=reading["cents"], now=now)
 
     def _ask_about_theirs(self, day: str, now: Instant) -> Iterator[Emission]:
@@ -61,12 +62,9 @@ class Reconciler:
         this one replaced, or to a lost site. Once it was an orphan, neither `import` nor `recover` could tie it to
         its order.
         """
-        first_heard_at = self._database.execute(
-            "SELECT min(at) FROM views WHERE kind IN ('balance', 'closing')"
-        ).fetchone()[0]
+        [first_heard_at] = self._database.column("SELECT min(at) FROM views WHERE kind IN ('balance', 'closing')")
         since = max(first_heard_at or now, now - self._retention_ms)
-        only_theirs = self._database.execute(_ONLY_THEIRS, (day, since, MAX_QUESTIONS_PER_STATEMENT))
-        for (operation_id,) in only_theirs.fetchall():
+        for operation_id in self._database.column(_ONLY_THEIRS, day=day, since=since, most=MAX_QUESTIONS_PER_STATEMENT):
             yield _command(Ask(operation_id), _command_id(f"ask {operation_id}"), now)
 
     def _judge(self, at: Instant, spi_cents: int, now: Instant) -> Iterator[Emission]:
@@ -87,36 +85,43 @@ class Reconciler:
             text = f"The Conta PI has {abs(cents)} centavos {'more' if cents > 0 else 'less'} than our books explain."
             yield from self._alert(at, "balance_drift", text=text, subject=str(day))
         self._database.execute(
-            "UPDATE readings SET lowest_drift_cents = ?, highest_drift_cents = ? WHERE at = ?",
-            (drift.lowest_cents, drift.highest_cents, at),
+            "UPDATE readings SET lowest_drift_cents = :lowest, highest_drift_cents = :highest WHERE at = :at",
+            lowest=drift.lowest_cents,
+            highest=drift.highest_cents,
+            at=at,
         )
-        self._database.commit()
 
     def _is_known(self, drift: balance.Drift, since: Instant) -> bool:
         """Whether it may be the very drift that an earlier reading had, with other payments in flight."""
-        earlier = self._database.execute(
-            "SELECT 1 FROM readings WHERE at >= ? AND 0 NOT BETWEEN lowest_drift_cents AND highest_drift_cents "
-            "AND highest_drift_cents >= ? AND lowest_drift_cents <= ?",
-            (since, drift.lowest_cents, drift.highest_cents),
+        earlier = self._database.row(
+            "SELECT 1 FROM readings WHERE at >= :since AND 0 NOT BETWEEN lowest_drift_cents AND highest_drift_cents "
+            "AND highest_drift_cents >= :lowest AND lowest_drift_cents <= :highest LIMIT 1",
+            since=since,
+            lowest=drift.lowest_cents,
+            highest=drift.highest_cents,
         )
-        return earlier.fetchone() is not None
+        return earlier is not None
 
     def _awaits_statement(self, at: Instant, fetch_id: str, now: Instant) -> bool:
         """Whether a statement that covers the reading at that instant has yet to be compared, and may soon be."""
-        compared = self._database.execute(
-            "SELECT 1 FROM statements WHERE day = ? AND at >= ? AND differences NOT NULL",
-            (str(brasilia.day_of(at)), at),
-        ).fetchone()
+        compared = self._database.row(
+            "SELECT 1 FROM statements WHERE day = :day AND at >= :at AND differences IS NOT NULL",
+            day=str(brasilia.day_of(at)),
+            at=at,
+        )
         fetch = view(self._database, "command", fetch_id)
         refused = fetch is not None and fetch["state"] == "refused"
         return not compared and not refused and now < at + 2 * _FETCH_EVERY_MS
 
     def _alert(self, at: Instant, kind: str, *, text: str, subject: str) -> Iterator[Emission]:
         """Raises an alert once. `at` is the instant of the statement or reading, and so the same in every replica."""
-        raised = self._database.execute(
-            "SELECT 1 FROM alerts WHERE at = ? AND kind = ? AND subject = ?", (at, kind, subject)
+        raised = self._database.row(
+            "SELECT 1 FROM alerts WHERE at = :at AND kind = :kind AND subject = :subject",
+            at=at,
+            kind=kind,
+            subject=subject,
         )
-        if raised.fetchone() is None:
+        if raised is None:
             yield alerts.alert(self._ispb, at, kind, text=text, subject=subject)
 
 

@@ -12,7 +12,6 @@ Two things are not differences. One is a rejection of ours that the SPI does not
 other is a transfer that we did not request: the bank's treasury and BCB also move the Conta PI.
 """
 
-import sqlite3
 from collections.abc import Iterator
 from datetime import date
 from typing import NamedTuple
@@ -20,33 +19,41 @@ from typing import NamedTuple
 from cabine.agents.contracts.records import StatementLines
 from cabine.pix import brasilia
 from cabine.pix.time import DAY, Instant
-from cabine.projection.database import SETTLED_WITHOUT_INSTANT, SIGNED_CENTS, day_number
+from cabine.projection import schema
+from cabine.projection.database import Database
+from cabine.projection.queries import SETTLED_WITHOUT_INSTANT, day_number, day_of_operation
 from cabine.spi.statement import FILE_LIFETIME_MS
 
 _OUR_TRANSFERS = "SELECT reference AS id, amount_cents AS cents, at FROM entries WHERE kind = 'liquidity'"
 _THEIRS = "statement_lines WHERE request_id = :request_id"
+_SAME_OPERATION = "operations.day = theirs.operation_day AND operation_id = theirs.id"
+# One line for each id that settled, though a statement may repeat it.
+_LAST_SETTLED = f"""
+    SELECT * FROM statement_lines AS line WHERE request_id = :request_id AND status = 'settled'
+    AND NOT EXISTS (SELECT 1 FROM {_THEIRS} AND id = line.id AND status = 'settled' AND number > line.number)
+"""
 
 _KEEP_TRANSFERS = f"""
-    REPLACE INTO transfers
-    SELECT id, coalesce(at, :start), cents, :day FROM {_THEIRS} AND kind = 'transfer' AND status = 'settled'
+    INSERT INTO transfers (id, at, cents, day)
+    SELECT id, coalesce(at, :start), cents, :day FROM ({_LAST_SETTLED}) AS theirs WHERE kind = 'transfer'
 """
-_KEEP_SETTLEMENTS = """
-    REPLACE INTO listed_settlements
+_KEEP_SETTLEMENTS = f"""
+    INSERT INTO listed_settlements (operation_id, at, accounting_date)
     SELECT id, coalesce(at, :start), theirs.accounting_date
-    FROM statement_lines AS theirs JOIN operations ON operation_id = id
-    WHERE request_id = :request_id AND theirs.status = 'settled' AND settled_at IS NULL
+    FROM ({_LAST_SETTLED}) AS theirs JOIN operations ON {_SAME_OPERATION} WHERE settled_at IS NULL
+    ON CONFLICT (operation_id) DO UPDATE SET at = excluded.at, accounting_date = excluded.accounting_date
 """
 _FIND_IN_THEIRS = f"""
     INSERT INTO differences
     -- The limit makes SQLite work these out once, as MATERIALIZED does from version 3.35.
-    WITH our_transfers AS ({_OUR_TRANSFERS} LIMIT -1),
+    WITH our_transfers AS ({_OUR_TRANSFERS} LIMIT {2**63 - 1}),
     pairs AS (
         SELECT theirs.*,
-            coalesce({SIGNED_CENTS}, our_transfers.cents) AS ours_cents,
-            CASE WHEN our_transfers.id NOT NULL THEN 'settled' ELSE operations.status END AS ours_status,
+            coalesce(operations.cents, our_transfers.cents) AS ours_cents,
+            CASE WHEN our_transfers.id IS NOT NULL THEN 'settled' ELSE operations.status END AS ours_status,
             (SELECT min(number) FROM {_THEIRS} AND id = theirs.id AND status = 'settled') AS first_settled
         FROM statement_lines AS theirs
-        LEFT JOIN operations ON operation_id = theirs.id
+        LEFT JOIN operations ON {_SAME_OPERATION}
         LEFT JOIN our_transfers ON our_transfers.id = theirs.id
         WHERE request_id = :request_id
     ),
@@ -54,7 +61,7 @@ _FIND_IN_THEIRS = f"""
         SELECT *, CASE
             WHEN kind = 'unknown' THEN 'unclassified'
             -- The SPI rejected one copy of what it settled.
-            WHEN status = 'rejected' AND first_settled NOT NULL THEN NULL
+            WHEN status = 'rejected' AND first_settled IS NOT NULL THEN NULL
             WHEN number > first_settled THEN 'repeated'
             WHEN kind = 'transfer' AND ours_status IS NULL THEN NULL
             WHEN ours_status IS NULL OR ours_status NOT IN ('settled', 'rejected') THEN 'only_theirs'
@@ -63,12 +70,12 @@ _FIND_IN_THEIRS = f"""
     )
     SELECT :day, id, difference, CASE ours_status WHEN 'settled' THEN ours_cents END, cents,
         ours_status, CASE WHEN kind != 'unknown' THEN status END, kind, coalesce(at, :start)
-    FROM judged WHERE difference NOT NULL
+    FROM judged WHERE difference IS NOT NULL
 """
 _FIND_IN_OURS = f"""
     INSERT INTO differences
     SELECT :day, ours.id, 'only_ours', cents, NULL, 'settled', NULL, NULL, at FROM (
-        SELECT operation_id AS id, {SIGNED_CENTS} AS cents, settled_at AS at FROM operations WHERE status = 'settled'
+        SELECT operation_id AS id, cents, settled_at AS at FROM operations WHERE status = 'settled'
         UNION ALL {SETTLED_WITHOUT_INSTANT}
         UNION ALL {_OUR_TRANSFERS}
     ) AS ours
@@ -83,14 +90,15 @@ class ComparedStatement(NamedTuple):
     differences: int
 
 
-def store(database: sqlite3.Connection, part: StatementLines) -> None:
+def store(database: Database, part: StatementLines) -> None:
     """Keeps a part's lines. With the last part, the statement replaces any of its day that was asked for earlier."""
-    database.execute("REPLACE INTO statement_parts VALUES (?, ?)", (part.request_id, part.fetched_at))
+    database.put(schema.statement_parts, {"request_id": part.request_id, "at": part.fetched_at})
     lines = (
         {
             "request_id": part.request_id,
             "id": line.id,
             "number": line.number,
+            "operation_day": day_of_operation(line.id),
             "cents": line.cents,
             "kind": line.kind,
             "status": "settled" if line.settled else "rejected",
@@ -99,14 +107,10 @@ def store(database: sqlite3.Connection, part: StatementLines) -> None:
         }
         for line in part.entries
     )
-    database.executemany(
-        "REPLACE INTO statement_lines "
-        "VALUES (:request_id, :id, :number, :cents, :kind, :status, :at, :accounting_date)",
-        lines,
-    )
+    database.put(schema.statement_lines, *lines)
     if part.total is None:
         return
-    known = database.execute("SELECT * FROM statements WHERE day = ?", (part.day,)).fetchone()
+    known = database.row("SELECT * FROM statements WHERE day = :day", day=part.day)
     if known is not None and known["request_id"] == part.request_id:
         # It was downloaded twice. The other attempt's lines may be gone already, so the first comparison stands.
         if known["differences"] is not None:
@@ -122,47 +126,50 @@ def store(database: sqlite3.Connection, part: StatementLines) -> None:
             "at": part.fetched_at,
             "read_at": part.read_at or part.fetched_at,
             "entries": part.total,
+            "differences": None,
         }
-        database.execute("REPLACE INTO statements VALUES (:day, :request_id, :at, :read_at, :entries, NULL)", statement)
+        database.put(schema.statements, statement)
     # Whatever was asked for this long before it will never be whole.
-    abandoned = database.execute(
-        "SELECT request_id FROM statement_parts WHERE at < ? AND request_id NOT IN (SELECT request_id FROM statements)",
-        (part.fetched_at - 2 * FILE_LIFETIME_MS,),
+    abandoned = database.column(
+        "SELECT request_id FROM statement_parts "
+        "WHERE at < :before AND request_id NOT IN (SELECT request_id FROM statements)",
+        before=part.fetched_at - 2 * FILE_LIFETIME_MS,
     )
-    for (request_id,) in abandoned.fetchall():
+    for request_id in abandoned:
         _drop_lines(database, request_id)
 
 
-def purge(database: sqlite3.Connection, before: Instant) -> None:
+def purge(database: Database, before: Instant) -> None:
     """Drops the statements that were asked for before that instant."""
-    for (request_id,) in database.execute("SELECT request_id FROM statement_parts WHERE at < ?", (before,)).fetchall():
+    for request_id in database.column("SELECT request_id FROM statement_parts WHERE at < :before", before=before):
         _drop_lines(database, request_id)
-    database.execute("DELETE FROM differences WHERE day IN (SELECT day FROM statements WHERE at < ?)", (before,))
-    database.execute("DELETE FROM statements WHERE at < ?", (before,))
+    old = "FROM statements WHERE at < :before"
+    database.execute(f"DELETE FROM differences WHERE day IN (SELECT day {old})", before=before)
+    database.execute(f"DELETE {old}", before=before)
 
 
-def compare_statements(database: sqlite3.Connection, read_by: Instant) -> Iterator[ComparedStatement]:
+def compare_statements(database: Database, read_by: Instant) -> Iterator[ComparedStatement]:
     """Fills `differences` for each whole statement that had been read by then, and has not been compared."""
-    waiting = database.execute(
-        "SELECT * FROM statements WHERE differences IS NULL AND read_at <= ? ORDER BY day", (read_by,)
+    waiting = database.rows(
+        "SELECT * FROM statements WHERE differences IS NULL AND read_at <= :read_by ORDER BY day", read_by=read_by
     )
-    for statement in waiting.fetchall():
+    for statement in waiting:
         day = statement["day"]
         start = brasilia.midnight(date.fromisoformat(day))
         # A statement of a day that has not ended may have nothing later than its request.
         end = min(start + DAY, statement["at"])
         arguments = {"day": day, "request_id": statement["request_id"], "start": start, "end": end}
-        for table in ("differences", "transfers"):
-            database.execute(f"DELETE FROM {table} WHERE day = ?", (day,))
-        database.execute(_KEEP_TRANSFERS, arguments)
-        database.execute(_KEEP_SETTLEMENTS, arguments)
-        count = sum(database.execute(query, arguments).rowcount for query in (_FIND_IN_THEIRS, _FIND_IN_OURS))
-        database.execute("UPDATE statements SET differences = ? WHERE day = ?", (count, day))
-        _drop_lines(database, statement["request_id"])
-        database.commit()
+        with database.transaction():
+            for table in ("differences", "transfers"):
+                database.execute(f"DELETE FROM {table} WHERE day = :day", day=day)
+            for query in (_KEEP_TRANSFERS, _KEEP_SETTLEMENTS, _FIND_IN_THEIRS, _FIND_IN_OURS):
+                database.execute(query, **arguments)
+            count = database.count("differences WHERE day = :day", day=day)
+            database.execute("UPDATE statements SET differences = :count WHERE day = :day", count=count, day=day)
+            _drop_lines(database, statement["request_id"])
         yield ComparedStatement(day, asked_at=statement["at"], read_at=statement["read_at"], differences=count)
 
 
-def _drop_lines(database: sqlite3.Connection, request_id: str) -> None:
+def _drop_lines(database: Database, request_id: str) -> None:
     for table in ("statement_lines", "statement_parts"):
-        database.execute(f"DELETE FROM {table} WHERE request_id = ?", (request_id,))
+        database.execute(f"DELETE FROM {table} WHERE request_id = :request_id", request_id=request_id)

@@ -1,28 +1,26 @@
 """Drops from the projection what is older than the retention. Open operations stay."""
 
-import sqlite3
-
-from cabine.pix.time import MINUTE, Instant
-from cabine.projection import reconciliation
-from cabine.projection.writer import ALL_TIME
+from cabine.pix.time import DAY, MINUTE, Instant
+from cabine.projection import reconciliation, schema
+from cabine.projection.counters import ALL_TIME
+from cabine.projection.database import Database
 
 _PURGED_AT_ONCE = 5000
 
 
-def purge(database: sqlite3.Connection, before: Instant) -> bool:
-    """Drops some of what is from before that instant, and says whether there may be more."""
-    bounds = {"before": before, "limit": _PURGED_AT_ONCE}
-    finished = database.execute("SELECT operation_id FROM outcomes WHERE finished_at < :before LIMIT :limit", bounds)
-    operation_ids = [tuple(row) for row in finished]
-    for table in ("events", "operations", "outcomes"):
-        database.executemany(f"DELETE FROM {table} WHERE operation_id = ?", operation_ids)
-    has_more = len(operation_ids) == _PURGED_AT_ONCE
-    for table in ("archive", "alerts", "entries", "transfers", "listed_settlements", "readings"):
-        deleted = database.execute(
-            f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE at < :before LIMIT :limit)", bounds
-        )
-        has_more |= deleted.rowcount == _PURGED_AT_ONCE
-    database.execute("DELETE FROM minutes WHERE minute > ? AND minute < ?", (ALL_TIME, before // MINUTE))
-    reconciliation.purge(database, before)
-    database.commit()
+def purge(database: Database, before: Instant) -> bool:
+    """Drops some of what is from before that instant, and says whether there may be more. Most goes by whole days."""
+    day = before // DAY
+    has_more = False
+    for table in schema.BY_DAY:
+        stays = f"finished_at IS NULL OR finished_at >= {day * DAY}" if table is schema.operations else "FALSE"
+        database.drop_days(table, day, unless=stays)
+        key = ", ".join(column.name for column in table.primary_key)
+        old = f"SELECT {key} FROM {table} WHERE day < {day} AND NOT ({stays}) LIMIT {_PURGED_AT_ONCE}"
+        has_more |= database.execute(f"DELETE FROM {table} WHERE day < {day} AND ({key}) IN ({old})") == _PURGED_AT_ONCE
+    with database.transaction():
+        for table in (schema.alerts, schema.entries, schema.transfers, schema.listed_settlements, schema.readings):
+            database.execute(f"DELETE FROM {table} WHERE at < :before", before=before)
+        database.execute(f"DELETE FROM minutes WHERE minute > {ALL_TIME} AND minute < :last", last=before // MINUTE)
+        reconciliation.purge(database, before)
     return has_more

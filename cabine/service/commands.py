@@ -98,7 +98,7 @@ def _authorize(service: LaneService, who: Principal, action: Action) -> None:
 def _attach_subject(service: LaneService, who: Principal, action: Action, command: Command) -> None:
     """Adds to the command what the lane needs to find its subject. Refuses a subject that the caller cannot see."""
     if parked_id := command.arguments.get("parked_id"):
-        row = service.row("SELECT data FROM parked WHERE id = ?", parked_id)
+        row = service.database.row("SELECT data FROM parked WHERE id = :id", id=parked_id)
         if row is None:
             raise service.absent("that parked record")
         command.parked = PARKED.decode(row["data"])
@@ -113,9 +113,9 @@ def _attach_subject(service: LaneService, who: Principal, action: Action, comman
         command.break_is_listed = "key" not in listed
     elif isinstance(action, actions.Ask):
         # Anything may be asked about, known here or not, except by a core about another core's operation.
-        is_known = service.count("operations WHERE operation_id = ?", action.operation_id) > 0
-        if who.participant or (who.client_id and is_known):
+        may_be_known = operations.history_of(service, action.operation_id) is not None or not service.is_whole
+        if who.participant or (who.client_id and may_be_known):
             operations.find(service, who, action.operation_id)
     elif operation_id := command.arguments.get("operation_id"):
-        operation = operations.find(service, who, operation_id)
+        operation = operations.find(service, who, operation_id).latest()
         command.operation_key = operation_key(operation["end_to_end_id"], operation_id)

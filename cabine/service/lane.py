@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Self
 
 from aiokafka.errors import KafkaError
@@ -14,9 +14,12 @@ from cabine.agents.contracts import topics
 from cabine.agents.contracts.audit import audited
 from cabine.client import OrderSigner
 from cabine.config.settings import ApiSettings, Settings
-from cabine.projection import database
-from cabine.projection.projector import Projector
+from cabine.projection import queries
+from cabine.projection.database import Database, Unavailable
+from cabine.projection.histories import Histories
+from cabine.projection.projector import Projector, Status, connector
 from cabine.service.access import Principal, Problem
+from cabine.service.order_finder import OrderFinder
 from cabine.service.unprojected import Unprojected
 from cabine.streams import reading
 from cabine.streams.clock import wall_clock
@@ -31,6 +34,7 @@ Json = dict[str, Any]
 
 _KAFKA_TIMEOUT_S = 10
 _MAKE_ROOM_EVERY_S = 5
+_OPENING_S = 3
 
 
 def in_doubt() -> Problem:
@@ -43,9 +47,13 @@ class LaneService:
         self.ispb = ispb
         self.signers = {client_id: OrderSigner(settings, ispb, client_id) for client_id in settings.lanes[ispb].clients}
         self.unprojected = Unprojected()
-        self.projector = Projector(lane, ispb, settings.data_dir, api.retention.ms)
-        self.database = database.connect(self.projector.path)
+        self._connect = connector(api, settings.data_dir, ispb)
+        self.projector = Projector(lane, ispb, self._connect, api.retention.ms)
+        # As the projector last reported it. It changes only while a request waits, and never between two queries.
+        self.status = Status()
+        self._histories: Histories | None = None
         self._failures: asyncio.Queue[Exception] = asyncio.Queue()
+        self.order_finder = OrderFinder(self.write, on_failure=self._failures.put_nowait)
         self._waiters: dict[str, set[asyncio.Event]] = {}
 
     @property
@@ -58,6 +66,7 @@ class LaneService:
         """Follows the lane's topics, and keeps a producer open."""
         on_loop = asyncio.get_running_loop().call_soon_threadsafe
         self.projector.on_change = lambda keys: on_loop(self._wake, keys)
+        self.projector.on_status = lambda status: on_loop(self._take_status, status)
         self.projector.on_record = lambda record: on_loop(spawn_or_crash, self._publish(record))
         self.projector.on_failure = lambda error: on_loop(self._failures.put_nowait, error)
         self._publisher = Publisher(self.lane)
@@ -68,8 +77,16 @@ class LaneService:
                 yield self
             finally:
                 await cancel([making_room])
-                self.projector.stopping = True
+                self.projector.stopping = self.order_finder.stopping = True
                 await asyncio.to_thread(self.projector.join)
+                self._take_status(Status())
+
+    async def until_tried(self) -> None:
+        """Gives the projection a moment to open, so that the first requests are not refused for nothing."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_OPENING_S):
+                while self.status.build is None and self._failures.empty():
+                    await asyncio.sleep(0.01)
 
     async def until_it_fails(self) -> None:
         """Raises the first error after which this service is of no use."""
@@ -81,29 +98,72 @@ class LaneService:
         except KafkaError as error:
             self._failures.put_nowait(error)
 
-    def rows(self, query: str, *arguments: object) -> list[Json]:
-        return [dict(row) for row in self.database.execute(query, arguments)]
+    def _take_status(self, status: Status) -> None:
+        if status.build != self.status.build:
+            self.disconnect()
+        self.status = status
 
-    def row(self, query: str, *arguments: object) -> Json | None:
-        found = self.database.execute(query, arguments).fetchall()
-        return dict(found[0]) if found else None
+    def disconnect(self) -> None:
+        """Closes the connection that serves requests. The next query makes another."""
+        if self._histories:
+            self._histories.database.close()
+            self._histories = None
 
-    def count(self, from_clause: str, *arguments: object) -> int:
-        return int(self.database.execute(f"SELECT count(*) FROM {from_clause}", arguments).fetchone()[0])
+    @property
+    def histories(self) -> Histories:
+        """Raises `Unavailable`, as any query may. It does not wait for a database that is known to be down."""
+        if self.status.build is None:
+            raise Unavailable("it cannot be reached")
+        self._histories = self._histories or Histories(self._connect(serves_requests=True))
+        return self._histories
+
+    @property
+    def database(self) -> Database:
+        return self.histories.database
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether what a query has just failed to find is not there to be found. Ask after the query."""
+        return self.status.is_whole and self._has_same_tables()
+
+    @property
+    def behind(self) -> bool:
+        """Whether what was just read may be incomplete."""
+        return self.status.is_behind or not self._has_same_tables()
+
+    def _has_same_tables(self) -> bool:
+        """A shared database may have been emptied a moment ago, or put back as it once was."""
+        try:
+            database = self.database
+            query = "progress WHERE build = :build AND is_whole"
+            return not database.is_shared or database.count(query, build=self.status.build) > 0
+        except Unavailable:
+            self.disconnect()
+            return False
 
     def views(self, kind: str, limit: int = 1000, offset: int = 0) -> list[Json]:
         """What the lane shows of its own state under that kind, such as its holds, oldest first."""
-        found = self.rows(
-            "SELECT name, data FROM views WHERE kind = ? ORDER BY at LIMIT ? OFFSET ?", kind, limit, offset
-        )
+        query = "SELECT name, data FROM views WHERE kind = :kind ORDER BY at, name LIMIT :limit OFFSET :offset"
+        found = self.database.rows(query, kind=kind, limit=limit, offset=offset)
         return [msgpack.decode(each["data"]) | {"name": each["name"]} for each in found]
 
     def view(self, kind: str, name: str) -> Json | None:
-        return database.view(self.database, kind, name)
+        return queries.view(self.database, kind, name)
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """Turns the database's failure into a 503."""
+        try:
+            yield
+        except Unavailable as error:
+            if self.status.build is not None:
+                log.warning("a query of lane %s has failed: %s", self.ispb, error)
+            self.disconnect()
+            raise Problem(503, "database_unavailable", "The projection cannot be read. Send the same again.") from None
 
     def absent(self, what: str) -> Problem:
         """A 404, or a 503 while the projection is behind and nothing can be said not to exist."""
-        if self.projector.behind:
+        if self.behind:
             return Problem(503, "behind", f"The projection is behind, and does not have {what} yet. Try again.")
         return Problem(404, "not_found", f"This lane does not have {what}.")
 
@@ -158,7 +218,7 @@ class LaneService:
         while True:
             await asyncio.sleep(_MAKE_ROOM_EVERY_S)
             # The offsets are a round old, so that the projection has had time to show what the lane admitted.
-            if not self.projector.behind:
+            if not self.status.is_behind:
                 self.unprojected.make_room(read_up_to)
             if self.unprojected.excess:
                 try:

@@ -5,14 +5,15 @@ from dataclasses import KW_ONLY, dataclass
 
 from cabine.pix import ids
 from cabine.pix.time import DAY
-from cabine.projection import balance
-from cabine.projection.database import WITH_THE_SPI
+from cabine.projection import balance, operations
+from cabine.projection.queries import WITH_THE_SPI
 from cabine.schemas import contract
 from cabine.service.access import Principal
 from cabine.service.lane import Json, LaneService
 from cabine.streams.clock import wall_clock
 
 MAX_ROWS = 1000
+_PAGE = " LIMIT :limit OFFSET :offset"
 
 # Takes the service, a limit and an offset.
 Source = Callable[[LaneService, int, int], list[Json]]
@@ -34,9 +35,19 @@ class Listing:
     for_participant: Callable[[str], Source] | None = None
 
 
-def _query(sql: str, *arguments: Callable[[], object]) -> Source:
-    """The rows of a query, whose arguments are computed anew for each page."""
-    return lambda service, *page: service.rows(sql + " LIMIT ? OFFSET ?", *(each() for each in arguments), *page)
+def _query(sql: str, **arguments: object) -> Source:
+    return lambda service, limit, offset: service.database.rows(sql + _PAGE, limit=limit, offset=offset, **arguments)
+
+
+def _open(condition: str = "TRUE") -> Source:
+    """The open operations that meet a condition, which may use `:now`, oldest first."""
+
+    def source(service: LaneService, limit: int, offset: int) -> list[Json]:
+        where = f"finished_at IS NULL AND {condition} ORDER BY created_at, operation_id{_PAGE}"
+        found = operations.select(service.histories, where, now=wall_clock(), limit=limit, offset=offset)
+        return [each.latest() for each in found]
+
+    return source
 
 
 def _views(kind: str, name_column: str) -> Source:
@@ -45,12 +56,9 @@ def _views(kind: str, name_column: str) -> Source:
 
 
 def _outcomes(service: LaneService, limit: int, offset: int) -> list[Json]:
-    rows = service.rows(
-        "SELECT state, data FROM outcomes WHERE data NOT NULL ORDER BY finished_at DESC, operation_id LIMIT ? OFFSET ?",
-        limit,
-        offset,
-    )
-    return [{"status": row["state"]} | contract(row["state"]).decode(row["data"]) for row in rows]
+    where = f"has_outcome AND finished_at IS NOT NULL ORDER BY finished_at DESC, operation_id{_PAGE}"
+    found = operations.select(service.histories, where, limit=limit, offset=offset)
+    return [{"status": each.state} | contract(each.state or "").decode(each.outcome or b"") for each in found]
 
 
 def _balances(service: LaneService, limit: int, offset: int) -> list[Json]:
@@ -72,12 +80,11 @@ def _balances(service: LaneService, limit: int, offset: int) -> list[Json]:
 
 
 def _participants(service: LaneService, limit: int, offset: int) -> list[Json]:
-    latest = "SELECT balance_cents FROM entries WHERE participant = ? ORDER BY rowid DESC LIMIT 1"
+    latest = "SELECT balance_cents FROM entries WHERE participant = :ispb ORDER BY number DESC LIMIT 1"
     rows = _views("participant", name_column="ispb")(service, limit, offset)
-    return [row | (service.row(latest, row["ispb"]) or {}) for row in rows]
+    return [row | (service.database.row(latest, ispb=row["ispb"]) or {}) for row in rows]
 
 
-_OPEN = "SELECT * FROM operations WHERE finished_at IS NULL"
 _OPERATION_COLUMNS = ("operation_id", "created_at", "kind", "direction", "amount_cents", "status", "order_id")
 
 LISTS = {
@@ -87,9 +94,7 @@ LISTS = {
         _outcomes,
         has_personal_data=True,
     ),
-    "open": Listing(
-        "Open operations", _OPERATION_COLUMNS, _query(f"{_OPEN} ORDER BY created_at"), row_actions=("ask",)
-    ),
+    "open": Listing("Open operations", _OPERATION_COLUMNS, _open(), row_actions=("ask",)),
     "held": Listing(
         "Held orders",
         ("operation_id", "amount_cents", "payer_account", "user", "waits_for", "text", "until_at"),
@@ -114,28 +119,25 @@ LISTS = {
     "alerts": Listing(
         "Alerts",
         ("at", "severity", "kind", "text", "subject", "count"),
-        _query("SELECT * FROM alerts ORDER BY at DESC"),
+        _query("SELECT * FROM alerts ORDER BY at DESC, event_id"),
     ),
     "parked": Listing(
         "Parked records",
         ("parked_id", "at", "topic", "cause", "text"),
-        _query("SELECT id AS parked_id, at, topic, cause, text FROM parked ORDER BY rowid"),
+        _query("SELECT id AS parked_id, at, topic, cause, text FROM parked ORDER BY number"),
         row_actions=("redrive", "dismiss", "attach-order"),
         page_actions=("redrive", "dismiss"),
     ),
     "orphans": Listing(
         "Orphans",
         _OPERATION_COLUMNS,
-        _query(f"{_OPEN} AND status = 'orphan' ORDER BY created_at"),
+        _open("status = 'orphan'"),
         row_actions=("release-orphan",),
     ),
     "unanswered": Listing(
         "Never answered",
         _OPERATION_COLUMNS,
-        _query(
-            f"{_OPEN} AND created_at < ? AND status IN ({WITH_THE_SPI}) ORDER BY created_at",
-            lambda: wall_clock() - ids.ID_LIFETIME_MS,
-        ),
+        _open(f"created_at < :now - {ids.ID_LIFETIME_MS} AND status IN ({WITH_THE_SPI})"),
         row_actions=("ask", "close"),
     ),
     "breaks": Listing(
@@ -166,7 +168,7 @@ LISTS = {
     "differences": Listing(
         "Statement differences",
         ("day", "operation_id", "difference", "ours_cents", "theirs_cents", "ours_status", "theirs_status"),
-        _query("SELECT *, id AS operation_id FROM differences ORDER BY rowid DESC"),
+        _query("SELECT *, id AS operation_id FROM differences ORDER BY day DESC, id, difference"),
     ),
     "liquidity": Listing(
         "Liquidity",
@@ -184,9 +186,9 @@ LISTS = {
     "positions": Listing(
         "Positions",
         ("at", "participant", "kind", "reference", "amount_cents", "balance_cents"),
-        _query("SELECT * FROM entries WHERE kind != 'liquidity' ORDER BY rowid DESC"),
+        _query("SELECT * FROM entries WHERE kind != 'liquidity' ORDER BY number DESC"),
         for_participant=lambda ispb: _query(
-            "SELECT * FROM entries WHERE participant = ? ORDER BY rowid DESC", lambda: ispb
+            "SELECT * FROM entries WHERE participant = :ispb ORDER BY number DESC", ispb=ispb
         ),
     ),
     "directory": Listing(

@@ -1,6 +1,7 @@
 """Each lane's metrics for Prometheus, read from its projection."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import accumulate
 
 from prometheus_client import Metric
@@ -8,25 +9,29 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from cabine.pix.service_levels import SERVICE_LEVELS
 from cabine.pix.time import SECOND
-from cabine.projection.writer import ALL_TIME, BOUNDS_MS
+from cabine.projection.counters import ALL_TIME, BOUNDS_MS
 from cabine.service import overview
+from cabine.service.access import Problem
 from cabine.service.lane import Json, LaneService
 
 _BUCKET_LABELS = [*(str(bound_ms / SECOND) for bound_ms in BOUNDS_MS[:-1]), "+Inf"]
 
 
 def collect(by_ispb: dict[str, LaneService], all_lanes: Iterable[str]) -> Iterator[Metric]:
+    readable = {}
+    totals = {}
+    for ispb, service in by_ispb.items():
+        with suppress(Problem), service.answering():
+            rows = service.database.rows("SELECT * FROM minutes WHERE minute = :minute", minute=ALL_TIME)
+            totals[ispb] = {row["name"]: row for row in rows}
+            readable[ispb] = service
     served = GaugeMetricFamily("cabine_lane_served", "1 if this API serves it.", labels=["lane"])
     for ispb in all_lanes:
-        served.add_metric([ispb], ispb in by_ispb)
+        served.add_metric([ispb], ispb in readable)
     yield served
-    totals = {
-        ispb: {row["name"]: row for row in service.rows("SELECT * FROM minutes WHERE minute = ?", ALL_TIME)}
-        for ispb, service in by_ispb.items()
-    }
     yield from _counters(totals)
     yield _latency(totals)
-    yield from _gauges(by_ispb)
+    yield from _gauges(readable)
 
 
 def _counters(totals: dict[str, Json]) -> list[Metric]:
@@ -79,12 +84,12 @@ def _gauges(services: dict[str, LaneService]) -> list[Metric]:
     for ispb, service in services.items():
         for age, count in overview.open_by_age(service).items():
             open_operations.add_metric([ispb, age], count)
-        parked.add_metric([ispb], service.count("parked"))
-        behind.add_metric([ispb], service.projector.behind)
+        parked.add_metric([ispb], service.database.count("parked"))
+        behind.add_metric([ispb], service.behind)
         link_up.add_metric([ispb], overview.link(service)["state"] == "up")
         if readings := service.views("balance"):
             for part in ("available", "blocked"):
                 balance.add_metric([ispb, part], readings[-1][f"{part}_cents"])
-        held.add_metric([ispb], service.count("views WHERE kind = 'hold'"))
+        held.add_metric([ispb], service.database.count("views WHERE kind = 'hold'"))
         stopped.add_metric([ispb], overview.is_stopped(service))
     return [open_operations, parked, behind, link_up, balance, held, stopped]

@@ -7,7 +7,7 @@ from cabine.agents.edges.icom.link import NOT_READING_AFTER_S
 from cabine.pix import codes
 from cabine.pix.service_levels import SERVICE_LEVELS
 from cabine.pix.time import HOUR, MINUTE, SECOND
-from cabine.projection.writer import BOUNDS_MS
+from cabine.projection.counters import BOUNDS_MS
 from cabine.service.access import Principal
 from cabine.service.lane import Json, LaneService
 from cabine.streams.clock import wall_clock
@@ -26,7 +26,8 @@ def overview(service: LaneService, who: Principal) -> Json:
     rejections: Counter[str] = Counter()
     # For each service level, a histogram for each minute.
     latencies: dict[str, list[Counter[int]]] = defaultdict(lambda: [Counter() for _ in range(_MINUTES)])
-    for row in service.rows("SELECT * FROM minutes WHERE minute BETWEEN ? AND ?", first_minute, last_minute):
+    query = "SELECT * FROM minutes WHERE minute BETWEEN :first AND :last"
+    for row in service.database.rows(query, first=first_minute, last=last_minute):
         index = row["minute"] - first_minute
         match row["name"].split(" ", 2):
             case ["latency", level, bound_ms]:
@@ -46,14 +47,16 @@ def overview(service: LaneService, who: Principal) -> Json:
         ],
         "open_older_than": open_by_age(service),
         "link": link(service),
-        "behind": service.projector.behind,
+        "behind": service.behind,
     }
 
 
 def open_by_age(service: LaneService) -> dict[str, int]:
     """How many operations with no outcome are at least each age."""
     return {
-        name: service.count("operations WHERE finished_at IS NULL AND created_at <= ?", wall_clock() - age_ms)
+        name: service.database.count(
+            "operations WHERE finished_at IS NULL AND created_at <= :at", at=wall_clock() - age_ms
+        )
         for name, age_ms in _AGES_MS.items()
     }
 

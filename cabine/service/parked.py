@@ -27,7 +27,7 @@ from cabine.streams.topic import Kind
 MAX_RECORDS = 10_000
 _COMMANDS_AT_ONCE = 100
 _REASONS_SHOWN = 10
-_MATCHING = "parked WHERE cause = coalesce(?, cause) AND at >= ? AND at < ?"
+_MATCHING = "parked WHERE cause = coalesce(:cause, cause) AND at >= :since AND at < :until"
 
 
 def _instant(text: str, field: str) -> Instant:
@@ -47,23 +47,26 @@ class Matches(NamedTuple):
 
 def matching(service: LaneService, action: OnParked, before: Instant) -> Matches:
     """The oldest records of the action's cause and period, as many as one action takes."""
-    if service.projector.behind:
+    if service.behind:
         raise service.absent("every parked record")
     since = _instant(action.since, "since") if action.since else 0
     until = min(_instant(action.until, "until"), before) if action.until else before
-    total = service.count(_MATCHING, action.cause, since, until)
+    database = service.database
+    total = database.count(_MATCHING, cause=action.cause, since=since, until=until)
     if total > MAX_RECORDS:
-        query = f"SELECT at FROM {_MATCHING} ORDER BY at LIMIT 1 OFFSET ?"
-        [last] = service.rows(query, action.cause, since, until, MAX_RECORDS - 1)
+        query = f"SELECT at FROM {_MATCHING} ORDER BY at LIMIT 1 OFFSET {MAX_RECORDS - 1}"
+        [last] = database.rows(query, cause=action.cause, since=since, until=until)
         # Records that were parked together go together.
         until = last["at"] + 1
-    rows = service.rows(f"SELECT id FROM {_MATCHING} ORDER BY at", action.cause, since, until)
-    return Matches([row["id"] for row in rows], parked_before=until, left_out=total - len(rows))
+    ids = database.column(
+        f"SELECT id FROM {_MATCHING} ORDER BY at, number", cause=action.cause, since=since, until=until
+    )
+    return Matches(ids, parked_before=until, left_out=total - len(ids))
 
 
 def _records(service: LaneService, parked_ids: list[str]) -> Iterator[Parked]:
     for parked_id in parked_ids:
-        if row := service.row("SELECT data FROM parked WHERE id = ?", parked_id):
+        if row := service.database.row("SELECT data FROM parked WHERE id = :id", id=parked_id):
             yield PARKED.decode(row["data"])
 
 

@@ -7,7 +7,7 @@ import msgspec
 from cabine.agents.contracts import topics
 from cabine.config import lanes
 from cabine.config.settings import Settings
-from cabine.pix import alcada
+from cabine.pix import alcada, rule_index
 from cabine.pix.brake import LaneState
 from cabine.pix.controls import Controls, Rule
 from cabine.pix.facts import Party, Screening
@@ -43,7 +43,7 @@ def explain(
         {
             "rule": rule.name,
             "applies": rule is winner,
-            "why": alcada.mismatch(rule, order, at, controls.holidays) or _among_those_that_fit(rule, winner),
+            "why": rule_index.mismatch(rule, order, at, controls.holidays) or _among_those_that_fit(rule, winner),
         }
         for rule in controls.rules
     ]
@@ -62,7 +62,7 @@ def _among_those_that_fit(rule: Rule, winner: Rule | None) -> str:
     """Why a rule that fits the order applies, or does not."""
     if winner is None or rule is winner:
         return "it is the most particular that fits"
-    if alcada.precedence(rule) == alcada.precedence(winner):
+    if rule_index.precedence(rule) == rule_index.precedence(winner):
         return f"it fits, but {winner.name} comes first in the list"
     return f"it fits, but {winner.name} is more particular"
 

@@ -121,18 +121,18 @@ def standings(settings: Settings, ispb: str) -> list[Standing]:
         needing = [topic for topic, at, its_key in oldest if at <= last_used_at or its_key == key]
         if needing:
             advice = "Put it back in `seal.retired`" if key in gone else "Keep it"
-            text = f"{advice}: {_why_kept(needing, last_used_at)}"
+            text = f"{advice}: {_why_kept(lane, needing, last_used_at)}"
             found.append(Standing(key, "missing" if key in gone else "retired", text))
         elif key not in gone:
             found.append(Standing(key, "can_delete", "No topic has a record from its time."))
     return found
 
 
-def _why_kept(needing: list[AnyTopic], last_used_at: Instant) -> str:
-    longest = max(needing, key=lambda topic: topic.retention_ms)
+def _why_kept(lane: Lane, needing: list[AnyTopic], last_used_at: Instant) -> str:
+    longest = max(needing, key=lane.retention_of)
     if longest.retention_ms == FOR_EVER:
         return f"`{longest.name}` has records from its time, until Kafka compacts them."
-    until = to_datetime(last_used_at + longest.retention_ms)
+    until = to_datetime(last_used_at + lane.retention_of(longest))
     return f"`{longest.name}` has records from its time, until about {until:%Y-%m-%d}."
 
 

@@ -18,7 +18,7 @@ from cabine.config import settings as settings_file
 from cabine.config.settings import Settings
 from cabine.errors import UserError
 from cabine.pix import ids
-from cabine.streams import members, reading
+from cabine.streams import admin, members, reading
 from cabine.streams.announcer import Announcer
 from cabine.streams.lane import Lane
 from cabine.streams.rescale import Scaler
@@ -28,7 +28,7 @@ from cabine.streams.topic import CHANGELOG, Kind
 Json = dict[str, Any]
 _INPUTS = {topic.name: topic for topic in topics.ALL if topic.kind in (Kind.STAGE, Kind.OUTSIDE)}
 # What belongs to no one institution. Keys, certificates and the core's addresses are never copied.
-_SHARED = ("catalog", "timing", "controls", "pay_without_cap")
+_SHARED = ("catalog", "timing", "retention", "standbys", "controls", "pay_without_cap")
 _SHARED_ICOM = ("url", "ca", "spi_certificates", "secondary", "versions", "no_such_entry", "crls")
 # Their Kafka users may serve several lanes. A user in any other role belongs to one institution.
 _CABINES_OWN_ROLES = ("worker", "link", "edges", "api", "operator")
@@ -67,7 +67,7 @@ def changelog_records(settings: Settings, ispb: str) -> int:
 
 
 def scaler(settings: Settings, ispb: str, on_progress: Callable[[int, int], None] = lambda *_: None) -> Scaler:
-    found = Scaler(lanes.current(settings, ispb), topics.ALL)
+    found = Scaler(lanes.current(settings, ispb), topics.ALL, topics.GROWING)
     found.on_progress = on_progress
     found.on_created = partial(lanes.grant, settings, ispb)
     return found
@@ -83,6 +83,28 @@ def _announcer(settings: Settings, ispb: str) -> Announcer:
 
 def drain(settings: Settings, ispb: str, draining: bool) -> None:
     _announcer(settings, ispb).announce(draining=draining)
+
+
+def outcome_partitions(settings: Settings, ispb: str) -> dict[str, int]:
+    lane = lanes.attached(settings, ispb)
+    return {topic.name: lane.partitions_of(topic) for topic in topics.OF_OPERATIONS}
+
+
+def grow_outcomes(settings: Settings, ispb: str, partitions: int) -> None:
+    """Gives `settled`, `rejected` and `events` more partitions. After a crash, running it again finishes the job."""
+    before = outcome_partitions(settings, ispb)
+    announcer = _announcer(settings, ispb)
+    if announcer.lane.format == 1:
+        raise UserError("this lane is in format 1: run `cabine lanes switch-format` first")
+    if partitions < max(before.values()):
+        raise UserError(f"they have up to {max(before.values())} partitions, and Kafka cannot take any away")
+    if not announcer.layout.spreads:
+        # First, so that a worker which starts meanwhile goes by these counts, and not by what it finds.
+        announcer.announce(spreads=[before])
+    grown = admin.grow(announcer.lane, topics.OF_OPERATIONS, partitions)
+    found = announcer.layout
+    if grown != found.spreads[-1]:
+        announcer.announce(spreads=[*found.spreads, grown], counts=found.counts | grown)
 
 
 def processes(lane: Lane) -> list[members.Member]:

@@ -17,15 +17,16 @@ from cabine.pix import lifecycle
 from cabine.pix.brake import LaneState
 from cabine.pix.operation import Operation
 from cabine.pix.restored import RestoredOrder
-from cabine.streams import admin, changelog, reading, state
+from cabine.streams import admin, changelog, reading
 from cabine.streams.lane import Lane, partition_of
 from cabine.streams.layout import LAYOUT, Layout
+from cabine.streams.rows import is_row, row_key, value_of
 from cabine.streams.seal import BrokenSeal, UnknownKey
 from cabine.streams.topic import CHANGELOG, FENCE_KEY
 from cabine.tables import Tables
 from cabine.tables.declaration import DeclaredTable
 
-_LANE_STATE = state.row_key(Tables.lane_state.name, keys.LANE_STATE)
+_LANE_STATE = row_key(Tables.lane_state.name, keys.LANE_STATE)
 
 
 class Restored(NamedTuple):
@@ -92,7 +93,7 @@ class Mirror:
             if name not in decoders or not is_wanted(key := rest.decode()):
                 continue
             table, decode = decoders[name]
-            row = decode(state.value_of(value)) if value else None
+            row = decode(value_of(value)) if value else None
             if row is not None and keep[table](row):
                 rows[table][key] = row
             else:
@@ -112,7 +113,7 @@ class Mirror:
                 # Every partition has a copy of the lane's state, and none is ahead of the treasury's.
                 if record.key != _LANE_STATE or record.partition == treasurys:
                     yield record.key, record.value
-            elif not sequence and record.key and state.is_row(record.key):
+            elif not sequence and record.key and is_row(record.key):
                 unsealed.add(record.key)
         name = self._copy.name(CHANGELOG)
         if unsealed or not any(sequences.values()):

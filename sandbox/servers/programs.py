@@ -74,6 +74,10 @@ def kafka_class_path() -> str:
     return from_maven(f"kafka-{KAFKA_VERSION}", broker, "org.slf4j:slf4j-simple:1.7.36")
 
 
+def postgresql() -> Path:
+    return from_conda_forge("postgresql", "postgresql >=17")
+
+
 def kubernetes() -> Path:
     """Helm, an API server and etcd, for the chart's tests."""
     return from_conda_forge("kubernetes", "kubernetes-helm >=4", "kubernetes-server >=1.30", "etcd")

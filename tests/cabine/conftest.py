@@ -124,7 +124,8 @@ class _Webhook(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def bank(kafka, new_ispb, tmp_path_factory):
+def bank(request, kafka, new_ispb, tmp_path_factory):
+    is_shared = getattr(request, "param", None) == "postgresql"
     ispbs = (new_ispb(), new_ispb())
     hook = tmp_path_factory.mktemp("hook") / "url"
     with HTTPServer((HOST, 0), _Webhook) as server:
@@ -134,7 +135,7 @@ def bank(kafka, new_ispb, tmp_path_factory):
         settings = {"notify": {"urls": [{"file": str(hook)}], "group_for": "1s"}, "timing": {"stuck_after": "1m"}}
         settings["controls"] = {"rules": [{"name": "large", "maximum_cents": 10_000_00, "approvals": 1}]}
         outsider = {"operators": {"outsider": {"subject": "outsider", "roles": {ispbs[1]: list(ROLES)}}}}
-        options = Options(ispbs, settings=settings, api=True, shared_settings=outsider)
+        options = Options(ispbs, settings=settings, api=True, postgresql=is_shared, shared_settings=outsider)
         with Sandbox(options, kafka) as sandbox, Traffic(sandbox) as traffic:
             yield Bank(sandbox, traffic, server.notices)
             assert all(child.alive for child in sandbox.children), [child.last_words() for child in sandbox.children]

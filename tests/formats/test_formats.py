@@ -11,13 +11,19 @@ from cabine.agents.contracts.actions import Approve
 from cabine.pix.time import MINUTE
 from cabine.pix.transfers import Return
 from cabine.streams import changelog, disk, seal
-from cabine.streams.state import is_row
+from cabine.streams.rows import is_row
 from cabine.streams.topic import Kind, Record
 from tests.formats import sample
 from tests.harness import MemoryDisk
 
 # The samples know each class by the name that it had then.
-RENAMED = {"Warmth": "StandbyReport", "Drawn": "TreasuryEntry", "Said": "ExchangeItem", "Bundle": "ExchangeDraft"}
+RENAMED = {
+    "OperationForgotten": "OperationEnded",
+    "Warmth": "StandbyReport",
+    "Drawn": "TreasuryEntry",
+    "Said": "ExchangeItem",
+    "Bundle": "ExchangeDraft",
+}
 
 
 @pytest.fixture(params=range(1, seal.FORMAT_VERSION + 1))

@@ -10,6 +10,7 @@ This file is the worker, which aborts, replays and stalls; and the verdict, once
 """
 
 from collections import Counter
+from random import Random
 
 from cabine.agents.contracts import topics
 from cabine.pix.time import DAY, SECOND
@@ -17,7 +18,7 @@ from cabine.pix.transfers import Return
 from cabine.sandbox import auditor
 from cabine.schemas import contract
 from cabine.streams.parking import PARKED
-from cabine.streams.state import NEVER
+from cabine.streams.rows import NEVER
 from cabine.streams.topic import Kind
 from tests.harness import INDIRECT, ISPB
 from tests.simulation.core import Core
@@ -47,6 +48,7 @@ class History:
     def __init__(self, seed):
         self.world = World(seed)
         self.lane = self.world.lane
+        self._rebalances = Random(seed)
         self.link = Link(self.world)
         self.core = Core(self.world, self.link.spi)
         self.operators = Operators(self.world, self.core)
@@ -96,6 +98,9 @@ class History:
         for topic, partition in counts:
             if topic.kind is Kind.STAGE and world.fault(0.2):
                 world.later(world.delay(), self.replay, topic, lane.queues[topic, partition][0])
+        # Rebalances change which partitions a record reaches in memory, and so let it overtake one in a queue.
+        partitions = range(lane.lane.partitions)
+        lane.processor.neighbours = self._rebalances.sample(partitions, self._rebalances.randint(0, len(partitions)))
         world.journal.append(("transaction", lane.now))
         lane.transact(counts, abort=world.fault(0.3))
         while lane.unseen:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from cabine.pix import batches
 from tests.simulation import model
 from tests.simulation.history import History
 from tests.simulation.planted import BUGS
@@ -48,6 +49,12 @@ SITUATIONS = [
     "redrive refused",
     "dismiss refused",
 ]
+
+
+@pytest.fixture(autouse=True)
+def _small_pages(monkeypatch):
+    """So that a history's small batches fill some."""
+    monkeypatch.setattr(batches, "_MEMBERS_PER_PAGE", 2)
 
 
 @pytest.fixture(autouse=True)

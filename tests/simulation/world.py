@@ -13,7 +13,7 @@ from cabine.agents.contracts.records import Draft, Raised
 from cabine.pix import brasilia
 from cabine.pix.controls import Controls
 from cabine.pix.time import HOUR, MINUTE, SECOND
-from cabine.streams.state import NEVER
+from cabine.streams.rows import NEVER
 from tests.harness import MemoryLane
 
 # Fixed, so that a seed is the same history on any day.

@@ -60,7 +60,7 @@ class RetentionRig(Rig):
 
     def work_until_idle(self):
         with self.worker() as worker:
-            assert wait_for(lambda: worker.turn() or (worker.inputs.assigned and self.lag() == 0), 20)
+            assert wait_for(lambda: worker.turn() or (worker.inputs.membership.is_warm and self.lag() == 0), 20)
 
     def work_short_of_markers(self, outputs):
         """Stores the offset after each last record, as a worker does that is killed as soon as it has handled it."""
@@ -175,7 +175,7 @@ def test_one_expired_offset_is_not_taken_for_a_marker_if_its_transaction_ends_la
 
 def test_a_running_worker_that_retention_overtakes_says_so(rig):
     with rig.worker() as worker:
-        assert wait_for(lambda: worker.turn() or worker.inputs.assigned, 20)
+        assert wait_for(lambda: worker.turn() or worker.inputs.membership.is_warm, 20)
         # Holds the consumer at the partition's start, as a long backlog would.
         held = worker.inputs._consumer.assignment()
         rig.write(rig.one(ONES))

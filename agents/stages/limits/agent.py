@@ -11,7 +11,7 @@ from cabine.agents.base.task import Task
 from cabine.agents.contracts import actions, keys
 from cabine.agents.contracts.actions import Command
 from cabine.agents.contracts.records import BatchFailed, GiveBack, Spent
-from cabine.agents.stages.limits.steps import batch_key_of, step_on_account, step_on_hold
+from cabine.agents.stages.limits.steps import batch_key_of, member_keys, step_on_account, step_on_hold
 from cabine.pix import holds
 from cabine.pix.batches import Batch
 from cabine.pix.codes import Rejecter, Rejection
@@ -24,6 +24,7 @@ from cabine.tables import Tables
 _IGNORED_AFTER_MS = 12 * HOUR
 
 topology.limits.expires(Tables.accounts)
+topology.limits.expires(Tables.batch_pages)
 
 
 @topology.limits.on(Screening)
@@ -67,8 +68,8 @@ def on_batch_due(task: Task, key: str, batch: Batch, as_of: Instant) -> None:
     if as_of >= batch.expires_at:
         del task.tables.batches[key]
         return
-    first_id = keys.last_part(next(iter(batch.members)))
-    task.alert("batch_incomplete", f"A batch has {len(batch.members)} of its {batch.size} orders.", first_id)
+    first_id = keys.last_part(next(member_keys(task, batch)))
+    task.alert("batch_incomplete", f"A batch has {batch.count} of its {batch.size} orders.", first_id)
     task.tables.batches[key] = replace(batch, alert_at=None)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from cabine.agents.contracts import keys, topics
 from cabine.agents.contracts.records import BatchScreening, Draw
 from cabine.agents.stages.operations import pacing
 from cabine.pix import batches, screening
-from cabine.pix.batches import Batch
+from cabine.pix.batches import Batch, Page
 from cabine.pix.facts import Held, Screened, Screening
 from cabine.pix.holds import Hold, HoldStep
 from cabine.pix.limits import Account
@@ -31,7 +32,8 @@ def step_on_hold(task: Task, key: str) -> Iterator[HoldStep]:
     hold = task.tables.holds.find(key)
     batch_key = (hold.batch_key or batch_key_of(key, hold.order)) if hold and hold.order else None
     batch = task.tables.batches.find(batch_key) if batch_key else None
-    with step_on_account(task, key, batch_key if batch and key in batch.members else None) as step:
+    is_member = hold and batch and (key in batch.members or (hold.pages_key and hold.pages_key == batch.pages_key))
+    with step_on_account(task, key, batch_key if is_member else None) as step:
         yield step
 
 
@@ -50,14 +52,28 @@ def step_on_account(
             size=batch_size or 1,
             expires_at=task.now + batches.KEPT_MS,
             alert_at=task.now + batches.INCOMPLETE_AFTER_MS,
+            # That of its first member, which no later batch can have.
+            pages_key=None if task.is_format_1 else key,
         )
     state = task.lane_state()
-    step = HoldStep(account, batch, tables.holds.find, task.controls(state), state.stopped, task.now)
+    step = HoldStep(
+        account,
+        batch,
+        find_hold=tables.holds.find,
+        member_keys=partial(member_keys, task),
+        controls=task.controls(state),
+        stopped=state.stopped,
+        now=task.now,
+    )
     yield step
 
     if account.spent != spent_before:
         tables.accounts[account_key] = account
-    if batch_key and batch and (batch.members or batch.over):
+    if batch_key and batch and (batch.count or batch.over):
+        if page := batch.turn_page():
+            send_at = step.holds[key].waiting_order.context.send_at or 0
+            expires_at = max(batch.expires_at, send_at + _KEPT_PAST_DATE_MS)
+            tables.batch_pages[_page_key(batch, batch.pages)] = Page(page, expires_at)
         tables.batches[batch_key] = batch
         _keep_until_its_date(task, batch, step)
     for hold_key, hold in step.holds.items():
@@ -66,11 +82,23 @@ def step_on_account(
     _emit_decisions(task, account_key, step)
 
 
+def member_keys(task: Task, batch: Batch) -> Iterator[str]:
+    for number in range(1, batch.pages + 1):
+        # A page expires with its batch, and either may go first.
+        if page := task.tables.batch_pages.find(_page_key(batch, number)):
+            yield from page.keys
+    yield from batch.members
+
+
+def _page_key(batch: Batch, number: int) -> str:
+    return f"{batch.pages_key}/{number}"
+
+
 def _keep_until_its_date(task: Task, batch: Batch, step: HoldStep) -> None:
     """Copies a batch that has just been scheduled to a key that no later batch can have."""
     scheduled = [hold for hold in step.holds.values() if hold.state == "scheduled" and hold.batch_key is None]
     if scheduled:
-        key = f"{next(iter(batch.members))}/batch"
+        key = f"{next(member_keys(task, batch))}/batch"
         last_at = max(hold.due_at for hold in scheduled)
         task.tables.batches[key] = replace(batch, expires_at=last_at + _KEPT_PAST_DATE_MS)
         for hold in scheduled:

@@ -12,12 +12,12 @@ For each fact, pix/funnel.py decides, and leaves its decisions in an `OperationS
 """
 
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 from cabine.agents import topology
 from cabine.agents.base.task import Task
 from cabine.agents.contracts import keys, topics
-from cabine.agents.contracts.records import CreditCheck, OperationForgotten, OrderImported
+from cabine.agents.contracts.records import CreditCheck, OperationEnded, OrderImported
 from cabine.agents.stages.operations import early_evidence, gates, messages, pacing
 from cabine.pix import funnel, inquiry
 from cabine.pix.facts import Fact, Imported
@@ -28,7 +28,7 @@ from cabine.pix.time import SECOND, Instant
 from cabine.pix.transfers import Return, key_of
 from cabine.schemas import published
 from cabine.streams.lane import Refused
-from cabine.streams.processor import Pace
+from cabine.streams.processor import AnyTopic, Pace
 from cabine.tables import Tables
 from cabine.tables.operation_status import Break, Breaks
 from cabine.tables.timers import Age, Place, QueuedQuery
@@ -45,6 +45,7 @@ def apply_fact(task: Task, key: str, fact: Fact) -> None:
         if operation is None:
             early_evidence.keep(task, key, fact)
             return
+        operation.spread = max(0, len(task.processor.lane.spreads) - 1)
         early_evidence.release(task, key)
     step = begin_step(task, operation)
     funnel.advance(step, fact)
@@ -65,7 +66,7 @@ def on_time(task: Task, key: str, operation: Operation, as_of: Instant) -> None:
     expires_at = funnel.expires_at(operation, task.timing)
     if expires_at is not None and expires_at <= as_of:
         del task.tables.operations[key]
-        _tell_intake(task, operation, OperationForgotten())
+        _tell_intake(task, operation, OperationEnded(operation.changed_at))
         return
     ages_passed = operation.ages_passed
     step = begin_step(task, operation)
@@ -73,6 +74,13 @@ def on_time(task: Task, key: str, operation: Operation, as_of: Instant) -> None:
     if operation.ages_passed > ages_passed:
         task.emit(topics.general, keys.age_key(key), Age(operation.ages_passed, ended=False, at=task.now))
     carry_out(task, key, step)
+
+
+@topology.operations.on_finished(Tables.operations)
+def pack(task: Task, key: str, operation: Operation) -> None:
+    _tell_intake(task, operation, OperationEnded(operation.changed_at))
+    operation.condense()
+    task.tables.operations.pack(key, operation)
 
 
 @topology.operations.on_due(Tables.turns, pace=partial(pacing.pace, is_scheduled=False))
@@ -128,7 +136,7 @@ def carry_out(task: Task, key: str, step: OperationStep) -> None:
     if step.payment is not None and step.events:
         task.tables.operations[end_to_end_id] = step.payment
     for event in step.events:
-        task.emit(topics.events, end_to_end_id, published.event(event))
+        _publish(task, topics.events, step, published.event(event))
 
     # If it has ended.
     if step.imported:
@@ -178,12 +186,19 @@ def _finish(task: Task, key: str, step: OperationStep) -> None:
 def _publish_outcome(task: Task, step: OperationStep) -> None:
     operation = step.operation
     if operation.status is Status.SETTLED:
-        task.emit(topics.settled, operation.transfer.end_to_end_id, published.settled(operation, step.payment))
+        _publish(task, topics.settled, step, published.settled(operation, step.payment))
     else:
-        task.emit(topics.rejected, operation.transfer.end_to_end_id, published.rejected(operation))
+        _publish(task, topics.rejected, step, published.rejected(operation))
 
 
-def _tell_intake(task: Task, operation: Operation, news: OrderImported | OperationForgotten) -> None:
+def _publish(task: Task, topic: AnyTopic, step: OperationStep, record: dict[str, Any]) -> None:
+    """Keeps all of a payment's records, and its returns', on one partition, even if the topic has grown since."""
+    key = step.operation.transfer.end_to_end_id
+    spread = (step.payment or step.operation).spread
+    task.emit(topic, key, record, task.processor.lane.partition_under(spread, topic, key))
+
+
+def _tell_intake(task: Task, operation: Operation, news: OrderImported | OperationEnded) -> None:
     if order := operation.order:
         task.emit(topics.intake, keys.order_key(order.client_id, order.order_id), news)
 

@@ -20,7 +20,7 @@ from cabine.pix.turns import FairQueue
 from cabine.spi import bucket
 from cabine.spi.bucket import Rates, Schedule
 from cabine.streams.processor import Pace
-from cabine.streams.state import NEVER
+from cabine.streams.rows import NEVER
 from cabine.tables.timers import Place, first_rank
 
 if TYPE_CHECKING:

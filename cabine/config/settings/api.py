@@ -31,6 +31,8 @@ class ApiSettings(Section):
     # Where browsers reach it, if not at its own host and port.
     url: Url | None = None
     tls: KeyPair | None = None
+    # The URL of a PostgreSQL that every replica shares. Without it, each has an SQLite of its own.
+    database: Secret | None = None
     retention: Duration = Duration("120d")
 
     @property

@@ -13,9 +13,10 @@ from cabine.config.settings.kafka import KafkaRole, KafkaUser
 from cabine.config.settings.values import Duration, Name, Secret, Section
 from cabine.pix.controls import Cents, Controls, Ispb
 from cabine.pix.policy import RETURN_WINDOW_MS, Timing
-from cabine.pix.time import MINUTE, SECOND
+from cabine.pix.time import DAY, MINUTE, SECOND
 
 _SET_BY_BCB = ("spi_limit_ms", "secondary_limit_ms", "priority_send_within_ms")
+_TOPICS_OF = {"outcomes": ["settled", "rejected"]}
 
 # mypy cannot read a Literal whose values are computed.
 if TYPE_CHECKING:
@@ -72,6 +73,33 @@ class TimingSettings(Section):
         return Timing(**{f"{name}_ms": value.ms for name, value in given.items() if isinstance(value, Duration)})
 
 
+class RetentionSettings(Section):
+    """For how long Kafka keeps the records of the public topics. One that is left out stays as it is."""
+
+    orders: Duration | None = None
+    outcomes: Duration | None = None
+    events: Duration | None = None
+    archive: Duration | None = None
+    audit: Duration | None = None
+
+    def by_topic(self) -> dict[str, int]:
+        given = {name: value.ms for name, value in msgspec.structs.asdict(self).items() if value}
+        return {topic: ms for name, ms in given.items() for topic in _TOPICS_OF.get(name, [name])}
+
+    def too_short(self, timing: Timing) -> str | None:
+        floors = {
+            "orders": (7 * DAY, "so that orders outlast a long stop of the workers"),
+            **dict.fromkeys(
+                ("outcomes", "events"), (timing.retention_ms, "so that a rebuilt API knows every order id")
+            ),
+            **dict.fromkeys(("archive", "audit"), (30 * DAY, "so that a missed export can be made up")),
+        }
+        for name, (least_ms, why) in floors.items():
+            if (given := getattr(self, name)) and given.ms < least_ms:
+                return f"`retention.{name}` must be at least {-(-least_ms // DAY)}d, {why}"
+        return None
+
+
 class ContaPiSettings(Section):
     balance_every: Duration = Duration("5m")
     low_balance_cents: Cents = 0
@@ -96,6 +124,8 @@ class LaneSettings(Section):
     accept_every_credit: bool = False
     catalog: Path | None = None
     partitions: Annotated[int, Meta(ge=1, le=256)] = 1
+    standbys: Annotated[int, Meta(ge=0, le=8)] = 1
+    retention: RetentionSettings = field(default_factory=RetentionSettings)
     indirect_participants: list[Ispb] = []
     timing: TimingSettings = field(default_factory=TimingSettings)
     conta_pi: ContaPiSettings = field(default_factory=ContaPiSettings)
@@ -124,11 +154,11 @@ class LaneSettings(Section):
         if self.catalog is None:
             return "`catalog` must name a folder of BCB's XSDs"
         if timing.retention_ms <= RETURN_WINDOW_MS:
-            return "`retention` must be longer than the 90 days in which a payment can be returned"
+            return "`timing.retention` must be longer than the 90 days in which a payment can be returned"
         if any(getattr(timing, name) != getattr(Timing(), name) for name in _SET_BY_BCB):
             return "`spi_limit`, `secondary_limit` and `priority_send_within` are BCB's, and change only in the sandbox"
         if max([timing.credit_deadline_ms, *own_deadlines_ms]) > 30 * SECOND:
             return "a credit check's deadline must be at most 30s, since the SPI gives up at 40s"
         if timing.send_within_ms > 50 * MINUTE:
             return "`send_within` must be at most 50m, so that an order's id cannot expire in the outbox"
-        return None
+        return self.retention.too_short(timing)

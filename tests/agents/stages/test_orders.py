@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from cabine.agents.contracts.actions import FundParticipant, Redrive
 from cabine.pix.time import DAY, HOUR, MINUTE, SECOND
 from cabine.schemas import orders
+from cabine.streams.rows import is_row
 from tests.harness import INDIRECT, ISPB, KEY, MemoryLane
 
 
@@ -199,7 +200,7 @@ def test_finished_rows_leave_and_a_replayed_old_order_still_cannot_pay(lane):
     lane.order("a", payment)
     repeated_at = lane.now
     lane.advance(2 * DAY)
-    assert [key[:6] for key in lane.rows() if not key.startswith(b"@")] == [b"order:"]
+    assert [key.partition(b":")[0] for key in lane.rows() if is_row(key)] == [b"pack.order"]
     lane.order("a", payment, issued_at=repeated_at)
     lane.advance(99 * DAY)
     assert lane.rows() == []

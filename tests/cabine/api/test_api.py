@@ -1,4 +1,4 @@
-"""The API and the tools around it, on a running sandbox."""
+"""The API on a running sandbox."""
 
 import csv
 import json
@@ -9,7 +9,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import duckdb
 import httpx
 import pytest
 from confluent_kafka import Producer
@@ -20,12 +19,12 @@ from cabine.agents.contracts import topics
 from cabine.api.endpoints import ENDPOINTS
 from cabine.api.routing import MAX_BODY_BYTES
 from cabine.pix import brasilia
-from cabine.sandbox.servers import programs
 from cabine.sandbox.servers.children import HOST, free_port, wait_for
 from cabine.streams import commit
 from cabine.streams.clock import wall_clock
-from cabine.tools import export
 from tests.cabine.conftest import act
+
+pytestmark = pytest.mark.on_both_databases
 
 
 def test_the_same_order_gives_the_first_result_and_another_body_409(bank):
@@ -268,82 +267,19 @@ def test_a_forged_outcome_does_not_reach_the_api_and_a_deleted_projection_is_reb
     commit.produce(blocker, forged)
     blocker.flush()
     assert bank.sandbox.api.stop(signal.SIGTERM) == 0
-    for path in bank.sandbox.settings.data_dir.glob("projection-*.sqlite"):
-        path.unlink()
+    if bank.sandbox.options.postgresql:
+        bank.sandbox.postgresql.execute(f"DROP SCHEMA lane_{bank.ispb} CASCADE")
+    else:
+        (bank.sandbox.settings.data_dir / f"projection-{bank.ispb}.sqlite").unlink()
     bank.sandbox.api.start()
     bank.sandbox.api.wait_until_ready()
     assert operator.get("/lists/outcomes").headers["cabine-behind"] == "true"
     assert bank.core.get("/orders/unknown").json()["type"] == "urn:cabine:behind"
+    assert bank.core.post("/payments", json=bank.order(order_id=result["order_id"])).status_code == 409
     blocker.abort_transaction()
     assert wait_for(lambda: "cabine-behind" not in operator.get("/overview").headers, 20)
     assert operator.get("/lists/outcomes").json() == before
     assert bank.core.get(f"/orders/{result['order_id']}").json() == result
-
-
-def test_the_export_resumes_and_its_query_ties_to_settled(bank, cabine, tmp_path, monkeypatch):
-    def crash_before_the_checkpoint(self, state, save=export.Export._save):
-        if state["step"] == 3:
-            raise KeyboardInterrupt
-        save(self, state)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(export, "ROWS_PER_STEP", 5)
-        patch.setattr(export.Export, "_save", crash_before_the_checkpoint)
-        export.Export(bank.traffic.lane, tmp_path).run(lambda done, total: None)
-    arguments = "export", tmp_path, "--config", bank.sandbox.config, "--lane", bank.ispb
-    cabine(*arguments)
-    bank.pay()
-    assert cabine(*arguments)[1][0]["settled"] == 1
-
-    statements = duckdb.extract_statements(Path("examples/service-levels.sql").read_text())
-    monkeypatch.chdir(tmp_path)
-    _, levels, ties = (duckdb.execute(each).fetchall() for each in statements)
-    assert {row[1] for row in levels} == {"payer_side", "receiver_side", "spi", "whole"}
-    assert {row[-2:] for row in ties} == {(0, 0)}
-    genuine = [each for each in bank.traffic.read("settled") if each["operation_id"] != "forged"]
-    assert duckdb.sql("SELECT sum(amount_cents) FROM 'totals.csv'").fetchall()[0][0] == sum(
-        each["amount_cents"] for each in genuine
-    )
-    assert duckdb.sql("SELECT count(*) - count(DISTINCT event_id) FROM 'events/*/*.parquet'").fetchall() == [(0,)]
-
-
-@pytest.mark.parametrize("language", ["python", "java"])
-def test_the_example_core_pays(bank, language):
-    if language == "java":
-        libraries = f"org.apache.kafka:kafka-clients:{programs.KAFKA_VERSION}", "org.apache.avro:avro:1.12.0"
-        command = [programs.java(), "-cp", programs.from_maven("example-core", *libraries), "examples/java/Core.java"]
-    else:
-        command = [sys.executable, "examples/python/core.py"]
-    command += [bank.sandbox.kafka.bootstrap, bank.ispb, bank.sandbox.folder / f"{bank.ispb}-core.key", "schemas"]
-    state, end_to_end_id, cents = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
-    assert state == "settled"
-    assert end_to_end_id[1:9] == bank.ispb
-    assert cents == "1250"
-
-
-def test_doctor_finds_each_fault_and_says_how_to_mend_it(bank, cabine):
-    def findings(config):
-        status, [found] = cabine("doctor", "--config", config, "--lane", bank.ispb)
-        return status, {each["check"]: each["mend"] for each in found["findings"] if each["state"] == "failed"}
-
-    sandbox = bank.sandbox
-    assert findings(sandbox.config) == (0, {})
-    sandbox.authority.issue(bank.ispb, days=-1).save(sandbox.folder, "expired")
-    text = (
-        sandbox.config.read_text().replace(f"{bank.ispb}-signing.", "expired.").replace("replicas = 1", "replicas = 3")
-    )
-    text = re.sub(r"\[lanes\.\w+\.conta_pi\.statement\]\nurl = .*", "", text)
-    (sandbox.folder / "broken.toml").write_text(text)
-    status, failed = findings(sandbox.folder / "broken.toml")
-    assert status == 1
-    assert set(failed) == {"topics", "certificates", "statement"}
-    assert all(failed.values())
-
-
-def test_the_api_does_not_start_without_a_provider(cabine):
-    status, [found] = cabine("api", "--config", "examples/cabine.toml")
-    assert status == 2
-    assert "identity provider" in found["error"]
 
 
 def test_controls_are_worked_through_the_api_and_explained(bank, cabine):

@@ -52,7 +52,8 @@ PUBLISHED = "settled rejected events alerts archive audit notices positions str-
 EXPECTED = {
     "worker": (
         f"orders instructions str-replies commands {STAGES} changelog layout",
-        f"{PUBLISHED} {STAGES} {OUTBOXES} changelog credit-checks fraud-checks state downloads views parked warmth",
+        f"{PUBLISHED} {STAGES} {OUTBOXES} changelog credit-checks fraud-checks state downloads views parked warmth "
+        "order-answers",
     ),
     "link": (
         f"{OUTBOXES} state downloads layout",
@@ -60,7 +61,7 @@ EXPECTED = {
     ),
     "edges": ("credit-checks fraud-checks alerts layout", "operations audit parked alerts warmth"),
     "api": (
-        "settled rejected events archive alerts positions views statements parked layout",
+        "settled rejected events archive alerts positions views statements order-answers parked layout",
         "orders commands audit alerts warmth",
     ),
     "operator": (

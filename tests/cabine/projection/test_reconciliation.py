@@ -13,7 +13,7 @@ from cabine.agents.contracts.records import LiquidityReply, StatementLines
 from cabine.pix import brasilia
 from cabine.pix.facts import Imported
 from cabine.pix.time import DAY, HOUR, MINUTE, SECOND
-from cabine.projection import balance, database
+from cabine.projection import balance
 from cabine.projection.reconciler import MAX_QUESTIONS_PER_STATEMENT, Reconciler
 from cabine.projection.writer import Writer
 from cabine.spi.statement import Line, kind_of_id
@@ -27,7 +27,8 @@ CLOSING_CENTS = 1_000_000_00
 
 
 class Books:
-    def __init__(self):
+    def __init__(self, new_database):
+        self._new_database = new_database
         setup = {"conta_pi": ContaPi(balance_every_ms=30 * DAY, statement_after_ms=30 * DAY), "str_gateway": "other"}
         self.lane = MemoryLane(start=MIDNIGHT + 2 * HOUR, setup=setup)
         self.lane.restart()
@@ -37,7 +38,7 @@ class Books:
         self.rebuild()
 
     def rebuild(self):
-        self.database = database.connect(":memory:")
+        self.database = self._new_database()
         self.reconciler = Reconciler(self.database, ISPB, 120 * DAY)
         self._followed = Counter()
 
@@ -46,11 +47,9 @@ class Books:
         lane = self.lane
         writer = Writer(self.database)
         lane.advance(duration_ms)
-        for topic in Writer.HANDLERS:
-            for record in lane.log[topic][self._followed[topic] :]:
-                writer.apply(topic, record)
-            self._followed[topic] = len(lane.log[topic])
-        writer.commit({})
+        with self.database.transaction():
+            writer.apply({topic: lane.log[topic][self._followed[topic] :] for topic in Writer.TOPICS})
+        self._followed = {topic: len(lane.log[topic]) for topic in Writer.TOPICS}
         for topic, key, value in self.reconciler.step(lane.now):
             if topic is topics.commands:
                 self.commands.append(value)
@@ -90,8 +89,8 @@ class Books:
         return self.differences(day)
 
     def differences(self, day=TODAY):
-        found = self.database.execute("SELECT id, difference FROM differences WHERE day = ?", (str(day),))
-        return sorted(map(tuple, found))
+        found = self.database.rows("SELECT id, difference FROM differences WHERE day = :day", day=str(day))
+        return sorted((row["id"], row["difference"]) for row in found)
 
     def change(self):
         self.follow()
@@ -105,8 +104,8 @@ class Books:
 
 
 @pytest.fixture
-def books():
-    return Books()
+def books(new_database):
+    return Books(new_database)
 
 
 def ours(lane, state):
@@ -172,10 +171,9 @@ def test_downloads_of_one_day_do_not_mix_and_the_one_asked_for_last_stands(books
         part = StatementLines(str(TODAY), request_id, fetched_at=asked_at, lines=[], total=total, rows=rows)
         lane.publish(topics.statements, "", part)
     books.follow()
-    assert [tuple(row) for row in books.database.execute("SELECT request_id, differences FROM statements")] == [
-        ("new", 0)
-    ]
-    assert books.database.execute("SELECT * FROM statement_lines").fetchall() == []
+    found = books.database.rows("SELECT request_id, differences FROM statements")
+    assert found == [{"request_id": "new", "differences": 0}]
+    assert books.database.count("statement_lines") == 0
 
 
 def test_the_questions_are_bounded_and_a_rebuild_asks_and_alerts_no_more(books):

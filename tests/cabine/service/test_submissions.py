@@ -41,7 +41,7 @@ class Core:
     async def running(self):
         self.service = LaneService(self.settings, self.settings.api, self.sandbox.ispb, self.lane)
         async with self.service.running():
-            await until(lambda: not self.service.projector.behind)
+            await until(lambda: not self.service.behind)
             yield
 
     @contextmanager
