@@ -3,7 +3,7 @@
 import json
 import sys
 
-from benchmarks import features, floor, growth, lane, runtime, signature, sizing
+from benchmarks import features, floor, growth, lane, partitions, runtime, signature, sizing, storage
 
 BENCHMARKS = {
     "load": lane.busy,
@@ -16,6 +16,9 @@ BENCHMARKS = {
     "growth": growth.stored,
     "timers": growth.timers,
     "sizing": sizing.run,
+    "storage": storage.run,
+    "storage-quiet": storage.quiet,
+    "partitions": partitions.run,
     "features": features.run,
     "million": features.million,
 }

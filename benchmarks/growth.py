@@ -27,10 +27,13 @@ from cabine.sandbox.traffic import Json, Traffic
 from cabine.streams import changelog, commit
 from cabine.streams.clock import wall_clock
 from cabine.streams.lane import Lane
-from cabine.streams.rows import NEVER
+from cabine.streams.rows import row_key
 from cabine.streams.state import NoDisk, State
 from cabine.streams.topic import CHANGELOG
 from cabine.tables.inbound_dedup import OrderRow
+
+# As many as one tick packs.
+_ROWS_PER_PACK = 500
 
 
 def _seed(lane: Lane, count: int, finished_at: Instant, spread_ms: int) -> None:
@@ -54,17 +57,14 @@ def _seed(lane: Lane, count: int, finished_at: Instant, spread_ms: int) -> None:
             order=OrderReference(client_id=CLIENT_ID, order_id=order_id, issued_at=at, digest=order_id[:26]),
             status=Status.SETTLED,
             sequence=4,
-            deadline_at=at,
-            message_ids=[name, name],
-            resource_ids=[order_id, order_id],
             settled_at=at,
             finished_at=at,
         )
-        row = OrderRow(body_digest=random.randbytes(16), issued_at=at)
-        state.put("op", name, encode(operation), due_at=at + Timing.retention_ms, now=0)
-        state.put("order", order_key(CLIENT_ID, order_id), encode(row), due_at=NEVER, now=0)
-        state.keep()
-        if number % 2000 == 1999 or number == count - 1:
+        operation.condense()
+        row = OrderRow(body_digest=random.randbytes(16), issued_at=at, forgotten=True, ended_at=at)
+        for table, key, value in (("op", name, operation), ("order", order_key(CLIENT_ID, order_id), row)):
+            state.pack(table, row_key(table, key), encode(value), expires_at=at + Timing.retention_ms)
+        if (number + 1) % _ROWS_PER_PACK == 0 or number == count - 1:
             rows = state.finish()
             for output in changelog.outputs(lane, 0, rows, state.sequence):
                 commit.produce(producer, output)
@@ -115,11 +115,11 @@ def timers(count: int = 1_000_000) -> Json:
         traffic.flow(outgoing=150, incoming=75)
         forgotten = 0
         with closing(lane.reader(lane.from_now(CHANGELOG), gather=True)) as reader:
-            # Each leaves two tombstones, of its operation and then of its order. Some went before this began.
+            # Some went before this began.
             while forgotten < count * 0.9:
                 traffic.run(0.02)
                 deleted = (message.key() or b"" for _, message in reader.read(0) if message.value() is None)
-                forgotten += sum(key.startswith(b"order:") for key in deleted)
+                forgotten += _ROWS_PER_PACK * sum(key.startswith(b"pack.op:") for key in deleted)
         figures = {"timers": count, "fired_per_second": round(forgotten / (time.monotonic() - started_s))}
         result = traffic.finish()
         return load.latency_figures(traffic) | figures | audited(result)

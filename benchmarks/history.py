@@ -76,6 +76,14 @@ class History:
             self._work(batch)
             self._commit()
 
+    def touch(self) -> None:
+        """Commits a transaction that changes nothing."""
+        self._processor.touched.add(0)
+        self._commit()
+
+    def compact(self) -> None:
+        self._inputs.disks[0].compact()
+
     def close(self) -> None:
         self._inputs.close()
 

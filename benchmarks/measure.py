@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -26,6 +27,15 @@ def cpu_used(**children: Child) -> Iterator[dict[str, float]]:
     used_s: dict[str, float] = {}
     yield used_s
     used_s.update({name: cpu_s(child) - before_s[name] for name, child in children.items()})
+
+
+def bytes_in(folder: Path, pattern: str) -> int:
+    size = 0
+    for file in folder.glob(pattern):
+        # Kafka and RocksDB delete files as they compact.
+        with suppress(FileNotFoundError):
+            size += file.stat().st_size
+    return size
 
 
 def own_cpu_s(work: Callable[[], object]) -> float:

@@ -59,6 +59,8 @@ def _commands() -> dict[str, list[str]]:
         "faust": [sys.executable, str(_PEERS / "faust_stage.py"), "worker", "--without-web"],
         "cabine": ours,
         "cabine_sealed": [*ours, "sealed"],
+        "cabine_packed": [*ours, "packed"],
+        "cabine_packed_sealed": [*ours, "packed", "sealed"],
     }
 
 

@@ -1,10 +1,8 @@
 """What a payment costs in CPU and in bytes, half of them each way, at the mean rates of three sizes of bank."""
 
-import signal
 from collections import Counter
-from pathlib import Path
 
-from benchmarks.measure import audited, cpu_used, running
+from benchmarks.measure import audited, bytes_in, cpu_used, running
 from cabine.agents.contracts import topics
 from cabine.pix.time import DAY
 from cabine.sandbox import load
@@ -13,10 +11,6 @@ from cabine.streams.topic import Kind
 
 # Payments a second, and for how long.
 _RUNS = {12: 60, 350: 30, 1500: 20}
-
-
-def _bytes(folder: Path, pattern: str) -> int:
-    return sum(file.stat().st_size for file in folder.glob(pattern))
 
 
 def _costs(rate: float, seconds: float) -> Json:
@@ -31,14 +25,9 @@ def _costs(rate: float, seconds: float) -> Json:
         totals = Counter({f"{name}_us": round(each * 1e6) for name, each in used_s.items()})
         result = audited(traffic.finish())
 
-        # Opening RocksDB again moves its log into compressed tables.
-        worker.stop(signal.SIGTERM)
-        worker.start()
-        worker.wait_until_ready()
-        totals["rocksdb_bytes"] = _bytes(sandbox.data_dir(worker), "**/*.sst")
         for topic in topics.ALL:
             kept = "compacted" if topic.kind in (Kind.CHANGELOG, Kind.COMPACTED) else f"{topic.retention_ms // DAY}d"
-            totals[f"kafka_{kept}_bytes"] += _bytes(sandbox.kafka.folder, f"kafka-0/{lane.name(topic)}-*/*.log")
+            totals[f"kafka_{kept}_bytes"] += bytes_in(sandbox.kafka.folder, f"kafka-0/{lane.name(topic)}-*/*.log")
     return {name: round(total / result["settled"]) for name, total in totals.items() if total >= result["settled"]}
 
 

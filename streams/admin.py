@@ -108,10 +108,10 @@ def grow(lane: Lane, topics: Iterable[Topic[Any]], partitions: int) -> dict[str,
 
 
 def set_retention(lane: Lane, topics: Iterable[Topic[Any]]) -> None:
-    _configure(lane.cluster, "retention.ms", {lane.name(topic): lane.retention_of(topic) for topic in topics})
+    configure(lane.cluster, "retention.ms", {lane.name(topic): lane.retention_of(topic) for topic in topics})
 
 
-def _configure(cluster: Cluster, setting: str, by_topic: dict[str, int]) -> None:
+def configure(cluster: Cluster, setting: str, by_topic: dict[str, int]) -> None:
     resources = [
         ConfigResource(
             "topic",
@@ -132,7 +132,7 @@ def close_to_writes(lane: Lane, topics: list[Topic[Any]]) -> None:
     It lowers their size limit, so that a transaction's marker still fits and nothing sealed does.
     """
     names = [lane.name(topic) for topic in topics]
-    _configure(lane.cluster, "max.message.bytes", dict.fromkeys(names, _MARKER_BYTES))
+    configure(lane.cluster, "max.message.bytes", dict.fromkeys(names, _MARKER_BYTES))
     # Each leader applies the change a moment after it is made. Only its refusal of a record proves that it has.
     producer = Producer(lane.cluster.client() | {"linger.ms": 0})
     still_open = set(lane.places(*topics))

@@ -125,6 +125,11 @@ class RocksDisk:
             self._db.write(batch)
         self.checkpoint = checkpoint
 
+    def compact(self) -> None:
+        """Does at once what RocksDB does in time: drops what has been deleted or written over."""
+        self._db.flush()
+        self._db.compact_range(None, None)
+
     def wipe(self) -> None:
         self.delete()
         self._open()

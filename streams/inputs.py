@@ -96,13 +96,14 @@ class Inputs:
                 waiting.setdefault(each.source.topic, []).append(each)
         shares = {topic: self._processor.shares.get(topic, 1) for topic in self._processor.handlers if topic in waiting}
         urgent = [topic for topic, share in shares.items() if share == 1]
-        background = [(topic, share) for topic, share in shares.items() if share < 1]
-        for topic, share in [*((each, _FIRST_SHARE) for each in urgent), *((each, 1) for each in urgent), *background]:
-            inputs = [each for each in waiting[topic] if each.waiting]
-            # Every partition gives at least one record, so none is ever starved.
-            its_room = max(min(room, batch_bytes * share), 1)
-            for each in inputs:
-                room -= self._move(each, its_room / len(inputs), batch.setdefault((topic, each.owner), []))
+        # Every partition gives at least one record, so none is ever starved.
+        for topic in urgent:
+            room -= self._fill(batch, waiting[topic], max(1, min(room, batch_bytes * _FIRST_SHARE)))
+        for topic in urgent:
+            room -= self._fill(batch, waiting[topic], room)
+        for topic, share in shares.items():
+            if share < 1:
+                room -= self._fill(batch, waiting[topic], max(1, min(room, batch_bytes * share)))
         self._pass_markers()
         self._taken_at_s = time.monotonic()
         self._taken_bytes = batch_bytes - room
@@ -165,6 +166,13 @@ class Inputs:
         self.offsets[each.source.place] = position
         self._processor.states[each.owner].positions[each.source.label] = position
         self._processor.touched.add(each.owner)
+
+    def _fill(self, batch: RecordsByInput, inputs: list[_Input], room: float) -> int:
+        """Shares `room` bytes among the partitions of one topic. Returns the bytes taken."""
+        left = [each for each in inputs if each.waiting and room > 0]
+        return sum(
+            self._move(each, room / len(left), batch.setdefault((each.source.topic, each.owner), [])) for each in left
+        )
 
     def _move(self, each: _Input, room: float, items: list[Record | HandOver]) -> int:
         """Moves an input's waiting records to `items` until they fill `room` bytes. Returns the bytes moved."""

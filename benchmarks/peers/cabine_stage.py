@@ -35,12 +35,14 @@ def lane(prefix: str, bootstrap: str, sealed: bool) -> Lane:
 
 async def work(stopping: asyncio.Event) -> None:
     app = App(Processor(lane(os.environ["PREFIX"], os.environ["BOOTSTRAP"], sealed="sealed" in sys.argv)))
-    rows = app.table("rows", bytes, lambda row: None)
+    is_packed = "packed" in sys.argv
+    rows = app.table("rows", bytes, due_at=lambda row: None, is_finished=(lambda row: True) if is_packed else None)
+    store = rows.pack if is_packed else rows.__setitem__
     emit = app.processor.emit
 
     def handle(key: str, value: bytes) -> None:
         rows.find(key)
-        rows[key] = value
+        store(key, value)
         emit(OUTPUT, key, value)
 
     app.stage(INPUT, handle)

@@ -2,7 +2,7 @@
 
 import click
 
-from cabine.cli import config, keys, lane, lanes, messages, operators, recover, rules
+from cabine.cli import config, export, keys, lane, lanes, messages, operators, recover, rules
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -11,6 +11,6 @@ def main() -> None:
     """The gateway between a bank's core and the SPI, the settlement system of Pix."""
 
 
-for module in (lane, lanes, keys, config, operators, recover, rules, messages):
+for module in (lane, export, lanes, keys, config, operators, recover, rules, messages):
     for command in module.COMMANDS:
         main.add_command(command)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cabine.cli.common import FILE, command, progress, progress_bar, report, wants_json, with_lane, with_settings
+from cabine.cli.common import FILE, command, progress, report, wants_json, with_lane, with_settings
 
 if TYPE_CHECKING:
     from cabine.config.settings import Settings
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 _with_probes = click.option(
     "--probes", envvar="CABINE_PROBES", metavar="[HOST:]PORT", help="Serve /healthz, /readyz and /metrics there."
 )
-
-_with_verify = click.option("--verify", is_flag=True, help="Check each record's seal. That takes the lane's seal keys.")
 
 
 @command("topics")
@@ -137,7 +135,7 @@ def import_operations(settings: Settings, ispb: str, file: Path) -> None:
 @with_lane
 @click.option("-n", "--last", type=click.IntRange(0), help="Only each partition's last records. Default: all.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing records as they come.")
-@_with_verify
+@click.option("--verify", is_flag=True, help="Check each record's seal. That takes the lane's seal keys.")
 def tail(settings: Settings, ispb: str, topic: str, last: int | None, follow: bool, verify: bool) -> None:
     """Print a public topic, or `parked`, as one line of JSON for each record."""
     from cabine.tools import tail
@@ -174,25 +172,4 @@ def doctor(settings: Settings, ispb: str, timeout: float) -> None:
         raise SystemExit(1)
 
 
-@command("export")
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
-@with_lane
-@_with_verify
-def export(settings: Settings, ispb: str, folder: Path, verify: bool) -> None:
-    """Write a lane's events as Parquet, going on from the last export to the same folder."""
-    from cabine.agents.contracts.topics import events
-    from cabine.config import lanes
-    from cabine.tools.export import Export
-
-    lane = lanes.for_reading(settings, ispb, events, with_keys=verify)
-    with progress_bar("Exporting") as on_progress:
-        counts = Export(lane, folder, verify=verify).run(on_progress)
-    text = f"Exported {counts['events']} events, and added {counts['settled']} settlements to the totals."
-    if counts["unsealed"]:
-        text += f" {counts['unsealed']} records that the lane did not write were left out."
-    report(counts, text)
-    if counts["unsealed"]:
-        raise SystemExit(1)
-
-
-COMMANDS = (topics, worker, link, edges, api, doctor, send, import_operations, tail, export)
+COMMANDS = (topics, worker, link, edges, api, doctor, send, import_operations, tail)

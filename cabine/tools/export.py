@@ -3,7 +3,6 @@
 import csv
 import fcntl
 import json
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
@@ -16,28 +15,25 @@ import pyarrow.parquet
 
 from cabine.agents.contracts import topics
 from cabine.errors import UserError
-from cabine.schemas import NotAvro, UnknownSchema, contract
+from cabine.schemas import NotAvro, UnknownSchema
 from cabine.streams import admin, markers, reading
 from cabine.streams.lane import Lane
 from cabine.streams.seal import BrokenSeal
+from cabine.tools import parquet
 
 Json = dict[str, Any]
 
 ROWS_PER_STEP = 100_000
 # What has not settled has no accounting date. This is the folder name that Parquet's readers take for null.
 _NO_DATE = "__HIVE_DEFAULT_PARTITION__"
-_TYPES = {"string": pyarrow.string(), "long": pyarrow.int64(), "timestamp-millis": pyarrow.timestamp("ms", "UTC")}
 
 _TOTALLED_COLUMNS = ["event", "previous_status", "status", "direction", "kind", "amount_cents"]
 
 
 def _schema() -> pyarrow.Schema:
     """The columns of `events`, but for the accounting date, which is in the folder's name."""
-    columns = []
-    for field in contract("events").schema["fields"]:
-        kind = field["type"][-1] if isinstance(field["type"], list) else field["type"]
-        if field["name"] != "accounting_date":
-            columns.append((field["name"], _TYPES[kind["logicalType"] if isinstance(kind, dict) else kind]))
+    columns = parquet.columns_of(topics.events.name)
+    del columns["accounting_date"]
     return pyarrow.schema(columns)
 
 
@@ -61,16 +57,6 @@ def _label(place: reading.Place) -> str:
 
 def _labelled(positions: dict[reading.Place, int]) -> dict[str, int]:
     return {_label(place): offset for place, offset in positions.items()}
-
-
-def _replace(path: Path, write: Callable[[Path], object]) -> None:
-    """Writes a file whole or not at all."""
-    partial = path.with_name(f".{path.name}.partial")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write(partial)
-    with partial.open("rb") as file:
-        os.fsync(file.fileno())
-    partial.rename(path)
 
 
 class Export:
@@ -148,7 +134,7 @@ class Export:
     def _write_events(self, day: str, step: int, rows: list[Json]) -> None:
         table = pyarrow.Table.from_pylist(rows, _schema())
         path = self._folder / "events" / f"accounting_date={day}" / f"step-{step:08d}.parquet"
-        _replace(path, lambda to: pyarrow.parquet.write_table(table, to, compression="zstd"))
+        parquet.write_whole(path, lambda to: pyarrow.parquet.write_table(table, to, compression="zstd"))
 
     def _start(self, place: reading.Place, positions: dict[str, int], first_offset: int) -> int:
         """The offset to go on from, unless Kafka has deleted records that were not exported."""
@@ -184,5 +170,5 @@ class Export:
                 writer.writerow(["accounting_date", "direction", "kind", "operations", "amount_cents"])
                 writer.writerows([*key.split(" "), *sums] for key, sums in sorted(state["totals"].items()))
 
-        _replace(self._checkpoint, lambda path: path.write_text(json.dumps(state)))
-        _replace(self._folder / "totals.csv", write_totals)
+        parquet.write_whole(self._checkpoint, lambda path: path.write_text(json.dumps(state)))
+        parquet.write_whole(self._folder / "totals.csv", write_totals)

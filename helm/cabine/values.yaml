@@ -35,7 +35,7 @@ lanes: []
 
 laneDefaults:
   worker:
-    # With two or more, each partition has a warm standby. Every worker's volume holds the whole lane.
+    # With two or more, each partition has a warm standby. A volume holds that worker's share: see docs/production.md.
     replicas: 2
     storage: 200Gi
     storageClassName: ""
@@ -109,7 +109,7 @@ networkPolicy:
     link: []
     # The credit check, antifraud, and wherever alerts go.
     edges: []
-    # The identity provider.
+    # The identity provider, and PostgreSQL if `api.settings.database` names one.
     api: []
   # The peers that may reach the API's port, and the probes' port.
   apiFrom: []

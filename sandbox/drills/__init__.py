@@ -3,6 +3,7 @@
 from cabine.sandbox.drills import (
     bursts,
     controls,
+    database,
     evidence,
     forgery,
     lanes,
@@ -23,6 +24,7 @@ __all__ = [
     "DRILLS",
     "bursts",
     "controls",
+    "database",
     "evidence",
     "forgery",
     "lanes",
