@@ -1,4 +1,4 @@
-"""What eight partitions cost a payment, in time and in CPU, beside one. Each lane has two workers, unless it says one."""
+"""What eight partitions cost a payment, in time and in CPU, beside one. Two workers, unless it says one."""
 
 from benchmarks.measure import BURST, audited, burst, cpu_used, running, warm
 from cabine.sandbox import load

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from compression import zstd
 from typing import Any
 from zlib import crc32
 
@@ -41,9 +42,11 @@ def store_mentions(database: Database, mentions: Iterable[tuple[int, str | None,
             if resource_id:
                 resources[day, resource_id] = message_id
     rows = []
+    compressor = zstd.ZstdCompressor()
     for (day, message_id), names in operation_ids.items():
-        listed = " ".join(sorted(names))
-        rows.append((day, key_of(message_id), crc32(listed.encode()), listed))
+        listed = " ".join(sorted(names)).encode()
+        packed = compressor.compress(listed, compressor.FLUSH_FRAME)
+        rows.append((day, key_of(message_id), crc32(listed), packed))
     database.put_whole(schema.mentions, rows, keep_old=True)
     named = [(day, key_of(resource_id), message_id) for (day, resource_id), message_id in resources.items()]
     database.put_whole(schema.resources, named, keep_old=True)
@@ -56,7 +59,7 @@ def ids_for(database: Database, text: str) -> list[str]:
 
 def operations_in(database: Database, message_ids: Sequence[str]) -> set[str]:
     rows = _find(database, schema.mentions, "message_key", message_ids)
-    return {name for row in rows for name in row["operation_ids"].split()}
+    return {name for row in rows for name in zstd.decompress(row["operation_ids"]).decode().split()}
 
 
 def archived(database: Database, message_ids: Sequence[str]) -> list[Json]:

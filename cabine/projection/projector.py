@@ -73,6 +73,7 @@ class Projector(threading.Thread):
         described = admin.describe(lane.cluster, [lane.name(topic) for topic in Writer.TOPICS])
         self._topic_ids = " ".join(sorted(each.id for each in described.values()))
         self.status = Status()
+        self.has_failed_to_open = False
         self.stopping = False
         # These are called from this thread. First, with the order keys and the keys of views that a commit changed.
         self.on_change: Callable[[set[str]], object] = lambda keys: None
@@ -99,6 +100,7 @@ class Projector(threading.Thread):
                     self._follow_writer(database)
                     self._write(database)
             except Unavailable as error:
+                self.has_failed_to_open = True
                 self._report(Status())
                 if said != (said := str(error)):
                     log.warning("the projection of lane %s is not available: %s", self._ispb, said)

@@ -114,7 +114,8 @@ mentions = _table(
     day="number",
     message_key="number",
     checksum="number",
-    operation_ids="text",
+    # Separated by spaces, and compressed.
+    operation_ids="bytes",
 )
 BY_DAY = (operations, archive, resources, mentions)
 

@@ -34,7 +34,7 @@ Json = dict[str, Any]
 
 _KAFKA_TIMEOUT_S = 10
 _MAKE_ROOM_EVERY_S = 5
-_OPENING_S = 3
+_OPENING_S = 10
 
 
 def in_doubt() -> Problem:
@@ -85,7 +85,7 @@ class LaneService:
         """Gives the projection a moment to open, so that the first requests are not refused for nothing."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_OPENING_S):
-                while self.status.build is None and self._failures.empty():
+                while self.status.build is None and self._failures.empty() and not self.projector.has_failed_to_open:
                     await asyncio.sleep(0.01)
 
     async def until_it_fails(self) -> None:

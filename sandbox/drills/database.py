@@ -78,7 +78,7 @@ class _HttpCore:
             self._order = None
 
     def _follow(self, lane: str, order: Json) -> None:
-        """Only the replica that took an order knows of it at first, so this repeats the order rather than look it up."""
+        """Only the replica that took an order knows of it at first, so this repeats the order instead."""
         found = self._call("a repeat", (200, 202), "POST", f"{lane}/payments", order)
         if found and found["outcome"]:
             self._sent.remove(order)
