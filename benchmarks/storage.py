@@ -66,7 +66,7 @@ def _rebuild(sandbox: Sandbox, lane: Lane, api: ApiSettings, operations: int) ->
     projector.start()
     wait_for(lambda: projector.status.is_current, 3600)
     current_s = time.monotonic() - started_s
-    wait_for(lambda: projector.status.is_whole, 3600)
+    wait_for(lambda: not projector.status.is_behind, 3600)
     whole_s = time.monotonic() - started_s
     projector.stopping = True
     projector.join()

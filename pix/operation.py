@@ -88,7 +88,7 @@ class Operation(Stored):
     available_at: Instant | None = None
     # Whether it has passed the gates with the rest of a batch.
     in_batch: bool = False
-    # How often the outcomes' topics had been given more partitions when it began.
+    # How many partitions the outcomes' topics had when it began, if they had been given more.
     spread: int = 0
 
     @property

@@ -78,8 +78,8 @@ class Committer:
             self._produce_rows(producer, partition, written, ends)
         self._after_step("produced")
 
-        if inputs.offsets:  # 2. A transaction with only ticks has none.
-            offsets = [TopicPartition(*place, offset) for place, offset in inputs.offsets.items()]
+        if positions := inputs.offsets_to_commit():  # 2. A transaction with only ticks has none.
+            offsets = [TopicPartition(*place, offset) for place, offset in positions.items()]
             _retrying(lambda: producer.send_offsets_to_transaction(offsets, inputs.membership.metadata, _TIMEOUT_S))
         self._after_step("offsets_sent")
 

@@ -63,7 +63,7 @@ async def run(
     standby_generation = 0
 
     def terms(latest: Layout) -> object:
-        return latest.generation, latest.format, latest.counts, latest.spreads, lane.cluster.renewals
+        return latest.generation, latest.format, latest.counts, latest.first_counts, lane.cluster.renewals
 
     async def watch() -> None:
         nonlocal standby_generation

@@ -109,6 +109,15 @@ class Inputs:
         self._taken_bytes = batch_bytes - room
         return batch
 
+    def offsets_to_commit(self) -> dict[reading.Place, int]:
+        """Includes one for each partition that was only handed a record.
+
+        A partition's next owner waits for the open transactions that have one of its offsets, and for no other.
+        """
+        unclaimed = self._processor.touched - {self._inputs[place].owner for place in self.offsets}
+        anchors = (self._inputs[self._anchor, number] for number in unclaimed)
+        return self.offsets | {each.source.place: each.position for each in anchors}
+
     def waiting(self) -> dict[tuple[str, int], int]:
         """The records that are fetched and not yet handled."""
         inputs = list(self._inputs.values())

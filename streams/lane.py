@@ -1,6 +1,6 @@
 """A lane: a set of topics, groups and keys that shares nothing with any other."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -38,9 +38,10 @@ class Lane:
     generation: int = 1
     # The partition counts of topics that are not tied to the lane's, as found in Kafka.
     counts: dict[str, int] = field(default_factory=dict)
-    # Each is the partition counts that some topics have had, and the last is in force. Once they have grown, a writer
-    # can keep a key on its partition by remembering which of these it began under.
-    spreads: Sequence[Mapping[str, int]] = ()
+    # Some topics grow together, and keep each key on the partition where it began. These are their counts before
+    # they first grew, and the count that a new key goes by, which is 0 until they have.
+    first_counts: Mapping[str, int] = field(default_factory=dict)
+    spread: int = 0
     # How many workers, besides its owner, keep a copy of each partition.
     standbys: int = 1
     # By short name: for how long a topic keeps its records, where the settings say.
@@ -74,8 +75,9 @@ class Lane:
         return self.counts.get(topic.name, self.partitions)
 
     def partition_under(self, spread: int, topic: Topic[Any], key: str) -> int | None:
-        """The key's partition under one of `spreads`. None, for the usual one, if the topic has never grown."""
-        return partition_of(key.encode(), self.spreads[spread][topic.name]) if self.spreads else None
+        """The partition of a key that began under that `spread`. None, for the usual one, if nothing has grown."""
+        count = spread or self.first_counts.get(topic.name)
+        return partition_of(key.encode(), count) if count else None
 
     def retention_of(self, topic: Topic[Any]) -> int:
         return self.retention_ms.get(topic.name, topic.retention_ms)

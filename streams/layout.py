@@ -57,8 +57,9 @@ class Layout(Struct, array_like=True):
     next_workers: list[str] = []
     # By short name: the partition count of each topic that has been given more.
     counts: dict[str, int] = {}
-    # See `Lane.spreads`.
-    spreads: list[dict[str, int]] = []
+    # As in `Lane`.
+    first_counts: dict[str, int] = {}
+    spread: int = 0
 
     def current(self, lane: Lane) -> Lane:
         for key_id, fingerprint in lane.seals.fingerprints().items():
@@ -74,7 +75,8 @@ class Layout(Struct, array_like=True):
             partitions=self.partitions,
             seals=seals,
             counts=counts,
-            spreads=self.spreads,
+            first_counts=self.first_counts,
+            spread=self.spread,
         )
 
     def following(self, lane: Lane) -> Lane:

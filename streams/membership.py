@@ -28,6 +28,8 @@ _LEAVING_S = 2
 _LOOK_FOR_OLDER_EVERY_S = 1
 # A group that was not found settled should rebalance within this. If it does not, the worker joins it again.
 _UNSETTLED_S = 3
+# A worker leaves the group for a moment to change its copies. The others must not act on the plan that lacks it.
+_PLAN_HOLDS_S = 3
 
 
 class Membership:
@@ -68,8 +70,8 @@ class Membership:
         """The consumer to poll, if the worker is in its group. It joins, and joins again, whenever it is time to."""
         if self._failures:
             raise self._failures[0]
-        has_other_copies = self._wanted != self._named and self.copies.standby.caught_up.is_set()
-        if self._consumer and (self._is_yielding or has_other_copies or time.monotonic() > self._rejoin_at_s):
+        is_time_to_rejoin = time.monotonic() > self._rejoin_at_s and self.copies.standby.caught_up.is_set()
+        if self._consumer and (self._is_yielding or is_time_to_rejoin):
             self._leave()
             self.copies.keep(self._wanted)
         if self._consumer is None and self.copies.standby.caught_up.wait(timeout_s):
@@ -112,7 +114,12 @@ class Membership:
         self._revoked(consumer, [])
 
     def _members(self) -> list[members.Member]:
-        return members.of(self._lane.cluster, [self._lane.workers_group])
+        """With none, it owns nothing. It looks again whenever it is assigned, so that is always safe."""
+        try:
+            return members.of(self._lane.cluster, [self._lane.workers_group])
+        except KafkaException as error:
+            log.warning("cannot list the workers: %s", error.args[0].str())
+            return []
 
     def _yield_to_older(self, found: list[members.Member]) -> None:
         is_yielding = any(each.format < FORMAT_VERSION for each in found)
@@ -135,11 +142,7 @@ class Membership:
         self.metadata = consumer.consumer_group_metadata()
         _require_generation(self.metadata)
         lane = self._lane
-        try:
-            found = self._members()
-        except KafkaException as error:
-            log.warning("cannot list the workers: %s", error.args[0].str())
-            found = []
+        found = self._members()
         self._yield_to_older(found)
         copies = {each.instance_id: each.copies for each in found if each.is_settled}
         if self._is_yielding or self._instance_id not in copies:
@@ -152,6 +155,9 @@ class Membership:
             self._wanted = placement.to_keep(self._instance_id, copies, lane.partitions, lane.standbys)
         self.copies.keep(self._wanted | self._named, owned)
         self._on_owned(consumer, owned)
+        if self._wanted != self._named:
+            is_urgent = not owned or not self._wanted <= set().union(*copies.values())
+            self._rejoin_at_s = time.monotonic() + (0 if is_urgent else _PLAN_HOLDS_S)
         self.is_warm = bool(owned) or self._wanted <= self._named
         if missing := self._wanted - self._named:
             log.info("restores partitions %s", sorted(missing))

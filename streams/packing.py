@@ -21,7 +21,7 @@ _MIGRATE_BEYOND_S = 86_400
 def look_after(table: Table[Any], stage: AnyTopic) -> None:
     processor = table.processor
     processor.add_timers(
-        packs.table_of(table.name), stage, lambda serial, as_of: _expire(table, serial, as_of), _PACKS_AT_A_TIME
+        packs.table_for(table.name), stage, lambda serial, as_of: _expire(table, serial, as_of), _PACKS_AT_A_TIME
     )
     processor.add_chore(
         f"migrate.{table.name}",
@@ -34,7 +34,7 @@ def look_after(table: Table[Any], stage: AnyTopic) -> None:
 def _expire(table: Table[Any], serial: str, as_of: int) -> None:
     """Deletes a pack. If the retention has been raised since it was made, its rows are packed again."""
     state = table.processor.state
-    pack_key = row_key(packs.table_of(table.name), serial)
+    pack_key = row_key(packs.table_for(table.name), serial)
     rows = packs.rows_of(state.get(pack_key) or b"")
     expiries = {key: table.due_at(table.decode(value)) or 0 for key, value in rows.items()}
     for key in state.in_pack(pack_key, (key for key, expires_at in expiries.items() if expires_at > as_of)):

@@ -5,7 +5,8 @@ timer and tombstone with the others. A pack is an ordinary row, of the table `pa
 
 Each disk works out for itself an index from a row's key to its latest pack, so the index is never in the changelog.
 A read looks for an ordinary row first, and only then in the index. So a packed row is changed by storing an ordinary
-one, which is packed again in its turn; and no pack is ever changed.
+one, which is packed again in its turn; and no pack is ever changed. Should a row's later pack expire first, a rebuilt
+disk shows the earlier version until that expires too: both are of a finished row that is past its retention.
 """
 
 from collections.abc import Callable
@@ -34,7 +35,7 @@ _decode = msgpack.Decoder(_Pack[list[bytes]]).decode
 _decode_keys = msgpack.Decoder(_Pack[Raw]).decode
 
 
-def table_of(table: str) -> str:
+def table_for(table: str) -> str:
     """The table that holds that table's packs."""
     return _TABLE_PREFIX + table
 

@@ -199,7 +199,7 @@ class State:
         groups: dict[tuple[str, int], dict[bytes, bytes]] = {}
         expiries: dict[tuple[str, int], int] = {}
         for key, (value, table, expires_at) in self._packing.items():
-            group = packs.table_of(table), expires_at // _PACK_SPAN_MS
+            group = packs.table_for(table), expires_at // _PACK_SPAN_MS
             groups.setdefault(group, {})[key] = value
             expiries[group] = max(expiries.get(group, 0), expires_at)
         for group, values in groups.items():

@@ -28,6 +28,7 @@ class _Store[Row](base.Store[str, Row]):
         self._processor = table.processor
         self._due_at = table.due_at
         self._is_finished = table.is_finished
+        self._may_have_packs = table.may_have_packs
         self.decode = msgpack.Decoder(table.row_type).decode
 
     def encoded(self, key: str) -> bytes | None:
@@ -35,7 +36,7 @@ class _Store[Row](base.Store[str, Row]):
         raw_key = row_key(self._code, key)
         if row := state.get(raw_key):
             return value_of(row)
-        return state.get_packed(raw_key) if self._is_finished else None
+        return state.get_packed(raw_key) if self._may_have_packs else None
 
     def find(self, key: str) -> Row | None:
         value = self.encoded(key)
@@ -120,11 +121,13 @@ class Table[Row](faust.Table[str, Row]):
         self.processor = processor
         self.row_type = row_type
         self.due_at = due_at
+        # Even in format 1: a worker may take a partition just before it hears of the switch.
+        self.may_have_packs = is_finished is not None
         self.is_finished = is_finished if processor.lane.format > 1 else None
         self._data = self._rows = _Store(self)
         self.find = self._rows.find
         self.decode = self._rows.decode
-        # Stores a finished row straight in a pack.
+        # Stores a finished row straight in a pack or, in format 1, as any other.
         self.pack = self._rows.pack if self.is_finished else self._rows.put
         # Called when it is time to pack a row. It must end by doing so.
         self.on_finished: Callable[[str, Row], None] = self.pack

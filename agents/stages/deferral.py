@@ -6,7 +6,7 @@ thousands that have none. Telling them apart costs a tenth of handling them, so 
 - an order that is already too old to send;
 - what one payer sends beyond a few hundred a second, while the lane is behind with `orders`;
 - a credit that the SPI has already timed out;
-- a pacs.002 that has waited for seconds. It tells of what is over, and no deadline depends on it.
+- a pacs.002 that has waited for seconds. It tells of what is over. A timer may overtake it, which costs a camt.060.
 """
 
 from collections import Counter

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from cabine.streams.announcer import Announcer
 from cabine.streams.cluster import Cluster
 from cabine.streams.lane import Lane
 from cabine.streams.seal import FORMAT_VERSION, Seals
-from cabine.streams.topic import CHANGELOG, Topic
+from cabine.streams.topic import CHANGELOG, Kind, Topic
 
 
 def cluster(settings: Settings) -> Cluster:
@@ -122,6 +123,9 @@ def create(settings: Settings, ispb: str) -> list[str]:
     # Announcing would fence a scaler that is at work.
     if changes and found.phase == "running":
         Announcer(lane).announce((), **changes)
+    # Each partition that a transaction touches costs the broker CPU, so these start with one, whatever the lane has.
+    narrow = (each for each in topics.ALL if each.kind in (Kind.OUTSIDE, Kind.OUTPUT) and each not in topics.GROWING)
+    lane = replace(lane, counts={each.name: 1 for each in narrow})
     created += admin.create(found.current(lane), topics.ALL, settings.kafka.replicas)
     admin.set_retention(lane, [topics.BY_NAME[name] for name in lane.retention_ms])
     grant(settings, ispb, found)

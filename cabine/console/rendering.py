@@ -53,6 +53,10 @@ class Visit:
         return f"/console/{self.service.ispb}"
 
     def render(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        # A lane can still be stopped while its database is down.
+        is_stopped = False
+        with self.service.unless_unavailable():
+            is_stopped = overview.is_stopped(self.service)
         return render(
             self.request,
             template,
@@ -61,6 +65,6 @@ class Visit:
             ispb=self.service.ispb,
             home=self.home,
             behind=self.service.behind,
-            stopped=overview.is_stopped(self.service),
+            stopped=is_stopped,
             **values,
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import fastavro
 
-from cabine.schemas import contract
+from cabine.schemas import NotAvro, contract
 from cabine.schemas.codec import marker_of
 from cabine.schemas.writing import avro_long
 
@@ -29,7 +29,11 @@ def read[T](name: str, values: Sequence[bytes], fields: Sequence[str], make: Cal
         bodies = [value[len(marker) :] for value in alike]
         block = b"".join(bodies)
         file = b"".join([_header(name, marker), avro_long(len(bodies)), avro_long(len(block)), block, _SYNC_MARKER])
-        frame = polars.read_avro(BytesIO(file))
+        try:
+            frame = polars.read_avro(BytesIO(file))
+        except polars.exceptions.PanicException as error:
+            # It is no Exception, and so would end the thread in silence.
+            raise NotAvro(f"Polars cannot read some records of {name}") from error
         columns: list[Any] = [frame[each].to_list() if each in frame else repeat(None, len(bodies)) for each in fields]
         found += map(make, *columns, strict=True)
     return found

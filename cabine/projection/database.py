@@ -27,6 +27,8 @@ def explained() -> Iterator[None]:
 
 def _storable(value: object) -> object:
     """PostgreSQL's text cannot hold a NUL, which a search or a refused record can."""
+    if isinstance(value, list):
+        return [_storable(each) for each in value]
     return value.replace("\0", "\ufffd") if isinstance(value, str) else value
 
 
@@ -66,7 +68,8 @@ class Database:
             self._connection = engine.connect()
 
     def close(self) -> None:
-        self._connection.close()
+        """It never fails, even if the connection has."""
+        self._connection.invalidate()
 
     def execute(self, sql: str, /, **arguments: object) -> int:
         """Returns how many rows it changed."""
@@ -138,5 +141,9 @@ class Database:
     def make_room(self, table: Table, days: Collection[int]) -> None:
         """Called before rows of these days are stored."""
 
-    def drop_days(self, table: Table, before_day: int, unless: str) -> None:
-        """Drops at once what it can of the days before that one, keeping the rows of which `unless` is true."""
+    def drop_days(self, table: Table, before_day: int, unless: str) -> bool:
+        """Drops the partitions of the days before that one, but for the rows of which `unless` is true.
+
+        Returns False if it must be tried again later.
+        """
+        return True

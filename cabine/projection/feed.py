@@ -1,7 +1,7 @@
 """The records that a projection lacks: the newest first, so that a rebuild keeps no new payment from showing.
 
 Each partition is followed from a position, its tail. Where one of the large topics is far ahead, the tail jumps to its
-end, and leaves a gap that is filled in between the tail's batches.
+end, and leaves a gap that is filled in between the tail's batches. Statements come last, a little at a time.
 """
 
 import logging
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from confluent_kafka import Message
 
+from cabine.agents.contracts import topics
 from cabine.pix.time import SECOND
 from cabine.projection import schema
 from cabine.projection.database import Database
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 FAR_AHEAD = 20_000
 _TAIL_RECORDS = 5000
 _GAP_RECORDS = 20_000
+# Each has thousands of lines.
+_STATEMENT_RECORDS = 5
 # A gap's topics are read in step, so many records at a time, so that most operations are whole in one batch.
 _STRIDE = 200
 _LAG_WHEN_BEHIND_MS = 5 * SECOND
@@ -60,6 +63,8 @@ class Feed:
         if sum(high - starts[place] for place, high in large.items()) > FAR_AHEAD:
             self._gaps += [_Gap(place, starts[place], high) for place, high in large.items() if starts[place] < high]
             starts |= large
+        [self._statements_at] = lane.places(topics.statements)
+        self._statements = lane.reader({self._statements_at: starts.pop(self._statements_at)})
         self._tail = lane.reader(starts)
         self._stored: dict[tuple[Place, int], int] = {}
         self.is_lagging = False
@@ -67,15 +72,22 @@ class Feed:
     @property
     def has_tail(self) -> bool:
         """Whether it has reached what was the end of every partition when it began."""
-        return self._tail.reached(self._ends)
+        return self._tail.reached({place: self._ends[place] for place in self._tail.positions})
 
     @property
-    def has_gaps(self) -> bool:
-        return bool(self._gaps)
+    def has_operations(self) -> bool:
+        """Whether it has read every record from before it began, other than statements."""
+        return self.has_tail and not self._gaps
+
+    @property
+    def has_statements(self) -> bool:
+        return self._statements.reached({self._statements_at: self._ends[self._statements_at]})
 
     def read(self, timeout_s: float) -> Records:
         records: defaultdict[AnyTopic, list[Record]] = defaultdict(list)
-        last = self._take(self._tail, 0 if self._gaps else timeout_s, _TAIL_RECORDS, records)
+        if self.has_operations:
+            self._take(self._statements, 0, _STATEMENT_RECORDS, records)
+        last = self._take(self._tail, 0 if self._gaps or records else timeout_s, _TAIL_RECORDS, records)
         self.is_lagging = last is not None and wall_clock() - last.timestamp()[1] > _LAG_WHEN_BEHIND_MS
         if self._gaps:
             self._fill(records)
@@ -83,7 +95,8 @@ class Feed:
 
     def store_positions(self, database: Database) -> None:
         """In the transaction that applies what has been read."""
-        ranges = {(place, NEVER): offset for place, offset in self._tail.positions.items()}
+        tails = self._tail.positions | self._statements.positions
+        ranges = {(place, NEVER): offset for place, offset in tails.items()}
         ranges |= {(gap.place, gap.until): gap.next for gap in self._gaps}
         changed = (
             {"topic": topic, "part": part, "until": until, "next": offset}
@@ -98,6 +111,7 @@ class Feed:
     def close(self) -> None:
         self._drop(list(self._gaps))
         self._tail.close()
+        self._statements.close()
 
     def _drop(self, gaps: list[_Gap]) -> None:
         for gap in gaps:

@@ -29,4 +29,4 @@ def migrate(database: Database, topic_ids: str) -> None:
         schema.metadata.drop_all(connection)
         schema.metadata.create_all(connection)
         progress = {"build": secrets.token_hex(8), "version": version(), "topic_ids": topic_ids, "commits": 0}
-        database.put(schema.progress, progress | {"is_current": False, "is_whole": False, "is_behind": True})
+        database.put(schema.progress, progress | {"is_current": False, "is_behind": True})

@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial
 from math import inf
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from cabine.config.settings import ApiSettings
 from cabine.pix.time import MINUTE, SECOND, Instant
@@ -16,7 +16,7 @@ from cabine.projection import embedded, migrations, retention
 from cabine.projection.database import Database, Unavailable
 from cabine.projection.feed import Feed
 from cabine.projection.reconciler import Reconciler
-from cabine.projection.writer import Writer
+from cabine.projection.writer import Records, Writer
 from cabine.streams import admin, layout
 from cabine.streams.clock import wall_clock
 from cabine.streams.errors import crash
@@ -26,22 +26,34 @@ from cabine.streams.processor import Emission
 log = logging.getLogger(__name__)
 
 _TURN_S = 0.5
-_HEARTBEAT_MS = SECOND
+_HEARTBEAT_S = 1
 _WRITER_IS_GONE_S = 5
 _RECONCILE_EVERY_MS = SECOND
 _PURGE_EVERY_MS = MINUTE
+_PROGRESS = """
+    SELECT build, commits, is_current, is_behind FROM progress WHERE version = :version AND topic_ids = :topic_ids
+"""
+_STORE_PROGRESS = """
+    UPDATE progress SET commits = :commits, is_current = :is_current, is_behind = :is_behind
+    WHERE build = :build AND commits + 1 = :commits AND version = :version
+"""
 
 
 class Status(NamedTuple):
     """How far a projection can be believed. The default is that of one which cannot be reached."""
 
-    # Names its tables, from when they were made.
+    # Names its tables, from when they were made; and how many commits they have had.
     build: str | None = None
-    # Whether new records show in it.
+    commits: int = 0
+    # Whether new records show in it; and whether it lacks old ones, or new ones have been waiting for seconds.
     is_current: bool = False
-    # Whether it has all the old ones too; and whether, besides, none has been waiting for seconds.
-    is_whole: bool = False
     is_behind: bool = True
+    # When its writer was last known to be at work.
+    heard_at_s: float = -inf
+
+    @property
+    def may_lack_records(self) -> bool:
+        return self.is_behind or time.monotonic() - self.heard_at_s > _WRITER_IS_GONE_S
 
 
 class Connect(Protocol):
@@ -115,83 +127,71 @@ class Projector(threading.Thread):
         return not self.stopping
 
     def _report(self, status: Status) -> None:
-        if status != self.status:
-            self.status = status
-            self.on_status(status)
+        self.status = status
+        self.on_status(status)
 
     def _follow_writer(self, database: Database) -> None:
         """Passes on what the writer says, until this replica is the writer."""
         commits = None
-        moved_at_s = -inf
+        heard_at_s = -inf
         while self._goes_on() and not database.become_writer():
             look_again_at_s = time.monotonic() + _TURN_S
             while (left_s := look_again_at_s - time.monotonic()) > 0:
                 if changed := database.announced(left_s):
                     self.on_change(changed)
-            progress = _progress(database)
-            if commits not in (None, progress["commits"]):
-                moved_at_s = time.monotonic()
-            commits = progress["commits"]
-            is_alive = time.monotonic() - moved_at_s < _WRITER_IS_GONE_S
-            is_whole = is_alive and progress["is_whole"]
-            is_current = is_alive and progress["is_current"]
-            self._report(Status(progress["build"], is_current, is_whole, not is_whole or progress["is_behind"]))
+            found = self._progress(database)
+            if commits is not None and found.commits != commits:
+                # Fewer commits are those of a backup, which says nothing of now.
+                heard_at_s = time.monotonic() if found.commits > commits else -inf
+            commits = found.commits
+            self._report(found._replace(is_current=found.is_current and heard_at_s > -inf, heard_at_s=heard_at_s))
 
     def _write(self, database: Database) -> None:
         """Returns when it is stopping, or when the topics have been given more partitions."""
-        progress = _progress(database)
-        build = progress["build"]
-        commits = progress["commits"]
+        self._report(self._progress(database)._replace(is_current=False, is_behind=True))
         counts = self.lane.counts
         writer = Writer(database)
         reconciler = Reconciler(database, self._ispb, self._retention_ms)
-        committed_at = purge_at = reconcile_at = 0
-        self._report(Status(build))
+        purge_at = 0
+        reconcile_at = 0
         with closing(Feed(self.lane, database)) as feed:
             while self._goes_on() and self.lane.counts == counts:
-                records = feed.read(_TURN_S if self.status.is_current else 0.05)
+                records = feed.read(0.05 if self.status.is_behind else _TURN_S)
+                if records or self.status.is_behind or time.monotonic() > self.status.heard_at_s + _HEARTBEAT_S:
+                    self._commit(database, writer, feed, records)
                 now = wall_clock()
-                if records or not self.status.is_whole or self.status.is_behind or now >= committed_at + _HEARTBEAT_MS:
-                    with database.transaction():
-                        changed = writer.apply(records)
-                        feed.store_positions(database)
-                        is_whole = feed.has_tail and not feed.has_gaps
-                        status = Status(build, feed.has_tail, is_whole, is_behind=feed.is_lagging or not is_whole)
-                        commits = _store_progress(database, status, commits)
-                        database.announce(changed)
-                    committed_at = now
-                    self._report(status)
-                    if changed:
-                        self.on_change(changed)
                 if now >= purge_at:
                     purge_at = self._purge(database, now)
-                if not self.status.is_behind and now >= reconcile_at:
+                if feed.has_operations and not feed.is_lagging and (now >= reconcile_at or not feed.has_statements):
                     reconcile_at = now + _RECONCILE_EVERY_MS
-                    for emission in reconciler.step(now):
+                    for emission in reconciler.step(now, has_statements=feed.has_statements):
                         self.on_record(emission)
+
+    def _commit(self, database: Database, writer: Writer, feed: Feed, records: Records) -> None:
+        """Refuses unless the tables are as this writer left them."""
+        status = self.status._replace(
+            commits=self.status.commits + 1,
+            is_current=feed.has_tail,
+            is_behind=feed.is_lagging or not (feed.has_operations and feed.has_statements),
+            heard_at_s=time.monotonic(),
+        )
+        with database.transaction():
+            changed = writer.apply(records)
+            feed.store_positions(database)
+            if not database.execute(_STORE_PROGRESS, **status._asdict(), version=migrations.version()):
+                raise Unavailable("it has been emptied, migrated or put back as it once was")
+            database.announce(changed)
+        self._report(status)
+        if changed:
+            self.on_change(changed)
+
+    def _progress(self, database: Database) -> Status:
+        found = database.row(_PROGRESS, version=migrations.version(), topic_ids=self._topic_ids)
+        if found is None:
+            raise Unavailable("it has been emptied, migrated or filled from other topics")
+        return Status(**found)
 
     def _purge(self, database: Database, now: Instant) -> Instant:
         """Drops some expired rows, and says when to do so again."""
         has_more = retention.purge(database, before=now - self._retention_ms)
         return now if has_more else now + _PURGE_EVERY_MS
-
-
-def _progress(database: Database) -> dict[str, Any]:
-    found = database.row("SELECT * FROM progress WHERE version = :version", version=migrations.version())
-    if found is None:
-        raise Unavailable("it has been emptied, or migrated")
-    return found
-
-
-def _store_progress(database: Database, status: Status, commits: int) -> int:
-    """Refuses to commit unless the tables are as this writer left them. Returns the new count of commits."""
-    changed = database.execute(
-        "UPDATE progress SET commits = commits + 1, is_current = :is_current, is_whole = :is_whole, "
-        "is_behind = :is_behind WHERE build = :build AND commits = :commits AND version = :version",
-        **status._asdict(),
-        commits=commits,
-        version=migrations.version(),
-    )
-    if not changed:
-        raise Unavailable("it has been emptied, migrated or written by another")
-    return commits + 1

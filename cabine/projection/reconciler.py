@@ -40,13 +40,21 @@ class Reconciler:
         self._retention_ms = retention_ms
         self._last_fetch_id: str | None = None
 
-    def step(self, now: Instant) -> Iterator[Emission]:
-        """Judges the statements and readings that are ready, and gives the records to publish."""
+    def step(self, now: Instant, *, has_statements: bool = True) -> Iterator[Emission]:
+        """Judges a statement that is ready or else, once it has them all, the readings. Gives the records to publish.
+
+        One statement at a time, since the projection stands still meanwhile.
+        """
         for statement in reconciliation.compare_statements(self._database, read_by=now - _IN_FLIGHT_MS):
             if statement.differences and now - statement.read_at < _ACT_WITHIN_MS:
                 text = f"The SPI's statement of {statement.day} differs from ours in {statement.differences} entries."
                 yield from self._alert(statement.asked_at, "statement_differs", text=text, subject=statement.day)
                 yield from self._ask_about_theirs(statement.day, now)
+            return
+        if has_statements:
+            yield from self._judge_readings(now)
+
+    def _judge_readings(self, now: Instant) -> Iterator[Emission]:
         readings = self._database.rows(
             "SELECT * FROM readings WHERE lowest_drift_cents IS NULL AND at BETWEEN :start AND :end ORDER BY at",
             start=now - _ACT_WITHIN_MS,

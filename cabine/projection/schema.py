@@ -54,7 +54,6 @@ progress = _table(
     topic_ids="text",
     commits="number",
     is_current="flag",
-    is_whole="flag",
     is_behind="flag",
 )
 # What is left to read of each partition, from `next` up to `until`. Committed with the rows that it led to.

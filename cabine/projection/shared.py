@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import Connection, Table
 
 from cabine.errors import UserError
-from cabine.pix.time import DAY
+from cabine.pix.time import DAY, MINUTE
 from cabine.projection import schema
 from cabine.projection.database import Database, Unavailable
 from cabine.streams.clock import wall_clock
@@ -25,6 +25,7 @@ _DEFAULTS = {"connect_timeout": 2, "tcp_user_timeout": 5000, "keepalives_idle": 
 # A writer that freezes loses its lock after this long.
 _WRITER_SILENT_MS = 15_000
 _QUERY_TIMEOUT_MS = 5000
+_LOCK_TIMEOUT_MS = 200
 # A notification holds under 8,000 bytes. The key of a valid order is no longer than this.
 _LONGEST_KEY = 450
 _KEYS_PER_NOTIFICATION = 16
@@ -37,6 +38,9 @@ def options_of(url: str) -> dict[str, Any]:
     except psycopg.Error:
         raise UserError("`api.database` must hold a URL such as postgresql://user:password@host/name") from None
     hosts = [host for name in ("host", "hostaddr") for host in str(given.get(name, "")).split(",") if host]
+    # Errors name the host, the port and the database, and a stray character would put part of the password in one.
+    if any("@" in str(given.get(name, "")) for name in ("host", "port", "dbname")):
+        raise UserError("in the password of `api.database`, write @ as %40 and / as %2F")
     is_local = bool(hosts) and all(host in _LOOPBACK or host.startswith("/") for host in hosts)
     return _DEFAULTS | ({} if is_local else {"sslmode": "verify-full"}) | given
 
@@ -50,6 +54,7 @@ class SharedDatabase(Database):
         self._schema = f"lane_{ispb.lower()}"
         self._retention_ms = retention_ms
         self._partitions: set[str] = set()
+        self._next_change_at = 0
         self._is_listening = False
         self.execute(f"SET search_path = {self._schema}")
         self.execute(f"SET statement_timeout = {_QUERY_TIMEOUT_MS if serves_requests else 0}")
@@ -69,6 +74,7 @@ class SharedDatabase(Database):
         [is_writer] = self.column("SELECT pg_try_advisory_lock(hashtext(:name), 1)", name=self._schema)
         if is_writer:
             self.execute("UNLISTEN *")
+            self.execute(f"SET lock_timeout = {_LOCK_TIMEOUT_MS}")
             self.execute(f"SET idle_session_timeout = {_WRITER_SILENT_MS}")
             self.execute(f"SET idle_in_transaction_session_timeout = {_WRITER_SILENT_MS}")
             self._partitions = {name for table in schema.BY_DAY for name in self._days_of(table).values()}
@@ -94,24 +100,46 @@ class SharedDatabase(Database):
 
     def make_room(self, table: Table, days: Collection[int]) -> None:
         now = wall_clock()
-        for day in sorted(days):
+        for day in sorted(days) if now >= self._next_change_at else ():
             name = f"{table.name}_{day}"
             if name not in self._partitions and (now - self._retention_ms) // DAY <= day <= now // DAY + 1:
-                self.execute(f"CREATE TABLE {name} (LIKE {table.name})")
                 moved = f"DELETE FROM {table.name}_rest WHERE day = {day} RETURNING *"
-                self.execute(f"WITH moved AS ({moved}) INSERT INTO {name} SELECT * FROM moved")
-                self.execute(f"ALTER TABLE {table.name} ATTACH PARTITION {name} FOR VALUES IN ({day})")
-                self._partitions.add(name)
+                if self._change_unless_locked(
+                    f"LOCK TABLE {table.name}_rest",
+                    f"CREATE TABLE {name} (LIKE {table.name})",
+                    f"WITH moved AS ({moved}) INSERT INTO {name} SELECT * FROM moved",
+                    f"ALTER TABLE {table.name} ATTACH PARTITION {name} FOR VALUES IN ({day})",
+                ):
+                    self._partitions.add(name)
 
-    def drop_days(self, table: Table, before_day: int, unless: str) -> None:
+    def drop_days(self, table: Table, before_day: int, unless: str) -> bool:
         for day, name in self._days_of(table).items():
             if day < before_day:
                 with self.transaction():
                     # Readers wait from the dropping on, so the slow search comes before it.
-                    self.execute(f"CREATE TEMPORARY TABLE kept ON COMMIT DROP AS SELECT * FROM {name} WHERE {unless}")
-                    self.execute(f"DROP TABLE {name}")
-                    self.execute(f"INSERT INTO {table.name} SELECT * FROM kept")
+                    is_dropped = self._change_unless_locked(
+                        f"CREATE TEMPORARY TABLE kept ON COMMIT DROP AS SELECT * FROM {name} WHERE {unless}",
+                        f"DROP TABLE {name}",
+                        f"INSERT INTO {table.name} SELECT * FROM kept",
+                    )
+                if not is_dropped:
+                    return False
                 self._partitions.discard(name)
+        return True
+
+    def _change_unless_locked(self, *statements: str) -> bool:
+        """Gives way to a long reader, such as a backup: every request would queue behind a change that waits for it."""
+        self.execute("SAVEPOINT change")
+        try:
+            for statement in statements:
+                self.execute(statement)
+        except Unavailable as error:
+            if not str(error).startswith(psycopg.errors.LockNotAvailable.__name__):
+                raise
+            self.execute("ROLLBACK TO SAVEPOINT change")
+            self._next_change_at = wall_clock() + MINUTE
+            return False
+        return True
 
     def _days_of(self, table: Table) -> dict[int, str]:
         """The names of a table's partitions, by day."""

@@ -113,7 +113,7 @@ def _attach_subject(service: LaneService, who: Principal, action: Action, comman
         command.break_is_listed = "key" not in listed
     elif isinstance(action, actions.Ask):
         # Anything may be asked about, known here or not, except by a core about another core's operation.
-        may_be_known = operations.history_of(service, action.operation_id) is not None or not service.is_whole
+        may_be_known = operations.history_of(service, action.operation_id) is not None or service.behind
         if who.participant or (who.client_id and may_be_known):
             operations.find(service, who, action.operation_id)
     elif operation_id := command.arguments.get("operation_id"):

@@ -122,24 +122,16 @@ class LaneService:
         return self.histories.database
 
     @property
-    def is_whole(self) -> bool:
-        """Whether what a query has just failed to find is not there to be found. Ask after the query."""
-        return self.status.is_whole and self._has_same_tables()
-
-    @property
     def behind(self) -> bool:
-        """Whether what was just read may be incomplete."""
-        return self.status.is_behind or not self._has_same_tables()
-
-    def _has_same_tables(self) -> bool:
-        """A shared database may have been emptied a moment ago, or put back as it once was."""
-        try:
+        """Whether what has just been read may be incomplete. Ask after the query."""
+        if self.status.may_lack_records:
+            return True
+        # A shared database may have been emptied a moment ago, or put back as it once was.
+        unchanged = "progress WHERE build = :build AND commits >= :commits AND NOT is_behind"
+        with self.unless_unavailable():
             database = self.database
-            query = "progress WHERE build = :build AND is_whole"
-            return not database.is_shared or database.count(query, build=self.status.build) > 0
-        except Unavailable:
-            self.disconnect()
-            return False
+            return database.is_shared and not database.count(unchanged, **self.status._asdict())
+        return True
 
     def views(self, kind: str, limit: int = 1000, offset: int = 0) -> list[Json]:
         """What the lane shows of its own state under that kind, such as its holds, oldest first."""
@@ -160,6 +152,12 @@ class LaneService:
                 log.warning("a query of lane %s has failed: %s", self.ispb, error)
             self.disconnect()
             raise Problem(503, "database_unavailable", "The projection cannot be read. Send the same again.") from None
+
+    @contextmanager
+    def unless_unavailable(self) -> Iterator[None]:
+        """Leaves the block if the database fails."""
+        with suppress(Problem), self.answering():
+            yield
 
     def absent(self, what: str) -> Problem:
         """A 404, or a 503 while the projection is behind and nothing can be said not to exist."""
@@ -210,7 +208,10 @@ class LaneService:
         return look() if found is None else found
 
     async def command_result(self, command_id: str, timeout_s: float) -> Json | None:
-        return await self.wait(f"command/{command_id}", lambda: self.view("command", command_id), timeout_s)
+        """None if it is not known. That is no failure, since the command has been sent, and must not be again."""
+        with self.unless_unavailable():
+            return await self.wait(f"command/{command_id}", lambda: self.view("command", command_id), timeout_s)
+        return None
 
     async def _make_room(self) -> None:
         """Keeps orders that the lane has read, but that the projection will never show, from piling up."""
@@ -218,7 +219,7 @@ class LaneService:
         while True:
             await asyncio.sleep(_MAKE_ROOM_EVERY_S)
             # The offsets are a round old, so that the projection has had time to show what the lane admitted.
-            if not self.status.is_behind:
+            if not self.status.may_lack_records:
                 self.unprojected.make_room(read_up_to)
             if self.unprojected.excess:
                 try:

@@ -1,7 +1,6 @@
 """Each lane's metrics for Prometheus, read from its projection."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import accumulate
 
 from prometheus_client import Metric
@@ -11,7 +10,6 @@ from cabine.pix.service_levels import SERVICE_LEVELS
 from cabine.pix.time import SECOND
 from cabine.projection.counters import ALL_TIME, BOUNDS_MS
 from cabine.service import overview
-from cabine.service.access import Problem
 from cabine.service.lane import Json, LaneService
 
 _BUCKET_LABELS = [*(str(bound_ms / SECOND) for bound_ms in BOUNDS_MS[:-1]), "+Inf"]
@@ -21,7 +19,7 @@ def collect(by_ispb: dict[str, LaneService], all_lanes: Iterable[str]) -> Iterat
     readable = {}
     totals = {}
     for ispb, service in by_ispb.items():
-        with suppress(Problem), service.answering():
+        with service.unless_unavailable():
             rows = service.database.rows("SELECT * FROM minutes WHERE minute = :minute", minute=ALL_TIME)
             totals[ispb] = {row["name"]: row for row in rows}
             readable[ispb] = service
@@ -82,14 +80,15 @@ def _gauges(services: dict[str, LaneService]) -> list[Metric]:
     held = gauge("held_orders", "Orders that wait at the limits stage.")
     stopped = gauge("stopped", "1 while stopped.")
     for ispb, service in services.items():
-        for age, count in overview.open_by_age(service).items():
-            open_operations.add_metric([ispb, age], count)
-        parked.add_metric([ispb], service.database.count("parked"))
-        behind.add_metric([ispb], service.behind)
-        link_up.add_metric([ispb], overview.link(service)["state"] == "up")
-        if readings := service.views("balance"):
-            for part in ("available", "blocked"):
-                balance.add_metric([ispb, part], readings[-1][f"{part}_cents"])
-        held.add_metric([ispb], service.database.count("views WHERE kind = 'hold'"))
-        stopped.add_metric([ispb], overview.is_stopped(service))
+        with service.unless_unavailable():
+            for age, count in overview.open_by_age(service).items():
+                open_operations.add_metric([ispb, age], count)
+            parked.add_metric([ispb], service.database.count("parked"))
+            behind.add_metric([ispb], service.behind)
+            link_up.add_metric([ispb], overview.link(service)["state"] == "up")
+            if readings := service.views("balance"):
+                for part in ("available", "blocked"):
+                    balance.add_metric([ispb, part], readings[-1][f"{part}_cents"])
+            held.add_metric([ispb], service.database.count("views WHERE kind = 'hold'"))
+            stopped.add_metric([ispb], overview.is_stopped(service))
     return [open_operations, parked, behind, link_up, balance, held, stopped]

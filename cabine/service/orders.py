@@ -72,12 +72,12 @@ async def submit(service: LaneService, who: Principal, submissions: list[Submiss
 
 
 async def _known(service: LaneService, client_id: str, submissions: list[Submission]) -> dict[str, _Operation]:
-    """The orders that the projection has. While it is not whole, the lane is asked whether any other conflicts."""
+    """The orders that the projection has. While it is behind, the lane is asked whether any other conflicts."""
     order_ids = [each.order_id for each in submissions]
     known = _operations(service, client_id, order_ids)
     unknown = {order_key(client_id, each.order_id): each for each in submissions if each.order_id not in known}
     # A worker of format 1 cannot be asked. It parks an order whose id was used for another.
-    if not unknown or service.is_whole or service.lane.format == 1:
+    if not unknown or not service.behind or service.lane.format == 1:
         return known
     digests = {key: body_digest(orders.body(each.transfer, each.context)) for key, each in unknown.items()}
     for key in await service.order_finder.used_for_others(service.lane, digests):

@@ -9,6 +9,7 @@ import hmac
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from hashlib import sha256
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,8 @@ class Manifest(msgspec.Struct):
     starts: dict[int, int]
     ends: dict[int, int]
     rows: int
+    # The records among those offsets that the lane did not write.
+    left_out: int
     sha256: str
     key_id: str
     seal: str = ""
@@ -109,16 +112,18 @@ class ArchiveExport:
             raise UserError(f"{lost}: start a new folder")
         covered = {number: low for (_, number), (low, _) in ends.items()} | (last.ends if last else {})
         starts = {place: max(low, covered[place[1]]) for place, (low, _) in ends.items()}
+        self._refuse_to_overwrite(step + 1, starts)
         total = sum(high for _, high in ends.values()) - sum(starts.values())
         counts = {"records": 0, "unsealed": 0}
         with closing(self._lane.reader(starts, wait_ms=10)) as reader:
             while not reader.reached(ends):
-                rows = list(self._read_step(reader, ends, counts))
+                read = list(self._read_step(reader, ends))
                 reached = {number: offset for (_, number), offset in reader.positions.items()}
                 step += 1
-                last_sha256 = self._write_step(step, last_sha256, rows, starts=covered, ends=reached)
+                last_sha256 = self._write_step(step, last_sha256, read, starts=covered, ends=reached)
                 covered = reached
-                counts["records"] += len(rows)
+                counts["unsealed"] += read.count(None)
+                counts["records"] += len(read) - read.count(None)
                 on_progress(sum(reached.values()) - sum(starts.values()), total)
         return counts | {"steps": step, "last_sha256": last_sha256}
 
@@ -127,7 +132,10 @@ class ArchiveExport:
         steps = self._store.last_step("manifests")
         problems = [] if steps else ["there is no export there"]
         last, last_sha256 = None, None
+        if self._store.last_step("data") > steps:
+            problems.append(f"{_data_name(steps + 1)} has no manifest: export again, or put the manifests back")
         records = 0
+        left_out = 0
         for step in range(1, steps + 1):
             on_progress(step, steps)
             try:
@@ -142,9 +150,26 @@ class ArchiveExport:
                 problems.append(f"{_data_name(step)} is missing, or has been changed")
             last, last_sha256 = manifest, its_sha256
             records += manifest.rows
+            left_out += manifest.left_out
         if last and last.topic_id == self._topic_id:
             problems += self._losses(last, self._lane.ends(self._topic))
-        return {"records": records, "steps": steps, "last_sha256": last_sha256, "problems": problems}
+        return {
+            "records": records,
+            "left_out": left_out,
+            "steps": steps,
+            "last_sha256": last_sha256,
+            "problems": problems,
+        }
+
+    def _refuse_to_overwrite(self, step: int, starts: dict[reading.Place, int]) -> None:
+        """A file with no manifest may be left by a crash. If its manifest was lost instead, it may be the only copy."""
+        is_only_copy = self._store.last_step("data") > step
+        if data := self._store.read(_data_name(step)):
+            table = pyarrow.parquet.read_table(pyarrow.BufferReader(data), columns=["kafka_partition", "kafka_offset"])
+            places = zip(*table.to_pydict().values(), strict=True)
+            is_only_copy |= any(offset < starts.get((self._name, number), inf) for number, offset in places)
+        if is_only_copy:
+            raise UserError(f"{_data_name(step)} has lost its manifest: put the manifests back, or start a new folder")
 
     def _losses(self, last: Manifest | None, ends: dict[reading.Place, tuple[int, int]]) -> Iterator[str]:
         for (_, number), (low, _) in ends.items():
@@ -152,9 +177,8 @@ class ArchiveExport:
             if not markers.nothing_lost(self._lane, self._topic, number, position=position, first_offset=low):
                 yield f"Kafka has dropped the offsets {position} to {low - 1} of {self._name}[{number}], never exported"
 
-    def _read_step(
-        self, reader: reading.Reader, ends: dict[reading.Place, tuple[int, int]], counts: dict[str, int]
-    ) -> Iterator[Json]:
+    def _read_step(self, reader: reading.Reader, ends: dict[reading.Place, tuple[int, int]]) -> Iterator[Json | None]:
+        """None is a record without the lane's seal."""
         size = 0
         while not reader.reached(ends):
             for _, message in reader.read(1):
@@ -162,7 +186,7 @@ class ArchiveExport:
                 try:
                     fields = self._lane.open(self._topic, record)
                 except BrokenSeal:
-                    counts["unsealed"] += 1
+                    yield None
                     continue
                 yield fields | {"kafka_partition": record.partition, "kafka_offset": record.offset}
                 size += len(record.value or b"")
@@ -170,9 +194,16 @@ class ArchiveExport:
                     return
 
     def _write_step(
-        self, step: int, previous_sha256: str | None, rows: list[Json], *, starts: dict[int, int], ends: dict[int, int]
+        self,
+        step: int,
+        previous_sha256: str | None,
+        read: list[Json | None],
+        *,
+        starts: dict[int, int],
+        ends: dict[int, int],
     ) -> str:
         """Returns its manifest's SHA-256."""
+        rows = list(filter(None, read))
         file = pyarrow.BufferOutputStream()
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, self._schema), file, compression="zstd")
         data = file.getvalue().to_pybytes()
@@ -187,6 +218,7 @@ class ArchiveExport:
             starts=starts,
             ends=ends,
             rows=len(rows),
+            left_out=len(read) - len(rows),
             sha256=sha256(data).hexdigest(),
             key_id=self._lane.seals.active,
         )

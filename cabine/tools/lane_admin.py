@@ -98,13 +98,11 @@ def grow_outcomes(settings: Settings, ispb: str, partitions: int) -> None:
         raise UserError("this lane is in format 1: run `cabine lanes switch-format` first")
     if partitions < max(before.values()):
         raise UserError(f"they have up to {max(before.values())} partitions, and Kafka cannot take any away")
-    if not announcer.layout.spreads:
+    if not announcer.layout.first_counts:
         # First, so that a worker which starts meanwhile goes by these counts, and not by what it finds.
-        announcer.announce(spreads=[before])
+        announcer.announce(first_counts=before)
     grown = admin.grow(announcer.lane, topics.OF_OPERATIONS, partitions)
-    found = announcer.layout
-    if grown != found.spreads[-1]:
-        announcer.announce(spreads=[*found.spreads, grown], counts=found.counts | grown)
+    announcer.announce(spread=partitions, counts=announcer.layout.counts | grown)
 
 
 def processes(lane: Lane) -> list[members.Member]:

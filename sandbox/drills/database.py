@@ -65,7 +65,9 @@ class _HttpCore:
             return None
         self.answers[f"{what} {response.status_code}"] += 1
         self._traffic.expect(response.status_code in (*allowed, 503), f"no {response.status_code} for {what}")
-        return response.json() if response.status_code in allowed else None
+        if response.status_code not in allowed:
+            return None
+        return dict(response.json()) | ({"is_behind": True} if "cabine-behind" in response.headers else {})
 
     def _pay(self, lane: str) -> None:
         if self._order is None:
@@ -82,7 +84,7 @@ class _HttpCore:
         found = self._call("a repeat", (200, 202), "POST", f"{lane}/payments", order)
         if found and found["outcome"]:
             self._sent.remove(order)
-            self._finished.append((order, found))
+            self._finished.append((order, {name: each for name, each in found.items() if name != "is_behind"}))
             self.paid_from_s = max(self.paid_from_s, self._sent_at_s[order["order_id"]])
 
     def _ask_again(self, lane: str, order: Json, known: Json) -> None:
@@ -90,8 +92,10 @@ class _HttpCore:
         if self._call("a reused id", (409,), "POST", f"{lane}/payments", other):
             self.conflict_at_s = time.monotonic()
         found = self._call("a finished order", (200,), "GET", f"{lane}/orders/{order['order_id']}")
-        if found and found["outcome"]:
-            self._traffic.expect(found == known, f"the same outcome as before for {order['order_id']}")
+        if found and (found["outcome"] or not found.get("is_behind")):
+            self._traffic.expect(
+                found["outcome"] == known["outcome"], f"the same outcome as before for {order['order_id']}"
+            )
         self._call("its operation", (200,), "GET", f"{lane}/operations/{known['operation_id']}")
 
     def is_whole(self) -> bool:
@@ -130,6 +134,7 @@ def lose_database(traffic: Traffic, small: bool) -> Json:
         postgresql.server.start()
         traffic.wait(postgresql.server.ready, "PostgreSQL to start again")
         recovers("a crash")
+        traffic.expect(not any(each.said("is not served") for each in (sandbox.api, replica)), "both APIs to carry on")
         # One of the two is the writer.
         for name, child in [("one API's death", sandbox.api), ("the other's", replica)][: 1 if small else 2]:
             child.stop()

@@ -14,11 +14,14 @@ class Add(Struct, array_like=True, tag=True):
     due_at: int | None = None
     # After its write and its emit, the handler raises, or emits this many bytes.
     then: str | int | None = None
+    # Whether its total then only waits to expire, at `due_at`.
+    is_final: bool = False
 
 
 class Total(Struct, array_like=True):
     amount: int
     due_at: int | None = None
+    is_final: bool = False
 
 
 ADDS = stage_input("adds", 60_000_000, Add)
@@ -30,11 +33,11 @@ TOPICS = (ADDS, ONES, TOTALS, PARKED, CHANGELOG, LAYOUT, STANDBY_REPORTS)
 
 def build(processor, **options):
     app = App(processor, **options)
-    totals = app.table("total", Total, lambda row: row.due_at)
+    totals = app.table("total", Total, lambda row: row.due_at, is_finished=lambda row: row.is_final)
 
     def add(key, record):
         total = totals.get(key, Total(0)).amount + record.amount
-        totals[key] = Total(total, record.due_at)
+        totals[key] = Total(total, record.due_at, record.is_final)
         processor.emit(TOTALS, key, total)
         if record.then == "refuse":
             raise Refused("unwanted", "as asked")

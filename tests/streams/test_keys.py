@@ -14,18 +14,18 @@ from cabine.streams.seal import FORMAT_VERSION, Seals, UnknownKey, key_id_of
 from cabine.streams.topic import CHANGELOG, FOR_EVER, Kind, Topic
 from tests.streams import counter
 from tests.streams.counter import ADDS, TOTALS, Add
-from tests.streams.test_runtime import KEYS, Worker, rig  # noqa: F401
+from tests.streams.test_runtime import KEYS, Worker
 
 NEW = {"2": b"n" * 32}
 LATEST = Topic("latest", Kind.COMPACTED, FOR_EVER)
 
 
-def with_keys(rig, keys, active="2"):  # noqa: F811
+def with_keys(rig, keys, active="2"):
     return replace(rig.lane, seals=Seals(keys, active))
 
 
 @pytest.fixture
-def used(rig):  # noqa: F811
+def used(rig):
     """A lane with a row under the key 1, and a layout under the key 2."""
     rig.add("a", 1)
     rig.work(1)
@@ -41,7 +41,7 @@ def test_a_worker_names_a_key_that_its_rows_need_whether_or_not_its_disk_is_warm
 
 
 @pytest.mark.parametrize(("keys", "message"), [(NEW, "`1`"), (NEW | {"1": b"x" * 32}, "cannot be copied whole")])
-def test_the_scaler_deletes_no_row_that_it_could_not_read(rig, keys, message):  # noqa: F811
+def test_the_scaler_deletes_no_row_that_it_could_not_read(rig, keys, message):
     rig.add("a", 1)
     rig.work(1)
     with pytest.raises(Misconfigured, match=message):
@@ -63,7 +63,7 @@ def test_a_layout_that_cannot_be_read_is_not_taken_for_the_first_generation(used
         pass
 
 
-def test_input_under_an_unknown_key_is_parked_under_its_name(rig):  # noqa: F811
+def test_input_under_an_unknown_key_is_parked_under_its_name(rig):
     rig.write(with_keys(rig, NEW).output(ADDS, "a", Add(5)))
     rig.add("a", 1)
     rig.work(1)
@@ -83,7 +83,7 @@ def test_after_a_renewal_the_old_key_is_not_needed(used):
     assert [lane.open(PARKED, each).cause for each in used.records(PARKED)] == ["unknown_key"]
 
 
-def test_sealing_again_never_brings_back_what_a_writer_has_just_replaced(rig, monkeypatch):  # noqa: F811
+def test_sealing_again_never_brings_back_what_a_writer_has_just_replaced(rig, monkeypatch):
     admin.create(rig.lane, [LATEST], 1)
     rig.write(*(rig.lane.output(LATEST, key, "old") for key in ("kept", "changed", "deleted")))
     lane = with_keys(rig, KEYS | NEW)
@@ -105,7 +105,7 @@ def test_sealing_again_never_brings_back_what_a_writer_has_just_replaced(rig, mo
     assert {key_id_of(each) for each in latest.values()} == {"2"}
 
 
-def test_sealing_again_needs_no_key_of_a_record_that_has_been_replaced(rig):  # noqa: F811
+def test_sealing_again_needs_no_key_of_a_record_that_has_been_replaced(rig):
     admin.create(rig.lane, [LATEST], 1)
     rig.write(rig.lane.output(LATEST, "a", "old"))
     lane = with_keys(rig, NEW)

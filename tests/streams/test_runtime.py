@@ -17,7 +17,6 @@ from cabine.streams.clock import wall_clock
 from cabine.streams.cluster import Cluster
 from cabine.streams.errors import Misconfigured
 from cabine.streams.inputs import Inputs
-from cabine.streams.lane import Lane
 from cabine.streams.parking import PARKED
 from cabine.streams.processor import Processor
 from cabine.streams.seal import Seals
@@ -84,13 +83,6 @@ class Rig:
                 for _ in range(4):
                     worker.turn()
             return worker
-
-
-@pytest.fixture
-def rig(kafka, new_ispb, tmp_path):
-    lane = Lane(f"test.{new_ispb()}", Cluster(kafka.bootstrap), Seals(KEYS, "1"))
-    admin.create(lane, counter.TOPICS, 1)
-    return Rig(lane, tmp_path)
 
 
 def test_a_failing_record_is_undone_and_parked_and_the_next_goes_on(rig):
@@ -296,7 +288,7 @@ def test_a_standby_takes_over_with_no_history_to_read_and_at_once_if_the_owner_s
         assert list(standby.processor.states) == []
         rig.add("7", 100)
         while (row := owner.inputs.disks[0].get(b"total:7")) != standby.inputs.disks[0].get(b"total:7") or row[
-            -2
+            -3
         ] != 107:
             owner.turn()
             standby.turn()

@@ -45,7 +45,7 @@ def apply_fact(task: Task, key: str, fact: Fact) -> None:
         if operation is None:
             early_evidence.keep(task, key, fact)
             return
-        operation.spread = max(0, len(task.processor.lane.spreads) - 1)
+        operation.spread = task.processor.lane.spread
         early_evidence.release(task, key)
     step = begin_step(task, operation)
     funnel.advance(step, fact)

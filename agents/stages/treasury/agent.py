@@ -44,8 +44,10 @@ def screen_batch(task: Task, _: str, batch: BatchScreening) -> None:
 
 @topology.treasury.on(GiveBack)
 def give_back(task: Task, key: str, _: GiveBack) -> None:
-    """Undoes the draw of an order that has failed."""
+    """Undoes the draw of an order that has failed. One that has yet to come will find that it has been here."""
     entry = task.tables.drawn.find(key)
+    if entry is None or entry.at is not None:
+        task.tables.drawn[key] = TreasuryEntry(amount_cents=0, at=None, expires_at=task.now + DAY)
     if entry is None or entry.at is None:
         return
     outflow = task.tables.outflow[keys.TREASURY]
@@ -55,7 +57,6 @@ def give_back(task: Task, key: str, _: GiveBack) -> None:
         position = positions.position_of(task, ispb)
         position.count(-entry.amount_cents, entry.at, task.now)
         positions.book(task, ispb, position, entry.amount_cents, kind="reversal", reference=keys.last_part(key))
-    task.tables.drawn[key] = TreasuryEntry(amount_cents=0, at=None, expires_at=task.now + DAY)
 
 
 @topology.treasury.on(Booked)

@@ -42,6 +42,8 @@ def test_the_example_loads_with_safe_defaults_and_paths_from_its_own_folder(tmp_
         ({"partitons": 2}, "unknown field `partitons`"),
         ({"timing": {"stuck_after": 50}}, 'such as "500ms"'),
         ({"timing": {"retention": "30d"}}, "90 days"),
+        ({"retention": {"events": "99d"}}, "`retention.events` must be at least 100d"),
+        ({"retention": {"archive": "1d"}}, "`retention.archive` must be at least 30d"),
         ({"timing": {"spi_limit": "4s"}}, "only in the sandbox"),
         ({"controls": None}, "pay_without_cap = true"),
         ({"controls": {"brake": {"caps": [{"window_seconds": 60, "count": 5}]}}}, "pay_without_cap = true"),

@@ -50,7 +50,7 @@ class Books:
         with self.database.transaction():
             writer.apply({topic: lane.log[topic][self._followed[topic] :] for topic in Writer.TOPICS})
         self._followed = {topic: len(lane.log[topic]) for topic in Writer.TOPICS}
-        for topic, key, value in self.reconciler.step(lane.now):
+        for topic, key, value in [each for _ in range(3) for each in self.reconciler.step(lane.now)]:
             if topic is topics.commands:
                 self.commands.append(value)
             lane.publish(topic, key, value)

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import time
 from contextlib import asynccontextmanager, contextmanager
 from random import Random
 
@@ -10,6 +11,7 @@ import pytest
 from cabine.agents.contracts import topics
 from cabine.config import lanes
 from cabine.pix.transfers import Payment
+from cabine.projection import feed
 from cabine.sandbox import people
 from cabine.sandbox.servers.kafka import Kafka
 from cabine.sandbox.system import Options, Sandbox
@@ -38,10 +40,10 @@ class Core:
         self.who = Principal("core", {sandbox.ispb: ["client"]}, client_id="core")
 
     @asynccontextmanager
-    async def running(self):
+    async def running(self, until_whole=True):
         self.service = LaneService(self.settings, self.settings.api, self.sandbox.ispb, self.lane)
         async with self.service.running():
-            await until(lambda: not self.service.behind)
+            await until(lambda: not self.service.behind if until_whole else self.service.status.is_current)
             yield
 
     @contextmanager
@@ -153,5 +155,35 @@ def test_parked_orders_do_not_fill_the_api(core, monkeypatch, scaled):
                 await asyncio.to_thread(lane_admin.scaler(sandbox.settings, sandbox.ispb).scale, 2, 1)
             await core.post_until_taken("e")
             assert await core.post("d", amount_cents=2) == "conflict"
+
+    asyncio.run(run())
+
+
+def test_during_a_rebuild_new_payments_show_and_a_reused_id_is_refused(core, monkeypatch):
+    sandbox = core.sandbox
+    sandbox.add_worker(sandbox.ispb).wait_until_ready()
+    monkeypatch.setattr(feed, "FAR_AHEAD", 0)
+
+    async def shown(order_id):
+        async with asyncio.timeout(30):
+            while await core.get(order_id) != "queued":
+                await asyncio.sleep(0.05)
+
+    async def run():
+        async with core.running():
+            await core.post("old")
+            await shown("old")
+        (sandbox.settings.data_dir / f"projection-{sandbox.ispb}.sqlite").unlink()
+        with monkeypatch.context() as held:
+            held.setattr(feed.Feed, "_fill", lambda *_: time.sleep(0.05))
+            async with core.running(until_whole=False):
+                assert await core.get("old") == "behind"
+                assert await core.post("unsent", "old", amount_cents=2) == "conflict"
+                assert await core.post("old") == await core.post("new") == "submitted"
+                await shown("new")
+        # It goes on with the gaps that the last run left.
+        async with core.running():
+            assert await core.get("old") == "queued"
+            assert await core.get("unsent") == "not_found"
 
     asyncio.run(run())

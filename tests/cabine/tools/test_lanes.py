@@ -7,7 +7,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from confluent_kafka.admin import AdminClient, ConfigResource
 
+from cabine.agents.contracts import topics
+from cabine.config import lanes
 from cabine.pix import brasilia
 from cabine.pix.time import DAY
 from cabine.sandbox.servers.children import wait_for
@@ -110,3 +113,42 @@ def test_an_imported_order_is_found_and_its_id_cannot_be_used_again(bank, cabine
     assert wait_for(lambda: bank.core.get("/orders/old-2").json().get("status") == "rejected", 20)
     assert bank.core.post("/payments", json=bank.order(order_id="old-2")).status_code == 409
     assert "old-2" not in [row["order_id"] for row in bank.rows("outcomes")]
+
+
+def test_scaling_grows_the_inputs_and_only_a_command_of_its_own_grows_the_outcomes(bank, cabine):
+    sandbox = bank.sandbox
+
+    def run(*arguments):
+        status, [found] = cabine(*arguments, "--config", sandbox.config)
+        assert status == 0, found
+        lane = lanes.attached(sandbox.settings, bank.ispb)
+        return [lane.partitions_of(topic) for topic in (topics.orders, topics.credit_checks, topics.settled)]
+
+    credit = bank.traffic.receive()
+    bank.traffic.outcome(credit)
+    assert run("lanes", "scale", bank.ispb, "--partitions", 3) == [3, 3, 1]
+    assert run("lanes", "grow-outcomes", bank.ispb, "--partitions", 4) == [3, 3, 1]
+    assert run("lanes", "grow-outcomes", bank.ispb, "--partitions", 4, "--readers-are-ready") == [3, 3, 4]
+    bank.traffic.__exit__()
+    bank.traffic.connect()
+    credits = [bank.traffic.receive() for _ in range(12)]
+    assert {bank.traffic.outcome(name)["state"] for name in credits} == {"settled"}
+    assert {bank.pay()["status"] for _ in range(6)} == {"settled"}
+    back = {"order_id": "after growing", "end_to_end_id": credit, "amount_cents": 1}
+    assert bank.core.post("/returns?wait=20", json=back).json()["status"] == "settled"
+    records = [record for _, record in bank.traffic.lane.history(topics.settled)]
+    assert [record.partition for record in records if record.key == credit.encode()] == [0, 0]
+    assert len({record.partition for record in records}) > 1
+
+
+def test_topics_applies_the_retention_that_the_settings_give(bank):
+    sandbox = bank.sandbox
+    sandbox.reconfigure(bank.ispb, {"retention": {"archive": "45d", "outcomes": "200d"}})
+    lanes.create(sandbox.settings, bank.ispb)
+    client = AdminClient(bank.traffic.lane.cluster.client())
+
+    def days(topic):
+        [result] = client.describe_configs([ConfigResource("topic", bank.traffic.lane.name(topic))]).values()
+        return int(result.result()["retention.ms"].value) // DAY
+
+    assert wait_for(lambda: [days(topics.archive), days(topics.rejected), days(topics.events)] == [45, 200, 120], 10)

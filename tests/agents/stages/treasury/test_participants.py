@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from cabine.agents.contracts import topics
+from cabine.agents.contracts import keys, topics
 from cabine.agents.contracts.actions import (
     AdjustParticipant,
     FundParticipant,
@@ -13,6 +13,7 @@ from cabine.agents.contracts.actions import (
     RequestLiquidity,
     UpdateContacts,
 )
+from cabine.agents.contracts.records import GiveBack
 from cabine.pix import documents, participants
 from cabine.pix.time import DAY, HOUR, MINUTE, SECOND
 from cabine.sandbox import people
@@ -259,3 +260,12 @@ def test_only_the_gateway_answers_a_liquidity_request_and_only_its_first_answer_
     lane.order("by the gateway", client="other")
     assert [(each["reference"], each["amount_cents"]) for each in lane.read("positions")] == [("STR1", 500_00)]
     assert lane.causes() == ["unauthenticated", "unknown_operation", "unauthenticated"]
+
+
+def test_a_give_back_that_overtakes_its_order_leaves_the_position_whole(lane):
+    lane.by_two(FundParticipant(INDIRECT, 1000))
+    payment = lane.payment(amount_cents=100, payer_ispb=INDIRECT, end_to_end_id=lane.mint("E", ISPB))
+    lane.publish(topics.treasury, keys.treasury_key(payment.end_to_end_id), GiveBack(lane.now))
+    lane.settle()
+    lane.order("overtaken", payment)
+    assert [each["balance_cents"] for each in lane.read("positions")] == [1000]
