@@ -14,9 +14,10 @@ from msgspec import inspect, msgpack
 
 from cabine.agents.contracts import topics
 from cabine.pix.controls import Controls, Regulatory, Rule
+from cabine.pix.time import MINUTE
 from cabine.pix.transfers import Return
 from cabine.streams import changelog
-from cabine.streams.disk import RocksDisk
+from cabine.streams.disk import RocksDisk, is_local
 from cabine.streams.seal import FORMAT_VERSION
 from tests.harness import MemoryLane
 
@@ -88,6 +89,8 @@ def _lane():
         "credit": lane.credited(amount_cents=500),
     }
     lane.status(lane.order("return", Return(200, names["credit"])), "ACSC", payment=names["credit"])
+    # Those three are now in packs.
+    lane.advance(2 * MINUTE)
     names["sent"] = lane.order("sent", lane.payment(amount_cents=7000_00, **ACCOUNT))
     names["stuck"] = lane.order("stuck")
     names["held"] = lane.order("held", lane.payment(amount_cents=12_000_00))
@@ -106,11 +109,12 @@ def record(folder):
         for name, kind in stored_types().items()
     }
     records = {topic.name: found for topic, found in lane.log.items()}
-    logged = [changelog.outputs(lane.lane, number, dict(disk), 0) for number, disk in enumerate(lane.disks)]
+    tables = [{key: row for key, row in disk.items() if not is_local(key)} for disk in lane.disks]
+    logged = [changelog.outputs(lane.lane, number, rows, 0) for number, rows in enumerate(tables)]
     sample = {"at": lane.now, "names": names, "records": records, "changelog": logged, "types": types}
     with tempfile.TemporaryDirectory() as name:
         Path(name, "kafka.msgpack").write_bytes(msgpack.encode(sample))
-        for number, rows in enumerate(lane.disks):
+        for number, rows in enumerate(tables):
             with closing(RocksDisk(Path(name, str(number)))) as disk:
                 disk.write(dict(rows), len(rows), len(rows))
             Path(name, str(number), "LOG").unlink()

@@ -62,7 +62,8 @@ def test_every_record_opens_and_the_changelog_is_the_tables(stored):
         topic = topics.BY_NAME[name]
         for record in (Record(*each) for each in records if each[3] and topic.kind is not Kind.OUTSIDE):
             assert lane.open(topic, record) is not None
-    for rows, logged in zip(stored["disks"], stored["changelog"], strict=True):
+    for on_disk, logged in zip(stored["disks"], stored["changelog"], strict=True):
+        rows = {key: row for key, row in on_disk.items() if not disk.is_local(key)}
         records = [Record(partition, 0, key, value, headers) for _, value, key, partition, headers in logged]
         assert [changelog.sequence_of(lane, record) for record in records] == list(range(1, len(rows) + 1))
         assert {record.key: record.value for record in records} == rows
@@ -95,6 +96,8 @@ def test_the_lane_goes_on_where_that_release_left_it(stored):
     assert "cleared" in lane.history(names["held"])
     lane.advance(51 * MINUTE)
     assert "query_sent" in lane.history(names["stuck"])
+    assert not any(key == f"op:{names['settled']}".encode() for key in lane.rows()), "it has not been packed"
+    assert lane.row("operations", names["settled"]).status == "settled"
 
 
 def test_what_a_later_release_has_stored_is_not_guessed_at(tmp_path, monkeypatch):

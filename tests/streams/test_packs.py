@@ -100,7 +100,8 @@ def test_each_of_three_workers_keeps_only_its_share_and_any_two_have_it_all(rig)
     admin.create(rig.lane, counter.TOPICS, 1)
     assert add_one_to_each(rig, "a") == [1] * len(KEYS)
     with ExitStack() as stack:
-        workers = [stack.enter_context(closing(Worker(rig.lane, rig.folder / name, name))) for name in "abc"]
+        workers = [Worker(rig.lane, rig.folder / name, name) for name in "abc"]
+        stack.callback(lambda: [each.close() for each in workers])
 
         def all_have(owned, copies):
             for each in workers:

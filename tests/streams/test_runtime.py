@@ -257,7 +257,8 @@ def test_every_topic_states_its_retention(rig):
 
 HUNG_WORKER = """
 import asyncio, pathlib, sys, time
-from streams import app
+from cabine.streams import app
+from cabine.streams.lane import Lane
 from tests.streams.test_runtime import *
 app.COMMIT_WATCHDOG_S = 1
 lane = Lane(sys.argv[1], Cluster(sys.argv[2]), Seals(KEYS, "1"))

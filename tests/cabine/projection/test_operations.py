@@ -102,7 +102,7 @@ def test_the_tables_do_not_change_without_a_migration():
     tables = schema.metadata.sorted_tables
     statements = [*map(CreateTable, tables), *(CreateIndex(index) for table in tables for index in table.indexes)]
     words = " ".join(sorted(str(each.compile(dialect=dialect())) for each in statements)).split()
-    assert (migrations.version(), sha256(" ".join(words).encode()).hexdigest()[:12]) == (1, "HASH")
+    assert (migrations.version(), sha256(" ".join(words).encode()).hexdigest()[:12]) == (1, "ddd3f597e380")
 
 
 @pytest.mark.parametrize(
