@@ -1,11 +1,11 @@
 """What a table with packs does besides: it lets them expire, and packs the finished rows that format 1 left."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from cabine.streams import packs
 from cabine.streams.processor import AnyTopic, Pace
-from cabine.streams.rows import row_key
+from cabine.streams.rows import NEVER, row_key
 from cabine.streams.state import State, timer_key
 
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ _PACKS_AT_A_TIME = Pace(every_ms=0, limit=lambda elapsed_ms: 2)
 _MIGRATED_AT_A_TIME = 500
 # A row whose timer is nearer than this is left for that timer.
 _MIGRATE_BEYOND_S = 86_400
+# What finished just before the switch gets its distant timer only some minutes after it.
+_SWEEP_AGAIN_MS = 600_000
 
 
 def look_after(table: Table[Any], stage: AnyTopic) -> None:
@@ -43,10 +45,20 @@ def _expire(table: Table[Any], serial: str, as_of: int) -> None:
 
 
 @dataclass
-class _Cursors:
-    """By table: the last timer that the migration has looked at, or None once it has seen them all."""
+class _Sweep:
+    """One pass over a table's distant timers."""
 
-    by_table: dict[str, bytes | None] = field(default_factory=dict)
+    # The last that it has looked at, or None once it has seen them all.
+    cursor: bytes | None
+    ended_at: int = NEVER
+
+
+def _sweep_of(table: Table[Any], state: State) -> _Sweep:
+    now = table.processor.clock()
+    sweeps: dict[str, _Sweep] = state.memory.setdefault(_Sweep, {})
+    if table.name not in sweeps or now - sweeps[table.name].ended_at >= _SWEEP_AGAIN_MS:
+        sweeps[table.name] = _Sweep(timer_key(table.name, now // 1000 + _MIGRATE_BEYOND_S))
+    return sweeps[table.name]
 
 
 def _next_to_migrate(table: Table[Any], state: State) -> tuple[bytes, list[str]] | None:
@@ -54,13 +66,13 @@ def _next_to_migrate(table: Table[Any], state: State) -> tuple[bytes, list[str]]
 
     Each is deleted in the transaction that packs its rows. A new owner therefore needs no note of how far this got.
     """
-    cursors = _cursors(state)
-    if table.name not in cursors:
-        cursors[table.name] = timer_key(table.name, table.processor.clock() // 1000 + _MIGRATE_BEYOND_S)
-    cursor = cursors[table.name]
-    found = state.timer_after(table.name, cursor) if cursor else None
+    sweep = _sweep_of(table, state)
+    if sweep.cursor is None:
+        return None
+    found = state.timer_after(table.name, sweep.cursor)
     if found is None:
-        cursors[table.name] = None
+        sweep.cursor = None
+        sweep.ended_at = table.processor.clock()
     return found
 
 
@@ -70,7 +82,7 @@ def _migrate(table: Table[Any]) -> None:
     looked_at = 0
     while looked_at < _MIGRATED_AT_A_TIME and (found := _next_to_migrate(table, state)):
         timer, keys = found
-        _cursors(state)[table.name] = timer
+        _sweep_of(table, state).cursor = timer
         looked_at += len(keys)
         rows = {key: table[key] for key in keys if table.stored(key)}
         finished = {key: row for key, row in rows.items() if table.is_finished(row)}
@@ -78,8 +90,3 @@ def _migrate(table: Table[Any]) -> None:
             table.on_finished(key, row)
         if len(finished) == len(rows):
             state.delete(timer)
-
-
-def _cursors(state: State) -> dict[str, bytes | None]:
-    found: _Cursors = state.memory.setdefault(_Cursors, _Cursors())
-    return found.by_table

@@ -79,14 +79,15 @@ def current(settings: Settings, ispb: str) -> Lane:
 
 
 def attached(settings: Settings, ispb: str) -> Lane:
-    """The current lane, ready to read and write: its topics are checked, and its schemas registered."""
-    return _attach(settings, declared(settings, ispb))
+    """The current lane, ready to read and write: its partitions are counted, and its schemas registered."""
+    partitioned = [topic for topic in topics.ALL if topic.kind not in (Kind.SINGLE, Kind.COMPACTED)]
+    return _attach(settings, declared(settings, ispb), partitioned)
 
 
-def _attach(settings: Settings, lane: Lane) -> Lane:
+def _attach(settings: Settings, lane: Lane, checked: Sequence[Topic[Any]]) -> Lane:
     found = layout_of(lane)
     registry.connect(settings, lane.prefix, lambda: found.schema_ids)
-    return admin.attach(found.current(lane), topics.ALL)
+    return admin.attach(found.current(lane), checked)
 
 
 def check_replication(settings: Settings, lane: Lane) -> None:
@@ -102,7 +103,7 @@ async def started(settings: Settings, ispb: str, stopping: asyncio.Event, roles:
         startup.wait_for_kafka(lane, stopping.is_set)
         if stopping.is_set():
             raise UserError("stopped before it could start")
-        lane = _attach(settings, lane)
+        lane = _attach(settings, lane, topics.ALL)
         check_replication(settings, lane)
         return lane
 

@@ -110,19 +110,23 @@ class Tls(Renewable):
         self.renewals += 1
 
     def _give(self, context: ssl.SSLContext, pem: Pem) -> None:
-        # OpenSSL reads a key only from a file, and ours may be in the environment. This file is never on a disk.
-        # Some builds of Python, conda-forge's among them, lack `os.memfd_create`, so the C library is called.
-        with os.fdopen(ctypes.CDLL(None).memfd_create(b"key", _CLOSE_ON_EXEC), "w") as file:
-            file.write(f"{pem.key}\n{pem.certificate}")
-            file.flush()
-            try:
-                if pem.ca:
-                    context.load_verify_locations(cadata=pem.ca)
-                if pem.key:
-                    context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
-            except OSError as error:
-                what = f"{self._pair.certificate} with the key in {self._pair.key}" if self._pair else self._ca
-                raise UserError(f"cannot use {what}: {error.strerror}") from None
+        try:
+            if pem.ca:
+                context.load_verify_locations(cadata=pem.ca)
+            if pem.key:
+                _load_key(context, f"{pem.key}\n{pem.certificate}")
+        except OSError as error:
+            what = f"{self._pair.certificate} with the key in {self._pair.key}" if self._pair else self._ca
+            raise UserError(f"cannot use {what}: {error.strerror}") from None
+
+
+def _load_key(context: ssl.SSLContext, key_and_certificate: str) -> None:
+    """OpenSSL reads a key only from a file, and ours may be in the environment. This file is never on a disk."""
+    # Some builds of Python, conda-forge's among them, lack `os.memfd_create`, so the C library is called.
+    with os.fdopen(ctypes.CDLL(None).memfd_create(b"key", _CLOSE_ON_EXEC), "w") as file:
+        file.write(key_and_certificate)
+        file.flush()
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
 
 
 def _checking(tls: Tls) -> type[ssl.SSLObject]:

@@ -17,7 +17,12 @@ class Operators(AbstractContextManager["Operators"]):
         self._reader = self._lane.reader({(self._lane.name(topics.views), 0): None})
         self._views: dict[str, Json | None] = {}
         ends = self._lane.ends(topics.views)
-        traffic.wait(lambda: self._latest() is not None and self._reader.reached(ends), "to read the lane's views")
+
+        def has_read_them() -> bool:
+            self._latest()
+            return self._reader.reached(ends)
+
+        traffic.wait(has_read_them, "to read the lane's views")
 
     def __exit__(self, *exception: object) -> None:
         self._reader.close()
