@@ -18,6 +18,7 @@ from cabine.pix.transfers import Stored
 KEPT_MS = DAY
 # A core sends a batch at once, so one that still lacks members after this long needs a person.
 INCOMPLETE_AFTER_MS = 10 * MINUTE
+# A stored batch counts by it, so only a new format may change it.
 _MEMBERS_PER_PAGE = 10
 
 FAILED = Rejection(by="cabine", cause="batch", detail="another order of its batch failed")

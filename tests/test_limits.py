@@ -20,6 +20,7 @@ from cabine.api.routing import read_body, validated
 from cabine.config import settings
 from cabine.pix.time import DAY
 from cabine.spi import body, statement, xml
+from cabine.streams import seal
 from cabine.streams.cluster import MAX_BATCH_BYTES
 from cabine.streams.processor import Declined
 from cabine.streams.topic import MAX_RECORD_BYTES, Record
@@ -132,7 +133,9 @@ def test_it_is_refused_within_400_megabytes(refusals, name):
     assert PAST_A_LIMIT[name][1] in refusals[name]
 
 
-def test_the_longest_order_ids_cannot_make_a_timer_too_large_for_kafka():
+@pytest.mark.parametrize(("version", "least_bytes"), [(1, 100_000), (2, 40_000)])
+def test_the_longest_order_ids_cannot_make_a_timer_or_a_pack_too_large_for_kafka(monkeypatch, version, least_bytes):
+    monkeypatch.setattr(seal, "FORMAT_VERSION", version)
     lane = MemoryLane()
     for number in range(200):
         lane.submit(f"{number}" + "%" * 15_000, lane.payment())
@@ -148,7 +151,7 @@ def test_the_longest_order_ids_cannot_make_a_timer_too_large_for_kafka():
     lane.processor.states[0].finish = measured
     lane.advance(DAY)
     assert (len(lane.outcomes()), lane.causes()) == (200, [])
-    assert 100_000 < max(sizes) < MAX_BATCH_BYTES - 100_000
+    assert least_bytes < max(sizes) < MAX_BATCH_BYTES - 100_000
     assert not [key for key in lane.rows() if key.startswith(b"order:")]
 
 

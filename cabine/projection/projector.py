@@ -110,7 +110,8 @@ class Projector(threading.Thread):
                     migrations.migrate(database, self._topic_ids)
                     said = None
                     self._follow_writer(database)
-                    self._write(database)
+                    if not self.stopping:
+                        self._write(database)
             except Unavailable as error:
                 self.has_failed_to_open = True
                 self._report(Status())
