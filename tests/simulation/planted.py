@@ -84,9 +84,13 @@ BUGS = {
         holds, "_judge", _trusts_orders_that_are("ready"), "the night limit is overspent", 26
     ),
     "a scheduled order is not judged again": Bug(
-        holds, "_judge", _trusts_orders_that_are("scheduled"), "the daily limit is overspent .* after it was scheduled"
+        holds,
+        "_judge",
+        _trusts_orders_that_are("scheduled"),
+        "the daily limit is overspent .* after it was scheduled",
+        483,
     ),
-    "half a batch is paid": Bug(_TREASURY.handlers, BatchScreening, _draws_one_by_one, "half a batch was paid", 39),
+    "half a batch is paid": Bug(_TREASURY.handlers, BatchScreening, _draws_one_by_one, "half a batch was paid", 214),
     "a stale resume is confirmed": Bug(
         _TREASURY.actions["resume"], "version", _nothing, "a stale resume was confirmed", 146
     ),
@@ -99,6 +103,6 @@ BUGS = {
     "a cap's new window forgets": Bug(brake.Outflow, "used", _knows_only_its_own_window, "more than the cap has left"),
     "a cap is not given back": Bug(brake.Outflow, "give_back", _nothing, "a cap that was not reached", 273),
     "a position is not given back": Bug(_TREASURY.handlers, GiveBack, _nothing, "the position ends at"),
-    "the last approval ignores a stop": Bug(holds, "approve", _approves_while_stopped, "last approval while", 300),
+    "the last approval ignores a stop": Bug(holds, "approve", _approves_while_stopped, "last approval while", 1201),
     "a held order has no timer": Bug(holds, "on_time", _never_expires, "stays on the hold list"),
 }
