@@ -24,7 +24,9 @@ docs: setup
 	$(BIN)/python docs/generate.py
 
 # Much of it waits for timeouts, so five processes keep two cores busy. Compiling first spares each child doing so.
+# PostgreSQL is fetched first too, or several would fetch it at once.
 test: lint
+	$(BIN)/python -c 'from cabine.sandbox.servers import programs; programs.postgresql()'
 	$(BIN)/python -m compileall -q agents cabine pix sandbox schemas spi streams tables
 	$(BIN)/pytest --durations=20 --numprocesses=5 --dist=loadgroup --no-loadscope-reorder
 
