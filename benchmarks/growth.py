@@ -63,7 +63,7 @@ def _seed(lane: Lane, count: int, finished_at: Instant, spread_ms: int) -> None:
         operation.condense()
         row = OrderRow(body_digest=random.randbytes(16), issued_at=at, forgotten=True, ended_at=at)
         for table, key, value in (("op", name, operation), ("order", order_key(CLIENT_ID, order_id), row)):
-            state.pack(table, row_key(table, key), encode(value), expires_at=at + Timing.retention_ms)
+            state.pack(row_key(table, key), encode(value), expires_at=at + Timing.retention_ms)
         if (number + 1) % _ROWS_PER_PACK == 0 or number == count - 1:
             rows = state.finish()
             for output in changelog.outputs(lane, 0, rows, state.sequence):

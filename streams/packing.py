@@ -40,7 +40,7 @@ def _expire(table: Table[Any], serial: str, as_of: int) -> None:
     rows = packs.rows_of(state.get(pack_key) or b"")
     expiries = {key: table.due_at(table.decode(value)) or 0 for key, value in rows.items()}
     for key in state.in_pack(pack_key, (key for key, expires_at in expiries.items() if expires_at > as_of)):
-        state.pack(table.name, key, rows[key], expiries[key])
+        state.pack(key, rows[key], expiries[key])
     state.delete(pack_key)
 
 

@@ -25,7 +25,7 @@ from cabine.streams.errors import Misconfigured
 from cabine.streams.lane import EVERYWHERE, Lane, partition_of
 from cabine.streams.layout import STANDBY_REPORTS, Follower, Layout, Progress, StandbyReport
 from cabine.streams.processor import AnyTopic
-from cabine.streams.rows import Rows, due_of, is_row, table_of
+from cabine.streams.rows import Rows, due_of, is_row
 from cabine.streams.seal import LANE, BrokenSeal, UnknownKey
 from cabine.streams.state import NoDisk, State
 from cabine.streams.topic import CHANGELOG, Kind, Output, Record, Tick
@@ -211,7 +211,7 @@ class Scaler(Announcer):
         changed = {number for number, each in states.items() if each.written or carried}
         for key, (value, expires_at) in packed.items():
             number = partition_of(key.partition(b":")[2], new.partitions)
-            states[number].pack(table_of(key), key, value, expires_at)
+            states[number].pack(key, value, expires_at)
             changed.add(number)
         outputs = []
         for number, each in states.items():

@@ -71,8 +71,8 @@ class State:
         self._read: Rows = {}
         # By table and window: the keys that get a timer when the transaction ends, as an ordered set.
         self._armed: dict[tuple[str, int], dict[str, None]] = {}
-        # The rows to pack when the transaction ends, each with its table and when it expires.
-        self._packing: dict[bytes, tuple[bytes, str, int]] = {}
+        # The rows to pack when the transaction ends, each with when it expires.
+        self._packing: dict[bytes, tuple[bytes, int]] = {}
         # By table: the window of its earliest timer.
         self._next_window: dict[str, int] = {}
 
@@ -99,9 +99,9 @@ class State:
         if self.get(key) is not None:
             self._savepoint[key] = None
 
-    def pack(self, table: str, key: bytes, value: bytes, expires_at: int) -> None:
+    def pack(self, key: bytes, value: bytes, expires_at: int) -> None:
         """Has a row packed. Any ordinary row under its key hides it, so this needs no undoing."""
-        self._packing[key] = value, table, expires_at
+        self._packing[key] = value, expires_at
 
     def get_packed(self, key: bytes) -> bytes | None:
         """A packed row's value."""
@@ -123,7 +123,7 @@ class State:
         if row and packs.is_pack(key):
             rows = packs.rows_of(row)
             for each in self.in_pack(key, rows):
-                self.pack(table_of(each), each, rows[each], due_of(row))
+                self.pack(each, rows[each], due_of(row))
             self.written[key] = None
 
     def keep(self) -> None:
@@ -198,7 +198,8 @@ class State:
     def _write_packs(self, rows: Rows) -> None:
         groups: dict[tuple[str, int], dict[bytes, bytes]] = {}
         expiries: dict[tuple[str, int], int] = {}
-        for key, (value, table, expires_at) in self._packing.items():
+        for key, (value, expires_at) in self._packing.items():
+            table = table_of(key)
             group = packs.table_for(table), expires_at // _PACK_SPAN_MS
             groups.setdefault(group, {})[key] = value
             expiries[group] = max(expiries.get(group, 0), expires_at)

@@ -64,7 +64,7 @@ class _Store[Row](base.Store[str, Row]):
     def pack(self, key: str, row: Row) -> None:
         state = self._processor.state
         raw_key = row_key(self._code, key)
-        state.pack(self._code, raw_key, *self._stored(key, row))
+        state.pack(raw_key, *self._stored(key, row))
         state.delete(raw_key)
 
     def _stored(self, key: str, row: Row) -> tuple[bytes, int]:
