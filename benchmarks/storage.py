@@ -38,7 +38,7 @@ def _compacted_bytes(sandbox: Sandbox, history: History) -> int:
     """Has the broker do now what it would within a week: compact the changelog, and forget its tombstones."""
     lane = history.lane
     for setting, value in _COMPACT_NOW.items():
-        admin.configure(lane.cluster, setting, {lane.name(CHANGELOG): value})
+        admin.configure(lane.cluster, {lane.name(CHANGELOG): {setting: value}})
     sizes: list[int] = []
     while len(sizes) < _SETTLED_FOR_S or not sizes[-1] < sizes[0] or sizes[-_SETTLED_FOR_S] > sizes[-1] * 1.005:
         # The cleaner leaves the last segment alone, and a new one begins only with a write.

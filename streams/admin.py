@@ -1,7 +1,7 @@
 """Creates a lane's topics, and checks that the ones in Kafka are as the lane needs them."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import wait
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -108,17 +108,20 @@ def grow(lane: Lane, topics: Iterable[Topic[Any]], partitions: int) -> dict[str,
 
 
 def set_retention(lane: Lane, topics: Iterable[Topic[Any]]) -> None:
-    configure(lane.cluster, "retention.ms", {lane.name(topic): lane.retention_of(topic) for topic in topics})
+    configure(lane.cluster, {lane.name(topic): {"retention.ms": lane.retention_of(topic)} for topic in topics})
 
 
-def configure(cluster: Cluster, setting: str, by_topic: dict[str, int]) -> None:
+def configure(cluster: Cluster, settings_by_topic: Mapping[str, Mapping[str, object]]) -> None:
     resources = [
         ConfigResource(
             "topic",
             name,
-            incremental_configs=[ConfigEntry(setting, str(value), incremental_operation=AlterConfigOpType.SET)],
+            incremental_configs=[
+                ConfigEntry(setting, str(value), incremental_operation=AlterConfigOpType.SET)
+                for setting, value in settings.items()
+            ],
         )
-        for name, value in by_topic.items()
+        for name, settings in settings_by_topic.items()
     ]
     if resources:
         admin = AdminClient(cluster.client())
@@ -132,7 +135,7 @@ def close_to_writes(lane: Lane, topics: list[Topic[Any]]) -> None:
     It lowers their size limit, so that a transaction's marker still fits and nothing sealed does.
     """
     names = [lane.name(topic) for topic in topics]
-    configure(lane.cluster, "max.message.bytes", dict.fromkeys(names, _MARKER_BYTES))
+    configure(lane.cluster, {name: {"max.message.bytes": _MARKER_BYTES} for name in names})
     # Each leader applies the change a moment after it is made. Only its refusal of a record proves that it has.
     producer = Producer(lane.cluster.client() | {"linger.ms": 0})
     still_open = set(lane.places(*topics))

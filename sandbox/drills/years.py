@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
+from confluent_kafka.admin import AdminClient
 
 from cabine.agents.contracts import topics
 from cabine.agents.contracts.actions import Approve, Redrive
@@ -17,7 +17,7 @@ from cabine.sandbox.drills.lanes import scale
 from cabine.sandbox.drills.registry import all_settle, drill, flows_again
 from cabine.sandbox.system import Options
 from cabine.sandbox.traffic import Json, Traffic
-from cabine.streams import parking, reading
+from cabine.streams import admin, parking, reading
 from cabine.streams.clock import wall_clock
 from cabine.streams.lane import Refused
 from cabine.streams.parking import PARKED
@@ -97,23 +97,6 @@ def long_life(traffic: Traffic, small: bool) -> Json:
 # Time.
 
 
-def _configure(traffic: Traffic, settings_by_topic: dict[str, Json]) -> None:
-    resources = [
-        ConfigResource(
-            "topic",
-            name,
-            incremental_configs=[
-                ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)
-                for key, value in given.items()
-            ],
-        )
-        for name, given in settings_by_topic.items()
-    ]
-    client = AdminClient(traffic.lane.cluster.client())
-    for result in client.incremental_alter_configs(resources).values():
-        result.result(30)
-
-
 def _go_idle(traffic: Traffic) -> None:
     """Stops the traffic until retention has emptied every topic, and ids and tombstones have expired."""
     traffic.drain()
@@ -133,8 +116,8 @@ def _go_idle(traffic: Traffic) -> None:
         "segment.ms": 1000,
         "delete.retention.ms": _TOMBSTONES_LAST_S * 1000,
     }
-    _configure(traffic, {lane.name(topic): compacting for topic in _COMPACTED})
-    _configure(traffic, {lane.name(topic): {"retention.ms": 2000} for topic in _EXPIRING})
+    admin.configure(lane.cluster, {lane.name(topic): compacting for topic in _COMPACTED})
+    admin.configure(lane.cluster, {lane.name(topic): {"retention.ms": 2000} for topic in _EXPIRING})
     traffic.run(_TOMBSTONES_LAST_S + 1)
 
     def is_empty() -> bool:
@@ -143,7 +126,7 @@ def _go_idle(traffic: Traffic) -> None:
 
     traffic.wait(is_empty, "retention to empty every topic")
     # A busy machine must not lose what comes next, and the audit reads it.
-    _configure(traffic, {lane.name(topic): {"retention.ms": topic.retention_ms} for topic in _EXPIRING})
+    admin.configure(lane.cluster, {lane.name(topic): {"retention.ms": topic.retention_ms} for topic in _EXPIRING})
 
 
 def _wait_until_the_old_key_can_go(traffic: Traffic) -> None:

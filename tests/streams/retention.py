@@ -1,21 +1,20 @@
 """Has a broker's own retention delete records. The broker must have been started with QUICK_RETENTION."""
 
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
+from confluent_kafka.admin import AdminClient, ConfigResource
 
 from cabine.sandbox.servers.children import wait_for
+from cabine.streams import admin
 
 QUICK_RETENTION = {"log.initial.task.delay.ms": 0, "log.retention.check.interval.ms": 200}
 
 
 def configure(lane, topic, settings):
-    admin = AdminClient(lane.cluster.client())
-    setting = AlterConfigOpType.SET
-    entries = [ConfigEntry(name, str(value), incremental_operation=setting) for name, value in settings.items()]
-    resource = ConfigResource("topic", lane.name(topic), incremental_configs=entries)
-    admin.incremental_alter_configs([resource])[resource].result()
+    admin.configure(lane.cluster, {lane.name(topic): settings})
+    client = AdminClient(lane.cluster.client())
+    resource = ConfigResource("topic", lane.name(topic))
 
     def applied():
-        found = admin.describe_configs([resource])[resource].result()
+        found = client.describe_configs([resource])[resource].result()
         return all(found[name].value == str(value) for name, value in settings.items())
 
     assert wait_for(applied, 30)
