@@ -10,7 +10,6 @@ from cabine.service.access import Principal, Problem
 from cabine.service.lane import Json, LaneService
 from cabine.streams.clock import wall_clock
 from cabine.streams.lane import Refused
-from cabine.streams.parking import PARKED
 
 _AGREEMENT_WITHIN_S = 30
 
@@ -98,10 +97,9 @@ def _authorize(service: LaneService, who: Principal, action: Action) -> None:
 def _attach_subject(service: LaneService, who: Principal, action: Action, command: Command) -> None:
     """Adds to the command what the lane needs to find its subject. Refuses a subject that the caller cannot see."""
     if parked_id := command.arguments.get("parked_id"):
-        row = service.database.row("SELECT data FROM parked WHERE id = :id", id=parked_id)
-        if row is None:
+        command.parked = parked.find(service, parked_id)
+        if command.parked is None:
             raise service.absent("that parked record")
-        command.parked = PARKED.decode(row["data"])
     elif isinstance(action, actions.OnHold):
         operations.find(service, who, action.operation_id)
         hold = service.view("hold", action.operation_id)

@@ -64,10 +64,13 @@ def matching(service: LaneService, action: OnParked, before: Instant) -> Matches
     return Matches(ids, parked_before=until, left_out=total - len(ids))
 
 
+def find(service: LaneService, parked_id: str) -> Parked | None:
+    row = service.database.row("SELECT data FROM parked WHERE id = :id", id=parked_id)
+    return PARKED.decode(row["data"]) if row else None
+
+
 def _records(service: LaneService, parked_ids: list[str]) -> Iterator[Parked]:
-    for parked_id in parked_ids:
-        if row := service.database.row("SELECT data FROM parked WHERE id = :id", id=parked_id):
-            yield PARKED.decode(row["data"])
+    return filter(None, (find(service, parked_id) for parked_id in parked_ids))
 
 
 async def selection(service: LaneService, matches: Matches) -> Selection:
