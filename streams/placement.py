@@ -8,10 +8,10 @@ restores it in the background, and then joins the group again.
 from collections.abc import Mapping, Set
 
 # By worker: the partitions.
-type Copies = Mapping[str, Set[int]]
+type Holdings = Mapping[str, Set[int]]
 
 
-def owners(copies: Copies) -> dict[str, set[int]]:
+def owners(copies: Holdings) -> dict[str, set[int]]:
     """Shares out, as evenly as their copies allow, the partitions that some worker has.
 
     Two workers that disagreed about this would both own a partition. So it depends on no setting, and only a new
@@ -39,7 +39,7 @@ def owners(copies: Copies) -> dict[str, set[int]]:
     return owned
 
 
-def keepers(copies: Copies, partitions: int, standbys: int) -> dict[str, set[int]]:
+def keepers(copies: Holdings, partitions: int, standbys: int) -> dict[str, set[int]]:
     """The copies that each worker should have: an even share, of which it has as many as possible already."""
     kept = {worker: set(copies[worker]) for worker in sorted(copies)}
     wanted = min(1 + standbys, len(kept))
@@ -61,7 +61,7 @@ def keepers(copies: Copies, partitions: int, standbys: int) -> dict[str, set[int
     return kept
 
 
-def to_keep(worker: str, copies: Copies, partitions: int, standbys: int) -> set[int]:
+def to_keep(worker: str, copies: Holdings, partitions: int, standbys: int) -> set[int]:
     """A worker's share of the copies, and any other that it has and that the worker who should does not have yet."""
     planned = keepers(copies, partitions, standbys)
     not_yet_copied = set().union(*(planned[each] - copies[each] for each in planned))
